@@ -1,0 +1,42 @@
+"""Errors that reach the user as one line, with no traceback."""
+
+import difflib
+import os
+from collections.abc import Iterable, Sequence
+
+
+class FeedrateError(Exception):
+    """Bad input or damaged data. The message says what, where and what to do."""
+
+
+class Unsupported(FeedrateError):
+    """A format or loader cannot take this data, or cannot run on this machine."""
+
+
+def quoted(name: str | os.PathLike[str]) -> str:
+    """A user's name for a message: on one line, with nothing that a terminal would act on."""
+    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in os.fspath(name))
+    return f'"{text}"'
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(quoted(name) for name in names[:most]) + rest
+
+
+def unknown(what: str, name: str, choices: Iterable[str]) -> str:
+    """The message for a mistyped name."""
+    known = list(choices)
+    nearest = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.5)
+    hint = f' Did you mean "{nearest[0]}"?' if nearest else ""
+    return f"unknown {what} {quoted(name)}.{hint} The choices are {', '.join(known)}."
+
+
+def describe(error: BaseException) -> str:
+    """Any exception on one line."""
+    if isinstance(error, FeedrateError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror and isinstance(error.filename, str | bytes):
+        return f"{quoted(os.fsdecode(error.filename))}: {error.strerror}"
+    return " ".join(f"{type(error).__name__}: {error}".split())

@@ -1,0 +1,81 @@
+"""What a format's module provides, and what it is given."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from feedrate.durable import Buffer, Stored
+from feedrate.errors import Unsupported, quoted
+from feedrate.formats.claim import Footprint
+from feedrate.formats.manifest import Manifest
+from feedrate.records.fields import Field, Record
+from feedrate.records.shards import Shard
+from feedrate.records.spans import ABSENT, Spans
+from feedrate.records.table import Table
+
+Span = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that a part must know to write its shards without talking to the others."""
+
+    format: str
+    folder: Path
+    table: Table
+    shards: Sequence[Shard]
+    layout: dict[str, Any]  # the format's own choices; kept in dataset.json
+
+
+@dataclass
+class Written:
+    """One shard on disk."""
+
+    files: list[Stored] = field(default_factory=list)
+    # Files of one payload each. The table has their checksums, so dataset.json leaves them out.
+    samples: list[Stored] = field(default_factory=list)
+    paths: list[str] = field(default_factory=list)  # the files that `spans` count from 0
+    spans: dict[str, list[Span]] = field(default_factory=dict)  # by field name, one a record
+    starts: list[int] = field(default_factory=list)  # of records, where an index needs them
+    seconds: float = 0.0
+
+    def add(self, payloads: Sequence[Field], spans: dict[str, Span]) -> None:
+        """Note one record's spans."""
+        for payload in payloads:
+            self.spans.setdefault(payload.name, []).append(spans.get(payload.name, ABSENT))
+
+
+# Reads the payloads that have no span: a field, and the record numbers and spans wanted.
+Fetch = Callable[[Field, Sequence[int], Spans], Sequence[Buffer]]
+
+
+class Format(Protocol):
+    def choose_layout(self, table: Table, shards: Sequence[Shard], folder: Path) -> dict[str, Any]:
+        """Write nothing. Raise `Unsupported` for data that the format cannot hold exactly."""
+
+    def footprint(self, plan: Plan) -> Footprint:
+        """Every file that the format may write."""
+
+    def write_shard(self, plan: Plan, shard: Shard) -> Written:
+        """Runs beside other shards, and again after a crash."""
+
+    def write_index(self, plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]:
+        """What the ecosystem's readers need beside the shards."""
+
+    def read_shard(self, manifest: Manifest, shard: Shard) -> Iterator[Record]:
+        """Parse the shard as another tool would, without our span index."""
+
+    # Optional:
+    #   create(plan), run before the first shard; it must leave a begun dataset as it is.
+    #   fetcher(manifest, split) -> Fetch, where some payloads have no span.
+
+
+def refuse_larger(table: Table, limit: int, what: str) -> None:
+    """For formats that limit the size of a record."""
+    if sum(table.largest(payload) for payload in table.schema.payloads) <= limit:
+        return
+    for row in table.rows():
+        size = sum(row.values[f.name].size for f in table.schema.payloads if f.name in row.values)
+        if size > limit:
+            raise Unsupported(f"{what}, but {quoted(row.name)} has {size:,} bytes")

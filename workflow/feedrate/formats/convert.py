@@ -1,0 +1,164 @@
+"""Writes a dataset in four steps: prepare, parts, index, finish. Each can be run again."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, astuple
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedrate import formats
+from feedrate.console import Progress
+from feedrate.durable import Stored, fingerprint, measure, read_json, storing, write_json
+from feedrate.errors import FeedrateError, Unsupported
+from feedrate.formats import claim
+from feedrate.formats.contract import Plan, Written
+from feedrate.formats.manifest import (
+    LABELS,
+    PATH_ENDS,
+    PATHS,
+    TABLE,
+    VERSION,
+    Manifest,
+    spans_name,
+)
+from feedrate.formats.verify import verify
+from feedrate.records.fields import LABEL, Field
+from feedrate.records.shards import Shard, part_of, plan_shards
+from feedrate.records.spans import SPAN, store_array
+from feedrate.records.table import Table
+
+PLAN = "plan.json"
+
+
+class Conversion:
+    """`work` holds what the steps tell each other, so that the dataset holds nothing that varies."""
+
+    def __init__(self, table: Table, work: Path) -> None:
+        saved = read_json(work / PLAN)
+        shards = [Shard(**shard) for shard in saved["shards"]]
+        self.plan = Plan(saved["format"], Path(saved["folder"]), table, shards, saved["layout"])
+        self._id: str = saved["id"]
+        self._work, self._format = work, formats.load(saved["format"])
+
+    @classmethod
+    def prepare(
+        cls, table: Table, name: str, folder: Path, work: Path, shard_size: int | None = None
+    ) -> "Conversion":
+        module, shards, folder = formats.load(name), plan_shards(table, shard_size), folder.absolute()
+        try:
+            layout = module.choose_layout(table, shards, folder)
+        except Unsupported:
+            claim.release(folder)  # it would pass for a copy of the new data
+            raise
+        plan = Plan(name, folder, table, shards, layout)
+        saved = {"format": name, "shards": [asdict(shard) for shard in shards], "layout": layout}
+        dataset_id = fingerprint(VERSION, table.id, saved)
+        before = read_json(work / PLAN) or {}
+        # Noted before the claim changes, so that a crash in between leaves the folder ours.
+        ids = {"id": dataset_id, "replaces": claim.claimed_id(folder)}
+        if before.get("id") != dataset_id:
+            shutil.rmtree(work / "shards", ignore_errors=True)
+        write_json(work / PLAN, {**ids, "folder": str(folder), **saved})
+        claim.claim(folder, dataset_id, module.footprint(plan))
+        if create := getattr(module, "create", None):
+            create(plan)
+        return cls(table, work)
+
+    def write_part(self, part: int = 0, parts: int = 1) -> None:
+        shards = part_of(self.plan.shards, part, parts)
+        progress = Progress(f"{self.plan.format}, part {part + 1} of {parts}", sum(map(len, shards)))
+        for shard in shards:
+            if not self._is_whole(shard):
+                (self.plan.folder / claim.MANIFEST).unlink(missing_ok=True)
+                start = time.perf_counter()
+                written = self._format.write_shard(self.plan, shard)
+                written.seconds = time.perf_counter() - start
+                stored = {key: [*map(astuple, vars(written)[key])] for key in ("files", "samples")}
+                write_json(self._receipt(shard), vars(written) | stored, indent=None)
+            progress.advance(len(shard))
+
+    def _receipt(self, shard: Shard) -> Path:
+        return self._work / "shards" / f"{shard.name}.json"
+
+    def _written(self, shard: Shard) -> Written:
+        saved = read_json(self._receipt(shard))
+        stored = {key: [Stored(*file) for file in saved[key]] for key in ("files", "samples")}
+        return Written(**(saved | stored))
+
+    def _is_whole(self, shard: Shard) -> bool:
+        """Whether an earlier run wrote the shard, and its files are still as written."""
+        if read_json(self._receipt(shard)) is None:
+            return False
+        written = self._written(shard)
+        try:
+            return all(measure(self.plan.folder, f.name) == f for f in written.files + written.samples)
+        except FileNotFoundError:
+            return False
+
+    def write_indices(self) -> None:
+        plan, start = self.plan, time.perf_counter()
+        folder, table = plan.folder, plan.table
+        files, counts, sizes, seconds, sample_bytes = [], [], [], [], 0
+        for shard in plan.shards:
+            written = self._written(shard)
+            files += written.files
+            counts.append(len(written.paths))
+            sizes.append(sum(len(os.fsencode(path)) for path in written.paths))
+            seconds.append(written.seconds)
+            sample_bytes += sum(sample.size for sample in written.samples)
+
+        def spans(field: Field) -> Iterator[Any]:
+            for shard, before in zip(plan.shards, np.cumsum([0, *counts]), strict=False):
+                rows = np.array(self._written(shard).spans[field.name], "<i8")
+                rows[rows[:, 0] >= 0, 0] += before
+                yield rows.view(SPAN)
+
+        def paths() -> Iterator[list[bytes]]:
+            return ([*map(os.fsencode, self._written(shard).paths)] for shard in plan.shards)
+
+        ends = (
+            before + np.cumsum([*map(len, names)])
+            for names, before in zip(paths(), np.cumsum([0, *sizes]), strict=False)
+        )
+        joined = (np.frombuffer(b"".join(names), "u1") for names in paths())
+        files += self._format.write_index(plan, self._written)
+        files.append(store_array(folder, PATHS, "u1", sum(sizes), joined))
+        files.append(store_array(folder, PATH_ENDS, "<i8", sum(counts), ends))
+        for field in table.schema.payloads:
+            files.append(store_array(folder, spans_name(field), SPAN, len(table), spans(field)))
+        if table.schema.label:
+            labels = (block[LABEL].fill_null(-1) for block in table.blocks(columns=[LABEL]))
+            files.append(store_array(folder, LABELS, "<i8", len(table), labels))
+        with open(table.path, "rb") as original, storing(folder, TABLE) as copy:
+            while block := original.read(1 << 20):
+                copy.write(block)
+        files.append(copy.stored)
+
+        manifest = Manifest(
+            folder, plan.format, self._id, table.schema, (*plan.shards,), (*files,), plan.layout
+        )
+        cost = {
+            "write_s": sum(seconds),
+            "index_s": time.perf_counter() - start,
+            "disk_bytes": sample_bytes + sum(file.size for file in files),
+            "writing": fingerprint(self._id, seconds),  # changes when a shard is written anew
+        }
+        write_json(self._work / "indexed.json", {"manifest": manifest.to_json(), "cost": cost})
+
+    def finish(self) -> dict[str, Any]:
+        """Verify everything, and only then mark the dataset as finished. Gives what it cost."""
+        indexed, start = read_json(self._work / "indexed.json"), time.perf_counter()
+        manifest = Manifest.from_json(self.plan.folder, indexed["manifest"])
+        if problems := verify(manifest):
+            (self.plan.folder / claim.MANIFEST).unlink(missing_ok=True)
+            raise FeedrateError(f"{problems[0]}. The {manifest.format} copy is left unfinished.")
+        write_json(self.plan.folder / claim.MANIFEST, indexed["manifest"])
+        return indexed["cost"] | {
+            "verify_s": time.perf_counter() - start,
+            "shards": len(manifest.shards),
+            "in_place": "source" in manifest.layout,
+        }

@@ -1,0 +1,142 @@
+"""WebDataset: USTAR shards, with a DALI index for each and a wids index for each split."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from feedrate.durable import Stored, store, storing
+from feedrate.errors import FeedrateError, quoted
+from feedrate.formats.claim import Footprint
+from feedrate.formats.contract import Plan, Written, refuse_larger
+from feedrate.formats.manifest import Manifest
+from feedrate.records.fields import Field, Record, Schema, extension, safe_key, stored_key
+from feedrate.records.shards import Shard
+from feedrate.records.spans import npy_header
+from feedrate.records.table import Table
+
+_BLOCK = 512
+_ZEROS = bytes(10240)  # tar files end with two empty blocks, padded to a multiple of this
+_NO_FIELDS = "empty"  # without a member, a record whose fields are all absent would vanish
+
+# Everything but name, size and checksum is the same in all headers: mode 644, owner 0, time 0.
+_MODE_AND_OWNER = b"0000644\0" + b"0000000\0" * 2
+_TIME = b"00000000000\0"
+_TAIL = (b"0" + bytes(100) + b"ustar\x0000").ljust(_BLOCK - 156, b"\0")
+_FIXED_SUM = sum(_MODE_AND_OWNER + _TIME + b" " * 8 + _TAIL)
+
+
+def _header(name: bytes, size: int) -> bytes:
+    octal = b"%011o\0" % size
+    check = b"%06o\0 " % (_FIXED_SUM + sum(name) + sum(octal))
+    return b"".join((name.ljust(100, b"\0"), _MODE_AND_OWNER, octal, _TIME, check, _TAIL))
+
+
+def suffix(schema: Schema, field: Field, media: str = "") -> str:
+    """What follows the key in a member's name. It tells `webdataset` how to decode the member."""
+    kind = {"int": "cls", "float": "txt", "text": "txt"}.get(field.kind) or extension(media)
+    return kind if field is schema.main or field is schema.label else f"{field.key}.{kind}"
+
+
+def suffixes(schema: Schema, field: Field) -> list[str]:
+    return [suffix(schema, field, media) for media in field.media or [""]]
+
+
+@cache
+def _preamble(field: Field) -> bytes:
+    """An array of fixed shape becomes a .npy member. Its span starts after this header."""
+    if field.shape is None:
+        return b""
+    return npy_header(field.stored_dtype, field.shape)
+
+
+def choose_layout(table: Table, shards: Sequence[Shard], folder: Path) -> dict[str, Any]:
+    refuse_larger(table, 8**11 - 4096, "a USTAR member must be under 8 GiB")
+    return {}
+
+
+def wids_name(split: str) -> str:
+    return f"{safe_key(split)}.json"
+
+
+def footprint(plan: Plan) -> Footprint:
+    shards = [f"{shard.name}.{kind}" for shard in plan.shards for kind in ("tar", "idx")]
+    return Footprint(shards + [wids_name(split.name) for split in plan.table.splits])
+
+
+def write_shard(plan: Plan, shard: Shard) -> Written:
+    schema, written = plan.table.schema, Written(paths=[f"{shard.name}.tar"])
+    with (
+        storing(plan.folder, f"{shard.name}.idx") as index,
+        storing(plan.folder, f"{shard.name}.tar") as tar,
+    ):
+
+        def member(key: str, ending: str, preamble: bytes, data: bytes) -> str:
+            name, size = f"{key}.{ending}", len(preamble) + len(data)
+            entry = f"{ending} {tar.offset + _BLOCK} {size} {name}"
+            tar.write(_header(name.encode(), size) + preamble)
+            tar.write(data)
+            tar.write(_ZEROS[: -size % _BLOCK])
+            return entry
+
+        index.write(b"v1.2 %d\n" % len(shard))
+        records = plan.table.records(shard.start, shard.stop)
+        for number, (row, record) in enumerate(records, shard.start):
+            key, entries, spans = stored_key(number), [], {}
+            for field in schema.fields:
+                value = record.get(field.name)
+                if value is None:
+                    continue
+                if field.payload:
+                    preamble = _preamble(field)
+                    spans[field.name] = (0, tar.offset + _BLOCK + len(preamble), len(value))
+                    ending = suffix(schema, field, row.values[field.name].media)
+                    entries.append(member(key, ending, preamble, value))
+                else:
+                    entries.append(member(key, suffix(schema, field), b"", str(value).encode()))
+            entries = entries or [member(key, _NO_FIELDS, b"", b"")]
+            index.write(" ".join(entries).encode() + b"\n")
+            written.add(schema.payloads, spans)
+        tar.write(_ZEROS[: 2 * _BLOCK])
+        tar.write(_ZEROS[: -tar.offset % len(_ZEROS)])
+    written.files += [tar.stored, index.stored]
+    return written
+
+
+def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]:
+    indices = []
+    for split, shards in groupby(plan.shards, lambda shard: shard.split):
+        entries = [
+            {"url": f"{s.name}.tar", "nsamples": len(s), "filesize": written(s).files[0].size}
+            for s in shards
+        ]
+        content = {"__kind__": "wids-shard-index-v1", "wids_version": 1, "shardlist": entries}
+        indices.append(store(plan.folder, wids_name(split), json.dumps(content, indent=1).encode()))
+    return indices
+
+
+def _members(path: Path) -> Iterator[tuple[str, bytes]]:
+    with open(path, "rb", buffering=1 << 20) as file:
+        while (header := file.read(_BLOCK)) != _ZEROS[:_BLOCK]:
+            name, size = header[:100].rstrip(b"\0"), int(header[124:135] or b"0", 8)
+            if header != _header(name, size):
+                raise FeedrateError(f"{quoted(path)} has a damaged header before {file.tell()}")
+            yield name.decode(), file.read(size)
+            file.read(-size % _BLOCK)
+
+
+def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
+    schema = manifest.schema
+    fields = {ending: field for field in schema.fields for ending in suffixes(schema, field)}
+    parsers: dict[str, Callable[[bytes], Any]] = {"int": int, "float": float, "text": bytes.decode}
+    members = _members(manifest.folder / f"{shard.name}.tar")
+    for _, sample in groupby(members, lambda member: member[0].partition(".")[0]):
+        record = {}
+        for name, data in sample:
+            if (ending := name.partition(".")[2]) != _NO_FIELDS:
+                field = fields[ending]
+                value = data[len(_preamble(field)) :] if field.payload else parsers[field.kind](data)
+                record[field.name] = value
+        yield record

@@ -1,0 +1,156 @@
+"""TFRecord shards of `tf.train.Example`, with true checksums and a DALI index for each."""
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import google_crc32c
+
+from feedrate.durable import Stored, storing
+from feedrate.errors import FeedrateError, quoted
+from feedrate.formats.claim import Footprint
+from feedrate.formats.contract import Plan, Written, refuse_larger
+from feedrate.formats.manifest import Manifest
+from feedrate.records.fields import Field, Record, Schema
+from feedrate.records.shards import Shard
+from feedrate.records.table import Table
+
+# Protobuf tags of length-delimited fields 1, 2 and 3.
+_FIRST, _SECOND, _THIRD = b"\x0a", b"\x12", b"\x1a"
+_DOUBLE = struct.Struct("<d")  # a FloatList has only 32 bits, so floats are stored as bytes
+
+
+def feature_name(schema: Schema, field: Field) -> str:
+    images = schema.main is not None and schema.main.name == "image"
+    if field is schema.main:
+        return f"{field.key}/encoded"
+    return "image/class/label" if images and field is schema.label else field.key
+
+
+def _varint(value: int) -> bytes:
+    out = bytearray()
+    while value > 0x7F:
+        out.append(value & 0x7F | 0x80)
+        value >>= 7
+    out.append(value)
+    return bytes(out)
+
+
+def _feature_head(name: bytes, kind: bytes, size: int) -> bytes:
+    """All of a map entry that comes before its one value, which is `size` bytes long."""
+    head = _FIRST + _varint(size)  # the list's value
+    head = kind + _varint(len(head) + size) + head  # the Feature's list
+    head = _FIRST + _varint(len(name)) + name + _SECOND + _varint(len(head) + size) + head
+    return _FIRST + _varint(len(head) + size) + head
+
+
+def _masked_crc(*pieces: bytes) -> bytes:
+    crc = 0
+    for piece in pieces:
+        crc = google_crc32c.extend(crc, piece)
+    return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
+
+
+def _encode(field: Field, value: Any) -> bytes:
+    if field.kind == "int":
+        return _varint(value % 2**64)
+    if field.kind == "float":
+        return _DOUBLE.pack(value)
+    return value.encode() if field.kind == "text" else value
+
+
+def _decode(field: Field, data: memoryview) -> Any:
+    if field.kind == "int":
+        value = _read_varint(data, 0)[0]
+        return value - 2**64 if value >= 2**63 else value
+    if field.kind == "float":
+        return _DOUBLE.unpack(data)[0]
+    return str(data, "utf-8") if field.kind == "text" else data
+
+
+def choose_layout(table: Table, shards: Sequence[Shard], folder: Path) -> dict[str, Any]:
+    refuse_larger(table, 2**31 - 2**20, "a tf.train.Example must be under 2 GiB")
+    return {}
+
+
+def footprint(plan: Plan) -> Footprint:
+    return Footprint([f"{s.name}.{kind}" for s in plan.shards for kind in ("tfrecord", "idx")])
+
+
+def write_shard(plan: Plan, shard: Shard) -> Written:
+    schema, written = plan.table.schema, Written(paths=[f"{shard.name}.tfrecord"])
+    features = [
+        (field, feature_name(schema, field).encode(), _THIRD if field.kind == "int" else _FIRST)
+        for field in schema.fields
+    ]
+    with (
+        storing(plan.folder, f"{shard.name}.idx") as index,
+        storing(plan.folder, f"{shard.name}.tfrecord") as sink,
+    ):
+        for _, record in plan.table.records(shard.start, shard.stop):
+            pieces, size, places = [], 0, {}
+            for field, name, kind in features:
+                if (value := record.get(field.name)) is not None:
+                    data = _encode(field, value)
+                    head = _feature_head(name, kind, len(data))
+                    pieces += (head, data)
+                    places[field.name] = (size + len(head), len(data))
+                    size += len(head) + len(data)
+            start, example = sink.offset, _FIRST + _varint(size)
+            length = (len(example) + size).to_bytes(8, "little")
+            sink.write(length + _masked_crc(length) + example)
+            spans = {name: (0, sink.offset + at, count) for name, (at, count) in places.items()}
+            for piece in pieces:
+                sink.write(piece)
+            sink.write(_masked_crc(example, *pieces))
+            index.write(b"%d %d\n" % (start, sink.offset - start))
+            written.add(schema.payloads, spans)
+    written.files += [sink.stored, index.stored]
+    return written
+
+
+def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]:
+    return []  # each shard's index was written with it
+
+
+def _read_varint(data: memoryview, position: int) -> tuple[int, int]:
+    value = shift = 0
+    while True:
+        byte, position = data[position], position + 1
+        value, shift = value | (byte & 0x7F) << shift, shift + 7
+        if byte < 0x80:
+            return value, position
+
+
+def _inside(message: memoryview) -> list[memoryview]:
+    """The values in a message whose fields are all length-delimited, as an Example's are."""
+    values, position = [], 0
+    while position < len(message):
+        size, position = _read_varint(message, position + 1)
+        values.append(message[position : position + size])
+        position += size
+    return values
+
+
+def _examples(path: Path) -> Iterator[bytes]:
+    with open(path, "rb", buffering=1 << 20) as file:
+        while length := file.read(8):
+            start = file.tell() - len(length)
+            if file.read(4) == _masked_crc(length):
+                example = file.read(int.from_bytes(length, "little"))
+                if file.read(4) == _masked_crc(example):
+                    yield example
+                    continue
+            raise FeedrateError(f"{quoted(path)}: the record at offset {start} fails its CRC")
+
+
+def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
+    fields = {feature_name(manifest.schema, f).encode(): f for f in manifest.schema.fields}
+    for example in _examples(manifest.folder / f"{shard.name}.tfrecord"):
+        record = {}
+        for entry in _inside(_inside(memoryview(example))[0]):
+            name, feature = _inside(entry)
+            field = fields[bytes(name)]
+            record[field.name] = _decode(field, _inside(_inside(feature)[0])[0])
+        yield record

@@ -1,0 +1,113 @@
+"""Reads a dataset back and compares it with its table."""
+
+import struct
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from feedrate import formats
+from feedrate.console import Progress
+from feedrate.durable import checksum, measure
+from feedrate.errors import FeedrateError, describe, quoted
+from feedrate.formats.dataset import Dataset
+from feedrate.formats.manifest import LABELS, Manifest, spans_name
+from feedrate.records.fields import LABEL, Field
+from feedrate.records.shards import Shard
+from feedrate.records.table import Origin
+from feedrate.sequences import batched
+
+_BYTES_AT_ONCE = 1 << 24
+
+
+def verify(manifest: Manifest) -> list[str]:
+    """What is wrong, each on a line that names the file. Nothing, if the dataset is whole."""
+    # A damaged file would only be reported a second time, less clearly, by its records.
+    return list(_damaged_files(manifest)) or list(_damaged_records(manifest))
+
+
+def _damaged_files(manifest: Manifest) -> Iterator[str]:
+    progress = Progress(f"{manifest.format}, checksums", len(manifest.files))
+    for expected in manifest.files:
+        path = quoted(manifest.folder / expected.name)
+        try:
+            found = measure(manifest.folder, expected.name)
+        except FileNotFoundError:
+            yield f"{path} is missing"
+        except OSError as error:
+            yield f"{path} cannot be read: {error.strerror}"
+        else:
+            if found.size != expected.size:
+                yield f"{path} has {found.size:,} bytes, but {expected.size:,} were written"
+            elif found != expected:
+                yield f"{path} differs from what was written"
+        progress.advance()
+
+
+def _damaged_records(manifest: Manifest) -> Iterator[str]:
+    progress = Progress(f"{manifest.format}, verifying", sum(manifest.splits.values()))
+    for split in manifest.splits:
+        dataset = Dataset(manifest, split)
+        for shard in dataset.shards:
+            try:
+                yield from list(_by_spans(dataset, shard)) or _by_parsing(dataset, shard)
+            except FeedrateError as error:
+                yield str(error).partition(". Run feedrate verify")[0]
+            except Exception as error:
+                yield f"{quoted(manifest.folder / shard.name)} cannot be parsed: {describe(error)}"
+            progress.advance(len(shard))
+
+
+def _same(expected: Any, found: Any) -> bool:
+    if isinstance(expected, Origin):
+        return found is not None and (len(found), checksum(found)) == expected[2:4]
+    if isinstance(expected, float) and isinstance(found, float):
+        both_nan = expected != expected and found != found
+        return both_nan or struct.pack("d", expected) == struct.pack("d", found)
+    return type(expected) is type(found) and expected == found
+
+
+def _by_parsing(dataset: Dataset, shard: Shard) -> Iterator[str]:
+    """As the format's own tools see the shard."""
+    manifest = dataset.manifest
+    where = quoted(manifest.folder / shard.name)
+    records = formats.load(manifest.format).read_shard(manifest, shard)
+    for row, record in zip_longest(dataset.table.rows(shard.start, shard.stop), records):
+        if row is None or record is None:
+            yield f"{where} does not hold {len(shard):,} records"
+            return
+        for field in manifest.schema.fields:
+            if not _same(row.values.get(field.name), record.get(field.name)):
+                yield f"{where}: the {field.name} of {quoted(row.name)} differs from the source's"
+
+
+def _by_spans(dataset: Dataset, shard: Shard) -> Iterator[str]:
+    """As our loader sees it."""
+    table, folder = dataset.table, dataset.manifest.folder
+    step = max(1, min(4096, _BYTES_AT_ONCE * len(table) // max(table.bytes, 1)))
+    numbered = enumerate(table.rows(shard.start, shard.stop), shard.start - dataset.start)
+    for block in batched(numbered, step):
+        indices, rows = np.array([index for index, _ in block]), [row for _, row in block]
+        labels = [row.values.get(LABEL, -1) for row in rows]
+        if dataset.labels is not None and dataset.labels[indices].tolist() != labels:
+            yield f"{quoted(folder / LABELS)} differs from the table"
+        for field in table.schema.payloads:
+            origins = [row.values.get(field.name) for row in rows]
+            yield from _payloads(dataset, field, indices, origins)
+
+
+def _payloads(
+    dataset: Dataset, field: Field, indices: Any, origins: list[Origin | None]
+) -> Iterator[str]:
+    lengths = dataset.spans[field.name]["length"][indices].tolist()
+    if lengths != [origin.size if origin else -1 for origin in origins]:
+        yield f"{quoted(dataset.manifest.folder / spans_name(field))} differs from the table"
+        return
+    ends = dataset.ends(field, indices).tolist()
+    data = np.empty(ends[-1], np.uint8).data
+    dataset.read_into(field, indices, data)
+    for index, origin, end in zip(indices.tolist(), origins, ends, strict=True):
+        if origin and checksum(data[end - origin.size : end]) != origin.checksum:
+            name = quoted(dataset.name(index))
+            yield f"{dataset.place(field, index)}: the {field.name} of {name} is not what was scanned"

@@ -1,0 +1,68 @@
+"""The machine that we run on: the cores and memory we may use, and what to record about it."""
+
+import math
+import os
+import platform
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+import feedrate
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_PACKAGES = (
+    "torch nvidia-dali-cuda120 nvidia-dali-cuda130 webdataset wids tfrecord zarr tiledb "
+    "pillow simplejpeg numpy"
+).split()
+
+
+def _cgroup_values(controller: str, name: str) -> list[list[str]]:
+    """The words of a control file in our cgroup and each one above it. v2 has no controller."""
+    folders = {_CGROUPS / controller}
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controller in controllers.split(","):
+                own = Path(path.lstrip("/"))
+                folders |= {_CGROUPS / controller / folder for folder in (own, *own.parents)}
+    values = []
+    for folder in sorted(folders):
+        with suppress(OSError):
+            values.append((folder / name).read_text().split())
+    return values
+
+
+def cores() -> int:
+    """The cores this process can really use, whatever `--cores` says."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    version_1 = zip(
+        _cgroup_values("cpu", "cpu.cfs_quota_us"),
+        _cgroup_values("cpu", "cpu.cfs_period_us"),
+        strict=False,
+    )
+    quotas = _cgroup_values("", "cpu.max") + [quota + period for quota, period in version_1]
+    limits = [math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit()]
+    return min([count or 1, *limits])
+
+
+def memory() -> int:
+    """The bytes of memory this process can have, page cache included."""
+    limits = _cgroup_values("", "memory.max") + _cgroup_values("memory", "memory.limit_in_bytes")
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([physical, *(int(limit) for (limit,) in limits if limit.isdigit())])
+
+
+def processor() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def versions() -> dict[str, str]:
+    found = {"feedrate": feedrate.__version__, "python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            found[package] = metadata.version(package)
+    return found

@@ -1,0 +1,1 @@
+"""The record model, the table of records, shards and the span index."""

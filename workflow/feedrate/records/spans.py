@@ -1,0 +1,100 @@
+"""The span index: for each record and payload field, `(file, offset, length)`."""
+
+import io
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from feedrate.durable import Stored, storing
+from feedrate.errors import FeedrateError, quoted
+
+SPAN = np.dtype([("file", "<i8"), ("offset", "<i8"), ("length", "<i8")])
+Spans = NDArray[np.void]
+
+# A length of -1: the record lacks the field. A file of -1: the bytes are not in one piece in a
+# file, so the format's module reads them, and gives `offset` a meaning of its own.
+ABSENT = (-1, 0, -1)
+NO_FILE = -1
+
+_KEPT_OPEN = 128  # well under the usual limit of 1,024 descriptors, and macOS's 256
+
+
+def npy_header(dtype: DTypeLike, shape: tuple[int, ...]) -> bytes:
+    file = io.BytesIO()
+    description = np.lib.format.dtype_to_descr(np.dtype(dtype))
+    header = {"descr": description, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, header)
+    return file.getvalue()
+
+
+def store_array(
+    folder: Path, name: str, dtype: DTypeLike, length: int, pieces: Iterable[Any]
+) -> Stored:
+    """Write a .npy file piece by piece, so that the whole is never in memory."""
+    with storing(folder, name) as sink:
+        sink.write(npy_header(dtype, (length,)))
+        for piece in pieces:
+            sink.write(np.asarray(piece, dtype).tobytes())
+    return sink.stored
+
+
+def load_array(path: Path) -> NDArray[Any]:
+    try:
+        return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+    except (OSError, ValueError, EOFError):
+        raise FeedrateError(f"{quoted(path)} is missing or damaged") from None
+
+
+class SpanFiles:
+    """Reads spans from the files that they name. Safe to share between threads and after fork."""
+
+    def __init__(self, root: Path, paths: NDArray[np.uint8], ends: NDArray[np.int64]) -> None:
+        """`paths` holds the files' paths from `root` back to back, and `ends` where each ends."""
+        self._open: dict[int, int] = {}
+        self._root = os.fsencode(root) + b"/"
+        self._paths, self._ends = paths.data, ends.data
+
+    def __len__(self) -> int:
+        return len(self._ends)
+
+    def path(self, file: int) -> bytes:
+        return self._root + self._paths[self._ends[file - 1] if file else 0 : self._ends[file]]
+
+    def read_into(self, file: int, offset: int, target: memoryview) -> None:
+        descriptor = self._open.get(file)
+        keep = True
+        if descriptor is None:
+            descriptor = os.open(self.path(file), os.O_RDONLY)
+            keep = len(self) <= _KEPT_OPEN and self._open.setdefault(file, descriptor) == descriptor
+        try:
+            done = os.preadv(descriptor, [target], offset)
+            while done < len(target):
+                count = os.preadv(descriptor, [target[done:]], offset + done)
+                if count == 0:
+                    raise FeedrateError(f"{quoted(os.fsdecode(self.path(file)))} is cut short")
+                done += count
+        finally:
+            if not keep:
+                os.close(descriptor)
+
+    def read_whole(self, file: int, target: memoryview) -> None:
+        """Read a file that is one span. The user may have edited it, so check its size too."""
+        descriptor = os.open(self.path(file), os.O_RDONLY)
+        try:
+            count = os.preadv(descriptor, [target, bytearray(1)], 0)
+        finally:
+            os.close(descriptor)
+        if count > len(target):
+            raise FeedrateError(f"{quoted(os.fsdecode(self.path(file)))} has grown since the scan")
+        if count < len(target):
+            self.read_into(file, count, target[count:])
+
+    def close(self) -> None:
+        while self._open:
+            os.close(self._open.popitem()[1])
+
+    __del__ = close

@@ -1,0 +1,1 @@
+"""Sources turn what the user has into the table."""
