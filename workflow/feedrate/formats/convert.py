@@ -48,7 +48,11 @@ class Conversion:
     def prepare(
         cls, table: Table, name: str, folder: Path, work: Path, shard_size: int | None = None
     ) -> "Conversion":
-        module, shards, folder = formats.load(name), plan_shards(table, shard_size), folder.absolute()
+        module, shards, folder = (
+            formats.load(name),
+            plan_shards(table, shard_size),
+            folder.absolute(),
+        )
         try:
             layout = module.choose_layout(table, shards, folder)
         except Unsupported:
@@ -70,7 +74,9 @@ class Conversion:
 
     def write_part(self, part: int = 0, parts: int = 1) -> None:
         shards = part_of(self.plan.shards, part, parts)
-        progress = Progress(f"{self.plan.format}, part {part + 1} of {parts}", sum(map(len, shards)))
+        progress = Progress(
+            f"{self.plan.format}, part {part + 1} of {parts}", sum(map(len, shards))
+        )
         for shard in shards:
             if not self._is_whole(shard):
                 (self.plan.folder / claim.MANIFEST).unlink(missing_ok=True)
@@ -95,7 +101,9 @@ class Conversion:
             return False
         written = self._written(shard)
         try:
-            return all(measure(self.plan.folder, f.name) == f for f in written.files + written.samples)
+            return all(
+                measure(self.plan.folder, f.name) == f for f in written.files + written.samples
+            )
         except FileNotFoundError:
             return False
 
@@ -159,6 +167,7 @@ class Conversion:
         write_json(self.plan.folder / claim.MANIFEST, indexed["manifest"])
         return indexed["cost"] | {
             "verify_s": time.perf_counter() - start,
+            "seal": indexed["manifest"]["seal"],
             "shards": len(manifest.shards),
             "in_place": "source" in manifest.layout,
         }

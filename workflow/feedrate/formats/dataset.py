@@ -31,9 +31,13 @@ class Dataset:
         self.shards = [shard for shard in manifest.shards if shard.split == split][:shards]
         self.start, self.stop = self.shards[0].start, self.shards[-1].stop
         folder, rows = manifest.folder, slice(self.start, self.stop)
-        self.spans = {f.name: load_array(folder / spans_name(f))[rows] for f in manifest.schema.payloads}
+        self.spans = {
+            f.name: load_array(folder / spans_name(f))[rows] for f in manifest.schema.payloads
+        }
         self.labels = load_array(folder / LABELS)[rows] if manifest.schema.label else None
-        self.files = SpanFiles(manifest.root, load_array(folder / PATHS), load_array(folder / PATH_ENDS))
+        self.files = SpanFiles(
+            manifest.root, load_array(folder / PATHS), load_array(folder / PATH_ENDS)
+        )
         self._fetch: Fetch | None = None
         self._opening = threading.Lock()
 
@@ -41,7 +45,9 @@ class Dataset:
         return Dataset, (self.manifest, self.split, len(self.shards))
 
     def __repr__(self) -> str:
-        return f"<feedrate dataset {str(self.manifest.folder)!r}, {self.split}: {len(self)} records>"
+        return (
+            f"<feedrate dataset {str(self.manifest.folder)!r}, {self.split}: {len(self)} records>"
+        )
 
     def __len__(self) -> int:
         return self.stop - self.start
@@ -86,7 +92,9 @@ class Dataset:
     def place(self, field: Field, index: int) -> str:
         """The file that holds a payload, for a message."""
         file = int(self.spans[field.name]["file"][index])
-        return quoted(self.manifest.folder if file == NO_FILE else os.fsdecode(self.files.path(file)))
+        return quoted(
+            self.manifest.folder if file == NO_FILE else os.fsdecode(self.files.path(file))
+        )
 
     def ends(self, field: Field, indices: NDArray[np.int64]) -> NDArray[np.int64]:
         """Where each payload ends when they are laid back to back."""
@@ -122,7 +130,9 @@ class Dataset:
                 if self._fetch is None:
                     module: Any = formats.load(self.manifest.format)
                     self._fetch = module.fetcher(self.manifest, self.split)
-            values = self._fetch(field, (indices + self.start).tolist(), self.spans[field.name][indices])
+            values = self._fetch(
+                field, (indices + self.start).tolist(), self.spans[field.name][indices]
+            )
         except Exception as error:
             if len(indices) > 1:  # find the sample to blame
                 for position, piece in enumerate(pieces):

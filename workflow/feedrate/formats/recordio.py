@@ -167,7 +167,9 @@ def read_record(file: BinaryIO) -> bytes:
         if kind in (_WHOLE, _CLOSING):
             file.read(-length % 4)
             return MAGIC.to_bytes(4, "little").join(pieces)
-    raise FeedrateError(f"{quoted(file.name)}: the record at offset {start} is damaged or cut short")
+    raise FeedrateError(
+        f"{quoted(file.name)}: the record at offset {start} is damaged or cut short"
+    )
 
 
 def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:

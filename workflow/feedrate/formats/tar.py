@@ -137,6 +137,8 @@ def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
         for name, data in sample:
             if (ending := name.partition(".")[2]) != _NO_FIELDS:
                 field = fields[ending]
-                value = data[len(_preamble(field)) :] if field.payload else parsers[field.kind](data)
+                value = (
+                    data[len(_preamble(field)) :] if field.payload else parsers[field.kind](data)
+                )
                 record[field.name] = value
         yield record

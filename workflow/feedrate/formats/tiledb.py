@@ -1,6 +1,8 @@
 """A dense TileDB array over the record number, one for each split."""
 
+import os
 import shutil
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,11 +12,11 @@ import numpy as np
 from feedrate.durable import Buffer, Stored, measure
 from feedrate.errors import FeedrateError, describe, quoted
 from feedrate.formats.claim import Footprint, clear_tree
-from feedrate.formats.contract import Fetch, Plan, Written
+from feedrate.formats.contract import Fetch, Plan, Span, Written
 from feedrate.formats.manifest import Manifest
 from feedrate.records.fields import Field, Record, Schema, safe_key
 from feedrate.records.shards import Shard
-from feedrate.records.spans import NO_FILE, Spans
+from feedrate.records.spans import ABSENT, NO_FILE, Spans
 from feedrate.records.table import Table
 
 _TILE_BYTES = 1 << 16  # a read takes whole tiles
@@ -77,6 +79,50 @@ def _columns(schema: Schema, records: list[Record]) -> dict[str, Any]:
     return columns
 
 
+def _fragments_worth(plan: Plan, shard: Shard) -> Iterator[list[Record]]:
+    records: list[Record] = []
+    size = 0
+    for _, record in plan.table.records(shard.start, shard.stop):
+        if size >= _FRAGMENT_BYTES or len(records) == _FRAGMENT_ROWS:
+            yield records
+            records, size = [], 0
+        records.append(record)
+        size += sum(len(value) for value in record.values() if isinstance(value, bytes | str))
+    yield records
+
+
+def _chunks(file: int) -> Iterator[tuple[int, int]]:
+    """Offsets and lengths. A tile is a count of chunks; a chunk has three sizes, then its data."""
+    position = 0
+    while len(count := os.pread(file, 8, position)) == 8:
+        position += 8
+        for _ in range(int.from_bytes(count, "little")):
+            if len(sizes := os.pread(file, 12, position)) < 12:
+                return
+            _, length, metadata = struct.unpack("<III", sizes)
+            yield position + 12 + metadata, length
+            position += 12 + metadata + length
+
+
+def _find_spans(path: Path, number: int, values: list[bytes | None], skip: int) -> Iterator[Span]:
+    """With no filters, TileDB keeps each value in one piece, so our reader can do without it.
+
+    The first tile starts with `skip` fill values of one byte. A value that is not where we expect
+    it gets no span, and is read through the library.
+    """
+    with open(path, "rb", buffering=0) as file:
+        chunks, offset, left = _chunks(file.fileno()), 0, -skip
+        for value in values:
+            if not value:
+                yield ABSENT if value is None else (NO_FILE, 0, 0)
+                continue
+            while left <= 0 and (chunk := next(chunks, None)):
+                offset, left = chunk[0] - left, chunk[1] + left
+            found = os.pread(file.fileno(), len(value), offset) == value
+            yield (number, offset, len(value)) if found else (NO_FILE, 0, len(value))
+            offset, left = offset + len(value), left - len(value)
+
+
 def write_shard(plan: Plan, shard: Shard) -> Written:
     import tiledb
 
@@ -90,22 +136,24 @@ def write_shard(plan: Plan, shard: Shard) -> Written:
     for fragment in array.glob(f"__fragments/__{stamp}_{stamp}_*"):
         shutil.rmtree(fragment)
 
-    first = next(split.start for split in plan.table.splits if split.name == shard.split)
-    pending: list[Record] = []
-    size = 0
-    for done, (_, record) in enumerate(plan.table.records(shard.start, shard.stop), 1):
-        present = [field.name for field in schema.payloads if field.name in record]
-        written.add(schema.payloads, {name: (NO_FILE, 0, len(record[name])) for name in present})
-        pending.append(record)
-        size += sum(len(record[name]) for name in present)
-        if size >= _FRAGMENT_BYTES or len(pending) == _FRAGMENT_ROWS or done == len(shard):
-            stop = shard.start - first + done
-            try:
-                with tiledb.open(str(array), "w", timestamp=stamp) as target:
-                    target[stop - len(pending) : stop] = _columns(schema, pending)
-            except tiledb.TileDBError as error:
-                raise FeedrateError(f"{quoted(array)}: {describe(error)}") from None
-            pending, size = [], 0
+    row = shard.start - next(s.start for s in plan.table.splits if s.name == shard.split)
+    fragments: set[Path] = set()
+    for records in _fragments_worth(plan, shard):
+        try:
+            with tiledb.open(str(array), "w", timestamp=stamp) as target:
+                target[row : row + len(records)] = _columns(schema, records)
+                attributes, tile = target.schema.attr_names, int(target.dim(0).tile)
+        except tiledb.TileDBError as error:
+            raise FeedrateError(f"{quoted(array)}: {describe(error)}") from None
+        (fragment,) = set(array.glob(f"__fragments/__{stamp}_{stamp}_*")) - fragments
+        fragments.add(fragment)
+        for field in schema.payloads:
+            path = fragment / f"a{attributes.index(field.key)}_var.tdb"
+            values = [record.get(field.name) for record in records]
+            spans = _find_spans(path, len(written.paths), values, skip=row % tile)
+            written.spans.setdefault(field.name, []).extend(spans)
+            written.paths.append(str(path.relative_to(plan.folder)))
+        row += len(records)
     for pattern in (f"__fragments/__{stamp}_{stamp}_*/*", f"__commits/__{stamp}_{stamp}_*"):
         written.files += _measured(plan, sorted(array.glob(pattern)))
     return written

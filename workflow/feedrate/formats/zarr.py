@@ -179,7 +179,9 @@ def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]
     # With consolidated metadata, zarr lists the group without tripping over dataset.json.
     with warnings.catch_warnings(action="ignore"):
         zarr.consolidate_metadata(root.store)
-    return files + [store(plan.folder, name, metadata[name].to_bytes()) for name in sorted(metadata)]
+    return files + [
+        store(plan.folder, name, metadata[name].to_bytes()) for name in sorted(metadata)
+    ]
 
 
 def _index_split(plan: Plan, split: Split, group: Any) -> list[Stored]:

@@ -175,4 +175,6 @@ def _fetch(root: bytes, origin: Origin) -> bytes:
         if len(data) == origin.size and checksum(data) == origin.checksum:
             return data
         problem = "changed after the scan"
-    raise FeedrateError(f"{quoted(os.fsdecode(path))} {problem}. Run again to scan the source anew.")
+    raise FeedrateError(
+        f"{quoted(os.fsdecode(path))} {problem}. Run again to scan the source anew."
+    )

@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
 from feedrate.console import Progress
 from feedrate.durable import store
+from feedrate.sources.folder import Survey
+
+SURVEY = Survey("demo 1", files=512, bytes=60_000_000)
 
 _CLASSES = ("amber", "azure", "coral", "indigo", "lime", "olive", "plum", "teal")
 # Measured on 1,000 ImageNet training images, one from each class: the common dimensions by their
@@ -43,6 +43,9 @@ def _write(folder: Path, seed: int, number: int) -> None:
 
 
 def picture(seed: int, number: int) -> bytes:
+    import numpy as np
+    from PIL import Image
+
     random = np.random.default_rng([seed, number])
     sizes = list(_DIMENSIONS)
     width, height = sizes[random.choice(len(sizes), p=list(_DIMENSIONS.values()))]

@@ -105,7 +105,9 @@ def read_layout(root: Path, ours: Iterable[Path] = (), splits: bool | None = Non
     for entry in walk(root, ours):
         path = entry.path
         if entry.skip:
-            layout.skipped.append(entry._replace(bad=entry.bad and not images.named_like_other(path)))
+            layout.skipped.append(
+                entry._replace(bad=entry.bad and not images.named_like_other(path))
+            )
         elif path.endswith("/"):
             if path.count("/") <= 2:
                 folders.append(path)

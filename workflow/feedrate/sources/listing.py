@@ -73,7 +73,9 @@ def _walk(
             elif isinstance(error, FileNotFoundError):
                 yield Entry(path, skip="a dead link", bad=True)
             else:
-                yield Entry(path, skip=f"a link that cannot be followed: {error.strerror}", bad=True)
+                yield Entry(
+                    path, skip=f"a link that cannot be followed: {error.strerror}", bad=True
+                )
             continue
         if stat.S_ISREG(status.st_mode):
             yield Entry(path, status.st_size, (status.st_mtime_ns, status.st_ctime_ns))
@@ -85,7 +87,9 @@ def _walk(
             yield Entry(path, skip="a link into feedrate's own output")
         else:
             yield Entry(path + "/")
-            yield from _walk(item.path, path + "/", {**closed, _identity(status): "a link loop"}, ours)
+            yield from _walk(
+                item.path, path + "/", {**closed, _identity(status): "a link loop"}, ours
+            )
 
 
 def _hidden(item: os.DirEntry[str], path: str) -> Iterator[Entry]:
@@ -99,4 +103,6 @@ def _hidden(item: os.DirEntry[str], path: str) -> Iterator[Entry]:
     for folder, subfolders, files in os.walk(item.path):
         subfolders.sort()
         for name in sorted(files):
-            yield Entry(f"{path}{folder[len(item.path) :]}/{name}", skip="in a hidden or system folder")
+            yield Entry(
+                f"{path}{folder[len(item.path) :]}/{name}", skip="in a hidden or system folder"
+            )

@@ -44,7 +44,9 @@ def spool(
             groups[record.split, *group].append(Row(record.name, record.split, 0, values))
     order = sorted(groups, key=lambda key: (split_order(key[0]), draw(key[1], seed), key))
     rows = [row._replace(group=number) for number, key in enumerate(order) for row in groups[key]]
-    write_table(table, replace(schema, fields=tuple(_as_seen(f, rows) for f in schema.fields)), rows)
+    write_table(
+        table, replace(schema, fields=tuple(_as_seen(f, rows) for f in schema.fields)), rows
+    )
     return Table(table, staging)
 
 

@@ -1,0 +1,42 @@
+"""feedrate: a dataset in, verified formats and a ranked report out. See README.md."""
+
+import sys
+from pathlib import Path
+
+from snakemake.utils import min_version
+
+min_version("9.27")
+
+# In a checkout, the package need not be installed.
+if Path(workflow.basedir, "workflow", "feedrate").is_dir():
+    sys.path.insert(0, str(Path(workflow.basedir, "workflow")))
+
+from feedrate.formats import FORMATS
+from feedrate.pipeline import hooks, outdir
+from feedrate.pipeline.run import MACHINE
+
+# Defaults are in the package, and a key that is not given comes from the outdir's last run.
+plan = hooks.start(config, Path(workflow.basedir, "config", "config.yaml"))
+
+workflow.register_resource("machine", MACHINE)
+shell.prefix(hooks.shell_prefix(workflow.deployment_settings.deployment_method))
+ENVIRONMENT = str(Path(workflow.basedir, "envs", "feedrate.yaml"))
+
+
+include: "workflow/rules/scan.smk"
+include: "workflow/rules/convert.smk"
+include: "workflow/rules/bench.smk"
+include: "workflow/rules/report.smk"
+include: "workflow/rules/targets.smk"
+
+
+rule all:
+    default_target: True
+    input:
+        rules.scan.output,
+        rules.aggregate.output,
+        plan.everything,
+
+
+onsuccess:
+    hooks.succeed(plan)

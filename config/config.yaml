@@ -1,0 +1,20 @@
+# Every key, with its default. README.md beside this file describes them.
+# Uncomment a line to set it for every run from this checkout. A key that is set neither here nor
+# on the command line comes from the outdir's last run.
+
+# source: {kind: demo}
+# outdir: results
+# storage: {}
+# formats: [files, tar, tfrecord, recordio, zarr, tiledb]
+# loaders: [torch, dali, feedrate]
+# workloads: [raw, train]
+# preset: null
+# batch_size: 128
+# limit: null
+# on_bad_sample: skip
+# max_bad_percent: 1
+# shard_size: auto
+# seed: 0
+# target_rate: null
+# timeout: 300
+# overwrite: false

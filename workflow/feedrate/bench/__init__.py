@@ -1,0 +1,1 @@
+"""Checks each loader's delivery, then times it."""

@@ -1,0 +1,146 @@
+"""No ranking without proof: the pipeline that is timed first delivers whole epochs, checked."""
+
+from collections import Counter, deque
+from typing import Any
+
+import numpy as np
+import torch
+import xxhash
+
+from feedrate.bench import pixels
+from feedrate.bench.isolation import UNLIKE, Wrong, beat
+from feedrate.bench.subject import Subject
+from feedrate.durable import checksum
+from feedrate.errors import FeedrateError, Unsupported, quoted, some
+from feedrate.loaders.contract import CROP, STORED, Batch, Feed, Task
+from feedrate.records.fields import LABEL
+from feedrate.workloads.crops import SIZE, centre_crop
+
+_PICTURES_AN_EPOCH = 100
+_ENOUGH_TO_SEE_A_SHUFFLE = 20  # with fewer, an order may repeat by chance
+Identity = tuple[str, int | None]  # a sample's checksum and label
+
+
+def check(subject: Subject, epochs: int = 2) -> dict[str, Any]:
+    """Raise `Wrong` unless every epoch is the table's samples, once each, in a new order."""
+    task = subject.task(proof=True)
+    try:
+        with subject.adapter.feed(task) as feed:
+            return _Check(task).run(feed, epochs)
+    except FeedrateError:
+        raise
+    except Exception:
+        blame = getattr(subject.adapter, "undecodable", None)
+        if task.workload != "raw" and blame and (names := blame(task, beat)):
+            raise Unsupported(f"{subject.loader} cannot decode {some(names, 20)}") from None
+        raise
+
+
+class _Check:
+    def __init__(self, task: Task) -> None:
+        self._task, dataset = task, task.dataset
+        self._stored: list[Identity] = []
+        self._names: dict[str, str] = {}
+        for row in dataset.table.rows(dataset.start, dataset.stop):
+            label = None if dataset.labels is None else row.values.get(LABEL, -1)
+            self._stored.append((row.values["image"].checksum, label))
+            self._names[row.values["image"].checksum] = row.name
+        self._likeness: dict[str, float] = {}
+
+    def run(self, feed: Feed, epochs: int) -> dict[str, Any]:
+        orders = [self._stored]
+        # The first batch is held to the end, which outlasts any ring of buffers.
+        first: list[tuple[Batch, int]] = []
+        recent: deque[tuple[Batch, int]] = deque()
+        for epoch in range(1, epochs + 1):
+            order: list[Identity] = []
+            for batch in feed:
+                beat()
+                identities = self._identities(batch)
+                if self._task.workload != "raw":
+                    self._pictures(batch, identities[: max(0, _PICTURES_AN_EPOCH - len(order))])
+                order += identities
+                (recent if first else first).append((batch, _digest(batch)))
+                if len(recent) > 1:
+                    _unchanged(*recent.popleft())
+                if len(order) > 2 * len(self._stored):
+                    break
+            self._same_samples(epoch, order)
+            if order in orders and len(self._names) >= _ENOUGH_TO_SEE_A_SHUFFLE:
+                raise Wrong(f"epoch {epoch} was not shuffled anew")
+            orders.append(order)
+        for held in (*first, *recent):
+            _unchanged(*held)
+        if unlike := sorted(name for name, db in self._likeness.items() if db < pixels.LEAST_DB):
+            raise Wrong(
+                f"{UNLIKE} for {some(unlike, 20)}: "
+                f"{min(self._likeness.values()):.0f} dB, under {pixels.LEAST_DB:.0f}"
+            )
+        return {"least_db": min(self._likeness.values(), default=None), "note": feed.note}
+
+    def _identities(self, batch: Batch) -> list[Identity]:
+        images, count = batch["image"], len(batch["image"])
+        if not 0 < count <= self._task.batch_size:
+            raise Wrong(
+                f"a batch has {count} samples, with a batch size of {self._task.batch_size}"
+            )
+        if self._task.workload != "raw":
+            found = (getattr(images, "dtype", None), tuple(getattr(images, "shape", ())))
+            if found != (torch.uint8, (count, 3, SIZE, SIZE)):
+                raise Wrong(f"a batch is not uint8 [N, 3, {SIZE}, {SIZE}], but {found}")
+            images = batch[STORED]
+        labels = [None] * count
+        if self._task.dataset.labels is not None:
+            if batch[LABEL].dtype != torch.int64 or batch[LABEL].shape != (count,):
+                raise Wrong("a batch's labels are not one int64 for each sample")
+            labels = batch[LABEL].tolist()
+        return list(zip(map(checksum, images), labels, strict=True))
+
+    def _pictures(self, batch: Batch, identities: list[Identity]) -> None:
+        for position, (digest, _) in enumerate(identities):
+            if digest not in self._names:
+                continue  # reported with the epoch
+            name, crop = self._names[digest], batch[CROP][position]
+            whole = pixels.upright(batch[STORED][position])
+            if self._task.workload == "eval" and crop != centre_crop(*whole.shape[1::-1]):
+                raise Wrong(f"the crop of {quoted(name)} is not its centre")
+            made = batch["image"][position].permute(1, 2, 0).numpy()
+            likeness = pixels.likeness(made, pixels.reference(whole, crop))
+            self._likeness[name] = min(likeness, self._likeness.get(name, likeness))
+
+    def _same_samples(self, epoch: int, order: list[Identity]) -> None:
+        expected, found = Counter(self._stored), Counter(order)
+        if found == expected:
+            return
+        missing, extra = (
+            [d for d, _ in rest.elements()] for rest in (expected - found, found - expected)
+        )
+        relabelled = set(missing) & set(extra)
+        kinds = {
+            "had the wrong label": [d for d in missing if d in relabelled],
+            "did not come": [d for d in missing if d not in relabelled],
+            "came again": [d for d in extra if d not in relabelled and d in self._names],
+        }
+        problems = [
+            f"{some(sorted(self._names[digest] for digest in digests), 3)} {what}"
+            for what, digests in kinds.items()
+            if digests
+        ]
+        if strangers := sum(digest not in self._names for digest in extra):
+            problems.append(f"{strangers} had bytes that are not in the dataset")
+        counts = f"epoch {epoch} gave {len(order):,} samples for {len(self._stored):,}"
+        raise Wrong(f"{counts}: {'; '.join(problems)}")
+
+
+def _digest(batch: Batch) -> int:
+    digest, images = xxhash.xxh3_64(), batch["image"]
+    if isinstance(images, torch.Tensor):
+        images = [np.ascontiguousarray(images.permute(0, 2, 3, 1).numpy())]
+    for data in (*images, batch[LABEL].numpy().tobytes() if LABEL in batch else b""):
+        digest.update(data)
+    return digest.intdigest()
+
+
+def _unchanged(batch: Batch, digest: int) -> None:
+    if _digest(batch) != digest:
+        raise Wrong("a batch changed while the consumer still held it")

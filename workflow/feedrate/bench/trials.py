@@ -1,0 +1,111 @@
+"""`trials.csv`: one row a trial, with raw values. It is also what a cut-off job resumes from."""
+
+import csv
+import io
+import json
+import platform
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from feedrate import machine
+from feedrate.bench.cells import Cell
+from feedrate.bench.isolation import Outcome
+from feedrate.durable import write_text
+
+Trial = dict[str, Any]
+
+_COLUMNS: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(("cell", "storage", "format", "variant", "loader", "workload", "access"), str),
+    "cache": str,
+    "batch_size": int,
+    "world_size": int,
+    "device": str,
+    "tuned": lambda text: text == "True",
+    "stage": str,  # check, tuning, round or final
+    "round": int,
+    "status": str,
+    "reason": str,
+    "samples_per_s": float,
+    "mb_per_s": float,
+    "samples": int,
+    **dict.fromkeys(("seconds", "cpu_s", "build_s", "first_batch_s"), float),
+    **dict.fromkeys(("wait_p50_s", "wait_p99_s", "wait_max_s", "resident", "least_db"), float),
+    "epoch_samples": int,
+    "steady_samples": int,
+    "settings": json.loads,
+    "versions": json.loads,
+    **dict.fromkeys(("processor", "system"), str),
+    "cores": int,
+    "memory_bytes": int,
+    "time": str,
+    "conditions": str,  # a fingerprint of the data, settings, machine and versions
+}
+
+
+def environment() -> dict[str, Any]:
+    return {
+        "versions": machine.versions(),
+        "processor": machine.processor(),
+        "system": f"{platform.system()} {platform.machine()}",
+        "cores": machine.cores(),
+        "memory_bytes": machine.memory(),
+    }
+
+
+def read_trials(path: Path) -> list[Trial]:
+    if not path.exists():
+        return []
+    with open(path, newline="", encoding="utf-8") as file:
+        return [
+            {
+                name: parse(text) if (text := row.get(name) or "") or parse is str else None
+                for name, parse in _COLUMNS.items()
+            }
+            for row in csv.DictReader(file)
+        ]
+
+
+class TrialLog:
+    """Keeps the rows measured under the same conditions, and saves after every new one."""
+
+    def __init__(self, path: Path, conditions: str) -> None:
+        self._path, self._constant = path, environment() | {"conditions": conditions}
+        try:
+            self.rows = [row for row in read_trials(path) if row["conditions"] == conditions]
+        except (ValueError, csv.Error):  # saved by a spreadsheet, say: measure again
+            self.rows = []
+
+    def of(self, cell: Cell, stage: str | None = None) -> list[Trial]:
+        return [r for r in self.rows if r["cell"] == cell.id and stage in (None, r["stage"])]
+
+    def is_out(self, cell: Cell) -> bool:
+        """A setting that fails in the search is only passed over."""
+        return any(row["status"] != "ok" and row["stage"] != "tuning" for row in self.of(cell))
+
+    def add(self, cell: Cell, stage: str, settings: dict[str, Any], outcome: Outcome) -> Trial:
+        values = dict(outcome.value or {})
+        reason = values.pop("note", "") or outcome.reason
+        row = dict.fromkeys(_COLUMNS) | cell.columns() | self._constant | values
+        row |= {
+            "stage": stage,
+            "round": len(self.of(cell, stage)) + 1,
+            "status": outcome.status,
+            "reason": reason,
+            "settings": settings,
+            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        }
+        self.rows.append(row)
+        self.save()
+        return row
+
+    def save(self) -> None:
+        text = io.StringIO()
+        writer = csv.DictWriter(text, list(_COLUMNS))
+        writer.writeheader()
+        for row in self.rows:
+            writer.writerow(
+                {k: json.dumps(v) if isinstance(v, dict) else v for k, v in row.items()}
+            )
+        write_text(self._path, text.getvalue())

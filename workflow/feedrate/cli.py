@@ -1,0 +1,78 @@
+"""The `feedrate` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import feedrate
+from feedrate.console import counted, say
+from feedrate.errors import FeedrateError, describe
+
+_MOST_PROBLEMS = 50
+
+
+def _snakefile() -> Path:
+    package = Path(feedrate.__file__).parent
+    installed = package / "bundled" / "Snakefile"
+    return installed if installed.exists() else package.parents[1] / "Snakefile"
+
+
+def targets_first(arguments: Sequence[str]) -> list[str]:
+    """Snakemake takes a target that follows `--config a=b` for one more setting."""
+    targets: list[str] = []
+    rest: list[str] = []
+    in_config = False
+    for argument in arguments:
+        if argument.startswith("-"):
+            in_config = argument in ("--config", "-C")
+        is_target = in_config and not argument.startswith("-") and "=" not in argument
+        (targets if is_target else rest).append(argument)
+    return targets + rest
+
+
+def run(arguments: Sequence[str]) -> int:
+    # -P: a folder named like a library in the working directory must not stand in for it.
+    command = [sys.executable, "-P", "-m", "snakemake", f"--snakefile={_snakefile()}"]
+    os.execv(sys.executable, command + targets_first(arguments))
+
+
+def verify(folder: Path) -> int:
+    from feedrate.formats import verify as verification
+    from feedrate.formats.manifest import Manifest
+
+    manifest = Manifest.load(folder)
+    problems = verification.verify(manifest)
+    for problem in problems[:_MOST_PROBLEMS]:
+        say(f"feedrate: {problem}")
+    if problems:
+        say(
+            f"feedrate: {counted(len(problems), 'problem')}. Target -f convert_{manifest.format} mends it."
+        )
+        return 1
+    print(f"{folder}: whole. {counted(sum(manifest.splits.values()), 'record')} match the table.")
+    return 0
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments[:1] == ["run"]:
+        return run(arguments[1:])
+    parser = argparse.ArgumentParser(
+        prog="feedrate", description="Find the format and loader that feed your training fastest."
+    )
+    parser.add_argument("--version", action="version", version=feedrate.__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser(
+        "run", help="run the pipeline; takes Snakemake's arguments: --config source=PATH"
+    )
+    checking = commands.add_parser(
+        "verify", help="read a converted dataset back and check every byte"
+    )
+    checking.add_argument("folder", type=Path, help="a data/<format> folder")
+    try:
+        return verify(parser.parse_args(arguments).folder)
+    except (FeedrateError, OSError) as error:
+        say(f"feedrate: {describe(error)}")
+        return 1

@@ -1,0 +1,27 @@
+"""Memory for batches. Fresh pages cost more than reading into them, so buffers are used again."""
+
+import mmap
+import weakref
+from collections import deque
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class BufferPool:
+    def __init__(self, spare: int) -> None:
+        self._free: deque[mmap.mmap] = deque(maxlen=spare)
+
+    def take(self, size: int) -> NDArray[np.uint8]:
+        """Bytes that come back only when nothing refers to them, so a held batch never changes."""
+        try:
+            memory = self._free.pop()
+        except IndexError:
+            memory = None
+        if memory is None or len(memory) < size:
+            # Batches differ in size. The margin costs nothing until it is touched.
+            memory = mmap.mmap(-1, size + size // 2 + 1, flags=mmap.MAP_PRIVATE)
+        # Every view, tensor and memoryview made from this array keeps the array itself alive.
+        lease = np.frombuffer(memory, np.uint8, size)
+        weakref.finalize(lease, self._free.append, memory).atexit = False
+        return lease

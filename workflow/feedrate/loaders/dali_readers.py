@@ -1,0 +1,134 @@
+"""For each format, the DALI operator that yields stored bytes and labels."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import count, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from nvidia.dali import fn, types
+from nvidia.dali import tfrecord as features
+
+from feedrate.errors import Unsupported
+from feedrate.formats import recordio, tar, tfrecord
+from feedrate.loaders import streams
+from feedrate.loaders.contract import Task
+from feedrate.sequences import batched
+
+
+@dataclass(frozen=True)
+class Reader:
+    data: Any
+    labels: Any
+    to_numbers: Callable[[Any], NDArray[np.int64]]  # from the `labels` output of one run
+
+
+def _numbers(labels: Any) -> NDArray[np.int64]:
+    return labels.as_array().reshape(-1).astype(np.int64)
+
+
+def _options(task: Task, buffered: bool = True) -> dict[str, Any]:
+    # Without padding, a batch would run on into the next epoch. The feed cuts the padding off.
+    options = {
+        "pad_last_batch": True,
+        "shuffle_after_epoch": True,
+        "shuffle_after_epoch_seed": task.seed % 2**31,
+        "dont_use_mmap": not task.settings["mmap"],
+        "read_ahead": task.settings.get("read_ahead", False),
+    }
+    buffer = {"random_shuffle": True, "initial_fill": task.shuffle_buffer}
+    return options | buffer if buffered else options
+
+
+def _paths(task: Task, ending: str) -> list[str]:
+    return [str(task.dataset.manifest.folder / f"{s.name}.{ending}") for s in task.dataset.shards]
+
+
+def _files(task: Task, scratch: Path) -> Reader:
+    dataset = task.dataset
+    paths = [dataset.files.path(file) for file in dataset.spans["image"]["file"].tolist()]
+    names = []
+    for number, path in enumerate(paths):
+        try:
+            names.append(path.decode())
+        except UnicodeDecodeError:  # DALI takes only UTF-8
+            os.symlink(path, scratch / str(number))
+            names.append(str(scratch / str(number)))
+    # DALI's labels have 32 bits, so it numbers the files and we look the labels up.
+    data, numbers = fn.readers.file(files=names, **_options(task, buffered=False))
+    labels = np.full(len(dataset), -1) if dataset.labels is None else dataset.labels
+    return Reader(data, numbers, lambda numbers: labels[_numbers(numbers)])
+
+
+def _tar(task: Task, scratch: Path) -> Reader:
+    schema = task.dataset.manifest.schema
+    data, labels = fn.readers.webdataset(
+        paths=_paths(task, "tar"),
+        index_paths=_paths(task, "idx"),
+        ext=[";".join(tar.suffixes(schema, schema.payloads[0])), "cls"],
+        **_options(task),
+    )
+
+    def parse(padded: Any) -> NDArray[np.int64]:
+        texts = padded.as_array().view("S20").reshape(-1)
+        return np.where(texts == b"", b"-1", texts).astype(np.int64)
+
+    return Reader(data, fn.pad(labels, axes=[0], shape=[20]), parse)
+
+
+def _tfrecord(task: Task, scratch: Path) -> Reader:
+    schema = task.dataset.manifest.schema
+    image = tfrecord.feature_name(schema, schema.payloads[0])
+    wanted = {image: features.FixedLenFeature((), features.string, "")}
+    if schema.label:
+        label = tfrecord.feature_name(schema, schema.label)
+        wanted[label] = features.VarLenFeature(features.int64, -1)
+    example = fn.readers.tfrecord(
+        path=_paths(task, "tfrecord"),
+        index_path=_paths(task, "idx"),
+        features=wanted,
+        **_options(task),
+    )
+    labels = example[label] if schema.label else types.Constant(np.array([-1]))
+    return Reader(example[image], fn.pad(labels, axes=[0], shape=[1], fill_value=-1), _numbers)
+
+
+def _recordio(task: Task, scratch: Path) -> Reader:
+    manifest = task.dataset.manifest
+    if manifest.layout["packed"]:
+        raise Unsupported(
+            "DALI's RecordIO reader takes one payload and a label, and no more fields"
+        )
+    index = manifest.folder / recordio.combined_index_name(task.dataset.split)
+    if len(task.dataset) < manifest.splits[task.dataset.split]:
+        with open(index, "rb") as whole:
+            index = scratch / "first-shards.idx"
+            index.write_bytes(b"".join(islice(whole, len(task.dataset))))
+    data, labels = fn.readers.mxnet(
+        path=_paths(task, "rec"), index_path=[str(index)], **_options(task)
+    )
+    return Reader(data, labels, _numbers)
+
+
+def _external(task: Task, scratch: Path) -> Reader:
+    source = streams.STREAMS[task.dataset.manifest.format](task.dataset)
+
+    def batches() -> Iterator[tuple[list[Any], Any]]:
+        for epoch in count():
+            samples = streams.shuffled(source, task.shuffle_buffer, task.seed, epoch)
+            for batch in batched(samples, task.batch_size):
+                labels = np.array([[label] for _, label in batch], np.int64)
+                yield [np.frombuffer(data, np.uint8) for data, _ in batch], labels
+
+    data, labels = fn.external_source(batches(), num_outputs=2, dtype=[types.UINT8, types.INT64])
+    return Reader(data, labels, _numbers)
+
+
+NATIVE = {"files": _files, "tar": _tar, "tfrecord": _tfrecord, "recordio": _recordio}
+
+
+def reader(task: Task, scratch: Path) -> Reader:
+    return NATIVE.get(task.dataset.manifest.format, _external)(task, scratch)

@@ -1,0 +1,52 @@
+"""Which samples a rank reads in an epoch. Every rank works it out alone, from the seed."""
+
+import os
+import sys
+
+import numpy as np
+from numpy.typing import NDArray
+
+LAST_BATCH = ("partial", "pad", "drop")
+
+
+def detect_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    found = (0, 1)
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        found = (distributed.get_rank(), distributed.get_world_size())
+    else:
+        # SLURM_NTASKS would not do: it is also set for the one process that runs a batch script.
+        for names in (("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")):
+            if all(name in os.environ for name in names):
+                found = (int(os.environ[names[0]]), int(os.environ[names[1]]))
+                break
+    world_size = found[1] if world_size is None else world_size
+    if rank is None and world_size not in (1, found[1]):
+        raise ValueError(f"world_size={world_size} needs a rank too, as none is set for that size")
+    rank = (found[0] if world_size > 1 else 0) if rank is None else rank
+    if not 0 <= rank < world_size:
+        raise ValueError(f"rank must be from 0 to world_size - 1, but is {rank} of {world_size}")
+    return rank, world_size
+
+
+def share(records: int, batch_size: int, rank: int, world_size: int, last_batch: str) -> int:
+    """How many samples the rank delivers in an epoch, padding included."""
+    if last_batch == "partial":
+        return len(range(rank, records, world_size))
+    step = batch_size * world_size
+    return batch_size * (records // step if last_batch == "drop" else -(-records // step))
+
+
+def epoch_order(records: int, shuffle: bool, seed: int, epoch: int) -> NDArray[np.int64]:
+    if not shuffle:
+        return np.arange(records)
+    # RandomState's stream is frozen, so a checkpoint resumes in the same order under any NumPy.
+    words = [seed & 0xFFFFFFFF, seed >> 32 & 0xFFFFFFFF, epoch]
+    return np.random.RandomState(words).permutation(records)
+
+
+def rank_order(
+    order: NDArray[np.int64], rank: int, world_size: int, count: int
+) -> NDArray[np.int64]:
+    """Every `world_size`-th sample. Padding wraps round to the start of the epoch."""
+    return order[(rank + world_size * np.arange(count)) % len(order)]

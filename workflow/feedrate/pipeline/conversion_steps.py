@@ -1,0 +1,115 @@
+"""The steps from the source to a verified dataset. Each gives its receipt's content."""
+
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from feedrate import console
+from feedrate.console import counted, say
+from feedrate.durable import read_json
+from feedrate.errors import FeedrateError, Unsupported, quoted
+from feedrate.formats import FORMATS
+from feedrate.formats.convert import Conversion
+from feedrate.pipeline.job import Job
+from feedrate.pipeline.outdir import SKIPPED, TABLE
+from feedrate.records.table import Table
+from feedrate.sources import demo
+from feedrate.sources.scan import scan_folder
+
+Receipt = dict[str, Any]
+
+
+def scan(job: Job) -> Receipt:
+    root = Path(job.source or job.outdir.state / f"demo-{job.seed}")
+    if not job.source:
+        demo.make_demo(root, demo.SURVEY.files, job.seed, job.threads)
+    ours = [job.outdir.state, job.outdir.path / "benchmarks"]
+    ours += [Path(location, name) for location in job.locations for name in FORMATS]
+    options = ("seed", "limit", "splits", "on_bad_sample", "max_bad_percent", "threads")
+    # Snakemake deletes a failed job's outputs, and an error may point at this list.
+    skipped = job.outdir.state / SKIPPED
+    table_path = job.outdir.output(TABLE)
+    found = scan_folder(
+        root, table_path, skipped, ours=ours, **{key: vars(job)[key] for key in options}
+    )
+    shutil.move(skipped, job.outdir.output(SKIPPED))
+
+    table = Table(table_path)
+    classes = table.schema.classes
+    splits = {split.name: split.stop - split.start for split in table.splits}
+    line = f"scan: {counted(len(table), 'image')}, {console.size(table.bytes)}, "
+    line += counted(len(classes), "class", "classes") if classes else "no labels"
+    if len(splits) > 1:
+        line += "; splits " + ", ".join(
+            f"{quoted(name)} ({count:,})" for name, count in splits.items()
+        )
+    say(line)
+    if found.bad:
+        name, reason = found.examples[0]
+        say(
+            f"scan: warning: {counted(found.bad, 'bad file')} skipped, such as {quoted(name)} ({reason})"
+        )
+    if others := found.bad + found.ignored + found.left_out:
+        say(f"scan: {SKIPPED} lists the {counted(others, 'entry', 'entries')} not in the table")
+    for note in found.notes:
+        say(f"scan: {note}")
+    return asdict(found) | {
+        "source": str(root),
+        "table": table.id,
+        "records": len(table),
+        "bytes": table.bytes,
+        "splits": splits,
+        "classes": classes,
+        "media": table.schema.payloads[0].media,
+    }
+
+
+def _table(job: Job) -> Table:
+    scanned = read_json(Path(job.scan))
+    table = Table(job.outdir.path / TABLE, Path(scanned["source"]))
+    if table.id != scanned["table"]:
+        raise FeedrateError(
+            f"{quoted(table.path)} is not the scan's table. Run again with -R scan."
+        )
+    return table
+
+
+def _work(job: Job) -> Path:
+    return job.outdir.conversions / f"{job.storage}.{job.format}"
+
+
+def _refusal(job: Job) -> Receipt:
+    """What `prepare` left: empty, unless the format refused the data."""
+    return read_json(job.receipt.with_name(f"{job.receipt.name.partition('.')[0]}.prepared.json"))
+
+
+def prepare(job: Job) -> Receipt:
+    try:
+        Conversion.prepare(_table(job), job.format, Path(job.folder), _work(job), job.shard_size)
+    except Unsupported as refusal:
+        say(f"{job.format}: unsupported: {refusal}")
+        return {"refused": str(refusal)}
+    return {}
+
+
+def convert(job: Job) -> Receipt:
+    if not _refusal(job):
+        Conversion(_table(job), _work(job)).write_part(int(job.part), job.parts)
+    return {}
+
+
+def index(job: Job) -> Receipt:
+    if not _refusal(job):
+        Conversion(_table(job), _work(job)).write_indices()
+    return {}
+
+
+def verify(job: Job) -> Receipt:
+    receipt = {"storage": job.storage, "format": job.format, "folder": job.folder}
+    if refusal := _refusal(job):
+        return receipt | refusal
+    table = _table(job)
+    cost = Conversion(table, _work(job)).finish()
+    say(f"{job.format}: {counted(len(table), 'record')} verified in {quoted(job.folder)}")
+    return receipt | cost

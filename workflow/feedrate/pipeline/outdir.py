@@ -1,0 +1,93 @@
+"""Where everything is in an outdir, and which of it is ours."""
+
+import errno
+import fcntl
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from feedrate.errors import FeedrateError, quoted
+from feedrate.formats import FORMATS
+
+FINAL = "final"
+TABLE, SKIPPED = "samples.parquet", "skipped.csv"
+SUMMARY, RECOMMENDATION, LOADER, REPORT = (
+    "summary.csv",
+    "recommendation.json",
+    "loader.py",
+    "report.html",
+)
+
+
+def trials_name(format: str) -> str:
+    return f"benchmarks/{format}/trials.csv"
+
+
+_OUTPUTS = [TABLE, SKIPPED, SUMMARY, RECOMMENDATION, LOADER, REPORT]
+_OUTPUTS += map(trials_name, [*FORMATS, FINAL])
+
+
+@dataclass(frozen=True)
+class Outdir:
+    path: Path
+
+    @property
+    def state(self) -> Path:
+        """Everything that the user need not look at."""
+        return self.path / ".feedrate"
+
+    @property
+    def settings(self) -> Path:
+        return self.state / "settings.json"
+
+    @property
+    def errors(self) -> Path:
+        return self.state / "errors.txt"
+
+    def receipts(self, step: str) -> Path:
+        return self.state / "receipts" / step
+
+    def log(self, name: str) -> str:
+        return str(self.state / "logs" / f"{name}.log")
+
+    @property
+    def conversions(self) -> Path:
+        return self.state / "conversions"
+
+    def _mark(self, name: str) -> Path:
+        return self.state / "ours" / name.replace("/", ".")
+
+    def output(self, name: str) -> Path:
+        """The path to write one of our outputs to. From now on it counts as ours."""
+        self._mark(name).parent.mkdir(parents=True, exist_ok=True)
+        self._mark(name).touch()
+        return self.path / name
+
+    def refuse_foreign(self) -> None:
+        """Snakemake deletes a rule's outputs before it runs, so this must come first."""
+        for name in _OUTPUTS:
+            if os.path.lexists(self.path / name) and not self._mark(name).exists():
+                raise FeedrateError(
+                    f"{quoted(self.path / name)} exists, and feedrate did not make it. "
+                    "Move it away, or choose another outdir."
+                )
+
+    def lock(self, name: str, shared: bool = False, busy: Callable[[], None] | None = None) -> int:
+        """Held until the descriptor closes, so a killed run leaves no lock behind.
+
+        If someone else holds it, `busy` is called before the wait.
+        """
+        self.state.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self.state / f"{name}.lock", os.O_RDWR | os.O_CREAT, 0o666)
+        mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        try:
+            fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if busy:
+                busy()
+            fcntl.flock(descriptor, mode)
+        except OSError as error:  # some network file systems have no locks
+            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+                raise
+        return descriptor

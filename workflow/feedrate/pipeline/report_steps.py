@@ -1,0 +1,53 @@
+"""The steps that turn trials into results. They read only CSV and JSON."""
+
+from pathlib import Path
+from typing import Any
+
+from feedrate.bench.trials import Trial, read_trials
+from feedrate.durable import read_json, write_json, write_text
+from feedrate.formats import FORMATS
+from feedrate.pipeline.job import Job
+from feedrate.pipeline.outdir import FINAL, LOADER, RECOMMENDATION, REPORT, SUMMARY, trials_name
+from feedrate.report.loader_code import loader_code
+from feedrate.report.recommendation import recommend
+from feedrate.report.summary import Conversions, read_summary, summarise, write_summary
+from feedrate.report.terminal import closing_lines
+from feedrate.report.verdict import verdict
+
+
+def gather(job: Job, with_final: bool) -> tuple[list[Trial], Conversions]:
+    formats = [name for name in FORMATS if name in job.benchmarks]
+    names = map(trials_name, formats + [FINAL] * with_final)
+    trials = [trial for name in names for trial in read_trials(job.outdir.path / name)]
+    copies = [copy for name in formats for copy in read_json(Path(job.benchmarks[name]))["copies"]]
+    return trials, {(copy["storage"], copy["format"]): copy for copy in copies}
+
+
+def aggregate(job: Job) -> dict[str, Any]:
+    trials, copies = gather(job, job.final)
+    scanned, summary = read_json(Path(job.scan)), summarise(trials, copies)
+    answer = recommend(summary, {key: copy["folder"] for key, copy in copies.items()})
+    write_summary(job.outdir.output(SUMMARY), summary)
+    write_json(job.outdir.output(RECOMMENDATION), answer | {"demo": job.demo})
+    code = loader_code(summary, answer, job.settings["seed"], list(scanned["splits"]))
+    write_text(job.outdir.output(LOADER), code)
+    return {}
+
+
+def report(job: Job) -> dict[str, Any]:
+    from feedrate.report.page import render
+
+    trials, copies = gather(job, job.final)
+    summary = read_summary(job.outdir.path / SUMMARY)
+    answer = read_json(job.outdir.path / RECOMMENDATION)
+    times = sorted(trial["time"][:16].replace("T", " ") for trial in trials)
+    facts = read_json(Path(job.scan)) | {
+        **{key: vars(job)[key] for key in ("demo", "source_bytes", "settings", "settings_line")},
+        "copies": list(copies.values()),
+        "machine": trials[-1],
+        "measured_from": times[0],
+        "measured_to": f"{times[-1]} UTC",
+    }
+    words = verdict(summary, answer, facts)
+    write_text(job.outdir.output(REPORT), render(summary, answer, words, facts))
+    return {"lines": closing_lines(summary, words)}

@@ -1,0 +1,220 @@
+"""The plan of one run: which receipts Snakemake should want, and what each job is told.
+
+A step ends by writing a receipt, whose name holds a *token*: a fingerprint of all that the step
+depends on, the tokens before it included. A change therefore asks for files that do not exist yet,
+and Snakemake needs no memory of its own. To redo a step whose inputs are the same (its data was
+deleted, or a cell failed), we give it a new token.
+"""
+
+import json
+import secrets
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import feedrate
+from feedrate import machine
+from feedrate.bench.cells import PRESETS
+from feedrate.config import Settings
+from feedrate.durable import fingerprint, read_json
+from feedrate.formats import FORMATS
+from feedrate.formats.claim import MANIFEST
+from feedrate.pipeline.invocation import Invocation
+from feedrate.pipeline.outdir import FINAL, REPORT, Outdir, trials_name
+from feedrate.sources.folder import Survey
+
+MACHINE = 1000  # a timed job takes all of this resource, and so runs alone
+_LAYOUT = 1  # of the receipts; raise it when a step's output changes
+_PART_BYTES, _PART_FILES, _MOST_PARTS = 32_000_000, 10_000, 64
+
+
+class Run:
+    def __init__(self, settings: Settings, invocation: Invocation, survey: Survey) -> None:
+        self.settings, self.invocation, self.outdir = settings, invocation, Outdir(settings.outdir)
+        self.converted = invocation.formats(settings.formats)
+        self.benchmarked = invocation.formats(settings.formats, benchmarked=True)
+        self.cores = machine.cores()
+        # `--cores 8` on two cores would start eight jobs; this holds it to two.
+        self.one_core = max(1, MACHINE // self.cores)
+        self._survey = survey
+        share = min(1.0, (settings.limit or survey.files) / survey.files)
+        work = share * max(survey.bytes / _PART_BYTES, survey.files / _PART_FILES)
+        self.parts = max(1, min(_MOST_PARTS, int(work**0.5 + 1)))
+
+        self._scanning = {
+            "source": str(settings.source.path or ""),
+            "splits": settings.source.splits,
+            **self._values("seed", "limit", "on_bad_sample", "max_bad_percent"),
+        }
+        self.scanned = self._receipt(
+            "scan", fingerprint(_LAYOUT, self._scanning, survey.fingerprint)
+        )
+        self._conversions = {
+            (storage, format): self._conversion_token(storage, format)
+            for storage in settings.locations
+            for format in FORMATS
+        }
+        self._timing = self._values("loaders", "workloads", "batch_size", "seed")
+        self._timing["preset"] = settings.effort
+        self.measured = {format: self._bench_receipt(format) for format in FORMATS}
+
+    def _values(self, *keys: str) -> dict[str, Any]:
+        return {key: getattr(self.settings, key) for key in keys}
+
+    def _receipt(self, step: str, token: str, stage: str = "done") -> str:
+        return str(self.outdir.receipts(step) / f"{token}.{stage}.json")
+
+    def _token(self, step: str, key: str, holds: Callable[[Any], bool]) -> str:
+        """That of the step's receipt for this key, if there is one and it still holds."""
+        for path in self.outdir.receipts(step).glob(f"{key}-*.done.json"):
+            if (receipt := read_json(path)) is not None and holds(receipt):
+                return path.name.partition(".")[0]
+        return f"{key}-{secrets.token_hex(4)}"
+
+    def folder(self, storage: str, format: str) -> Path:
+        return self.settings.locations[storage] / format
+
+    def _conversion_token(self, storage: str, format: str) -> str:
+        folder = self.folder(storage, format)
+
+        def holds(receipt: dict[str, Any]) -> bool:
+            if format not in self.converted:  # its results stay in the report without its data
+                return True
+            if self.invocation.forces("convert", f"convert_{format}"):
+                return False
+            return "refused" in receipt or is_in_place(folder, receipt["seal"])
+
+        key = fingerprint(self.scanned, folder, self.settings.shard_size)
+        return self._token(f"{storage}.{format}", key, holds)
+
+    def remeasures(self, format: str) -> bool:
+        """Whether the user asked for new trials, in place of those that could be kept."""
+        alias = ["all"] if format in self.settings.formats else []
+        return format in self.benchmarked and self.invocation.forces(
+            format, f"bench_{format}", *alias
+        )
+
+    def _bench_receipt(self, format: str) -> str:
+        def holds(receipt: dict[str, Any]) -> bool:
+            if not (self.outdir.path / trials_name(format)).exists():
+                return False
+            return format not in self.benchmarked or not (
+                receipt["faults"] or self.remeasures(format)
+            )
+
+        # Results from another machine or other libraries are never ranked with this one's.
+        key = fingerprint(self.verified(format), self._timing, self._machine)
+        return self._receipt(f"bench_{format}", self._token(f"bench_{format}", key, holds))
+
+    @cached_property
+    def _machine(self) -> list[Any]:
+        return [machine.processor(), self.cores, machine.versions()]
+
+    def conversion(self, stage: str) -> str:
+        """The pattern of a conversion's receipts."""
+        return self._receipt("{storage}.{format}", "{token}", stage)
+
+    def verified(self, *formats: str) -> list[str]:
+        return [
+            self._receipt(f"{storage}.{format}", token)
+            for (storage, format), token in self._conversions.items()
+            if format in formats
+        ]
+
+    def copies(self) -> dict[tuple[str, str], bool]:
+        """By storage and format: whether it has been converted from the source as it is now."""
+        return {
+            (storage, format): Path(self._receipt(f"{storage}.{format}", token)).exists()
+            for (storage, format), token in self._conversions.items()
+        }
+
+    @property
+    def benchmarks(self) -> list[str]:
+        """The receipts that this run must have."""
+        return [self.measured[format] for format in self.benchmarked]
+
+    @cached_property
+    def reported(self) -> dict[str, str]:
+        """Those, and the ones of other formats that exist and are current."""
+        receipts = self.measured.items()
+        return {f: path for f, path in receipts if f in self.benchmarked or Path(path).exists()}
+
+    @cached_property
+    def final(self) -> str:
+        def holds(receipt: dict[str, Any]) -> bool:
+            again = receipt["faults"] or self.invocation.forces(FINAL)
+            there = (self.outdir.path / trials_name(FINAL)).exists()
+            return there and not (again and self.invocation.decides)
+
+        return self._receipt(FINAL, self._token(FINAL, fingerprint(self.reported), holds))
+
+    @cached_property
+    def finals(self) -> list[str]:
+        """The final's receipt, if this run must have it."""
+        wanted = PRESETS[self.settings.effort].final_rounds and self.invocation.decides
+        return [self.final] if wanted else []
+
+    @cached_property
+    def _reporting(self) -> dict[str, Any]:
+        return {
+            "benchmarks": self.reported,
+            "final": bool(self.finals) or Path(self.final).exists(),
+            "scan": self.scanned,
+            "demo": self.settings.demo,
+            "source_bytes": self._survey.bytes,
+            "settings": self._values("target_rate", "seed"),
+            "settings_line": self.settings.model_copy(update={"overwrite": False}).line(),
+        }
+
+    def reporting(self, step: str) -> str:
+        final = self.final if self._reporting["final"] else None
+        return self._receipt(step, fingerprint(feedrate.__version__, self._reporting, final))
+
+    def output(self, name: str) -> str:
+        return str(self.outdir.path / name)
+
+    @property
+    def everything(self) -> list[str]:
+        """Snakemake does not remake a missing file in mid-chain unless a target lists it."""
+        steps = [*self.verified(*self.benchmarked), *self.benchmarks, *self.finals]
+        return [self.scanned, *steps, self.reporting("report"), self.output(REPORT)]
+
+    def job(self, step: str, format: str = "") -> Callable[[Any], str]:
+        """A function, since Snakemake would look for wildcards in a string's braces."""
+
+        def describe(wildcards: Any) -> str:
+            values: dict[str, Any] = {"outdir": str(self.outdir.path)}
+            if step == "scan":
+                values |= self._scanning | {
+                    "locations": [*map(str, self.settings.locations.values())]
+                }
+            elif step == "convert":
+                values |= {
+                    **{key: value for key, value in wildcards.items() if key != "token"},
+                    "folder": str(self.folder(wildcards.storage, wildcards.format)),
+                    "scan": self.scanned,
+                    "parts": self.parts,
+                    "shard_size": self.settings.shard_size,
+                }
+            elif step == "bench":
+                values |= self._timing | {"format": format, "conversions": self.verified(format)}
+            elif step == FINAL:
+                values |= self._timing | {"benchmarks": self.reported}
+            else:
+                values |= self._reporting
+            return json.dumps(values, sort_keys=True)
+
+        return describe
+
+
+def is_in_place(folder: Path, seal: str) -> bool:
+    """Whether the verified dataset is still there, by the names and sizes of its files."""
+    manifest = read_json(folder / MANIFEST)
+    try:
+        files = manifest["checksums"].items()
+        return manifest["seal"] == seal and all(
+            (folder / n).stat().st_size == f["size"] for n, f in files
+        )
+    except (OSError, KeyError, TypeError):
+        return False

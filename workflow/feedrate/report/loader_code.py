@@ -1,0 +1,63 @@
+"""`loader.py`: a function that opens the recommended dataset for training."""
+
+from typing import Any
+
+from feedrate.loaders import OURS
+from feedrate.report.recommendation import deciding
+from feedrate.report.summary import Summary
+
+_TEMPLATE = '''"""{about}
+
+Run this file to print its rate.
+"""
+
+import time
+
+import feedrate
+
+PATH = {path!a}
+
+
+def make_loader(split=None, rank=None, world_size=None):
+    """Each pass is a new shuffled epoch. Ranks are detected when they are not given."""
+    return feedrate.Loader(
+        PATH,
+{arguments}        split=split,
+        rank=rank,
+        world_size=world_size,
+    )
+
+
+if __name__ == "__main__":
+    loader, samples = make_loader({split}), 0
+    next(iter(loader))
+    start = time.perf_counter()
+    while time.perf_counter() - start < 5:
+        for batch in loader:
+            samples += len(batch["index"])
+            if time.perf_counter() - start >= 5:
+                break
+    print(f"{{samples / (time.perf_counter() - start):,.0f}} samples/s")
+'''
+
+
+def loader_code(summary: Summary, answer: dict[str, Any], seed: int, splits: list[str]) -> str:
+    if answer["cell"] is None:
+        return 'raise SystemExit("No loader passed its check. See report.html.")\n'
+    about = f"The recommended loader: feedrate.Loader on the {answer['format']} dataset."
+    settings = answer["settings"]
+    if answer["loader"] != OURS:
+        about = (
+            f"feedrate.Loader on the recommended dataset, {answer['format']}.\n\n"
+            f"The recommended loader is {answer['loader']}, for which no code is generated. Its settings "
+            "are in\nrecommendation.json."
+        )
+        same = (answer["storage"], answer["format"], OURS)
+        ours = (r for r in deciding(summary) if (r["storage"], r["format"], r["loader"]) == same)
+        settings = next((row["settings"] for row in ours), {})
+    values = {"batch_size": answer["batch_size"], "workload": answer["workload"], "seed": seed}
+    arguments = "".join(
+        f"        {name}={value!a},\n" for name, value in (values | settings).items()
+    )
+    split = "" if len(splits) == 1 or "train" in splits else ascii(splits[0])
+    return _TEMPLATE.format(about=about, path=answer["path"], arguments=arguments, split=split)

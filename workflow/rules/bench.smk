@@ -1,0 +1,41 @@
+# Timed jobs take the whole `machine` resource, so nothing runs beside them.
+
+for name in FORMATS:
+
+    rule:
+        name:
+            f"bench_{name}"
+        input:
+            plan.scanned,
+            plan.verified(name),
+        output:
+            receipt=plan.measured[name],
+        log:
+            plan.outdir.log(f"bench_{name}"),
+        conda:
+            ENVIRONMENT
+        threads: plan.cores
+        resources:
+            machine=MACHINE,
+        params:
+            job=plan.job("bench", name),
+        shell:
+            "step bench {params.job:q} {output.receipt:q} {log:q}"
+
+
+rule final:
+    input:
+        plan.benchmarks,
+    output:
+        receipt=plan.final,
+    log:
+        plan.outdir.log("final"),
+    conda:
+        ENVIRONMENT
+    threads: plan.cores
+    resources:
+        machine=MACHINE,
+    params:
+        job=plan.job("final"),
+    shell:
+        "step final {params.job:q} {output.receipt:q} {log:q}"

@@ -1,0 +1,25 @@
+# Names to type. `scan`, `bench_<format>` and `report` are rules of their own.
+
+
+rule convert:
+    input:
+        rules.scan.output,
+        plan.verified(*plan.settings.formats),
+
+
+for name in FORMATS:
+
+    rule:
+        name:
+            f"convert_{name}"
+        input:
+            rules.scan.output,
+            plan.verified(name),
+
+    rule:
+        name:
+            name
+        input:
+            rules.scan.output,
+            rules.aggregate.output,
+            plan.everything,
