@@ -1,4 +1,4 @@
-"""feedrate: a dataset in, verified formats and a ranked report out. See README.md."""
+# feedrate: a dataset in, verified formats and a ranked report out. See README.md.
 
 import sys
 from pathlib import Path

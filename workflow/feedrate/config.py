@@ -102,7 +102,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     source: Annotated[Source, BeforeValidator(_source)] = Source(kind="demo")
-    outdir: Folder = Field(default="results", validate_default=True)  # type: ignore[assignment]
+    outdir: Folder = Field(default=Path("results"), validate_default=True)
     storage: Annotated[dict[str, Folder], BeforeValidator(_storage)] = {}
     formats: Annotated[tuple[str, ...], _some_of("format", FORMATS)] = tuple(FORMATS)
     loaders: Annotated[tuple[str, ...], _some_of("loader", LOADERS)] = tuple(LOADERS)

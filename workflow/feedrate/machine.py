@@ -11,8 +11,8 @@ import feedrate
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _PACKAGES = (
-    "torch nvidia-dali-cuda120 nvidia-dali-cuda130 webdataset wids tfrecord zarr tiledb "
-    "pillow simplejpeg numpy"
+    "torch nvidia-dali-cuda120 nvidia-dali-cuda130 webdataset wids tfrecord zarr tiledb pillow "
+    "simplejpeg numpy"
 ).split()
 
 

@@ -1,5 +1,6 @@
 # The data itself is no rule's output: Snakemake would delete it before a rerun, and a killed
-# conversion could not keep its finished shards.
+# conversion could not keep its finished shards. The priority puts all conversions first, so that
+# the timed jobs run close together.
 
 
 wildcard_constraints:
@@ -17,6 +18,7 @@ rule prepare:
         receipt=plan.conversion("prepared"),
     log:
         plan.outdir.log("{storage}.{format}/{token}.prepare"),
+    priority: 1
     conda:
         ENVIRONMENT
     resources:
@@ -34,6 +36,7 @@ rule convert_part:
         receipt=plan.conversion("part{part}"),
     log:
         plan.outdir.log("{storage}.{format}/{token}.part{part}"),
+    priority: 1
     conda:
         ENVIRONMENT
     resources:
@@ -51,6 +54,7 @@ rule index:
         receipt=plan.conversion("indexed"),
     log:
         plan.outdir.log("{storage}.{format}/{token}.index"),
+    priority: 1
     conda:
         ENVIRONMENT
     resources:
@@ -68,6 +72,7 @@ rule verify:
         receipt=plan.conversion("done"),
     log:
         plan.outdir.log("{storage}.{format}/{token}.verify"),
+    priority: 1
     conda:
         ENVIRONMENT
     resources:

@@ -15,11 +15,6 @@ from typing import Any
 
 from feedrate.errors import FeedrateError, Unsupported, describe
 
-# Imported once, by a process that opens no data; every trial is forked from it.
-_LIBRARIES = (
-    "torch torch.utils.data nvidia.dali.fn webdataset wids tfrecord zarr tiledb "
-    "pyarrow.parquet PIL.Image simplejpeg psutil"
-).split()
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _pulse: Any = None
 
@@ -48,7 +43,7 @@ def _context() -> Any:
     # A loader's parallelism must come from its settings, not from what Snakemake gave the job.
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(_LIBRARIES)
+    context.set_forkserver_preload(["torch", "feedrate.bench.preload"])
     return context
 
 

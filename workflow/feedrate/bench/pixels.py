@@ -12,9 +12,10 @@ from feedrate.workloads.image import Pixels, open_image, to_rgb
 LEAST_DB = 30.0
 
 
-def upright(data: Buffer) -> Pixels:
+def upright(data: Buffer) -> tuple[Pixels, bool]:
+    """The whole picture, and whether its colours are plain RGB or grey, on which decoders agree."""
     image, turn = open_image(data)
-    return turn.apply(np.asarray(to_rgb(image)))
+    return turn.apply(np.asarray(to_rgb(image))), image.mode in ("RGB", "L")
 
 
 def reference(whole: Pixels, crop: Crop) -> Pixels:

@@ -53,6 +53,18 @@ def claimed_id(folder: Path) -> str | None:
     return (read_json(folder / CLAIM) or {}).get("id")
 
 
+def is_in_place(folder: Path, seal: str) -> bool:
+    """Whether the verified dataset is still there, by the names and sizes of its files."""
+    manifest = read_json(folder / MANIFEST)
+    try:
+        files = manifest["checksums"].items()
+        return manifest["seal"] == seal and all(
+            (folder / n).stat().st_size == f["size"] for n, f in files
+        )
+    except (OSError, KeyError, TypeError):
+        return False
+
+
 def refuse_foreign(folder: Path) -> None:
     """We write only into a folder that is new, empty or claimed."""
     if not os.path.lexists(folder) or claimed_id(folder):

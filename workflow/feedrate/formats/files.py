@@ -59,7 +59,7 @@ def write_shard(plan: Plan, shard: Shard) -> Written:
 
 
 def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]:
-    """For a copy, a "path label" list of each split, as DALI's `file_list` takes."""
+    """For a copy, a "path label" list of each split."""
     schema, lists = plan.table.schema, []
     if "source" in plan.layout or schema.main is None:
         return []

@@ -12,13 +12,18 @@ from feedrate.errors import FeedrateError, quoted
 from feedrate.formats.claim import Footprint
 from feedrate.formats.contract import Plan, Written, refuse_larger
 from feedrate.formats.manifest import Manifest
-from feedrate.records.fields import Field, Record, Schema
+from feedrate.records.fields import LABEL, Field, Record, Schema
 from feedrate.records.shards import Shard
 from feedrate.records.table import Table
 
 # Protobuf tags of length-delimited fields 1, 2 and 3.
 _FIRST, _SECOND, _THIRD = b"\x0a", b"\x12", b"\x1a"
 _DOUBLE = struct.Struct("<d")  # a FloatList has only 32 bits, so floats are stored as bytes
+
+
+# DALI fails on, or invents, a feature that only some records have. So a record with no label
+# gets -1, and this feature to tell it from a true -1.
+_UNLABELLED = b"label-absent"
 
 
 def feature_name(schema: Schema, field: Field) -> str:
@@ -89,7 +94,11 @@ def write_shard(plan: Plan, shard: Shard) -> Written:
         storing(plan.folder, f"{shard.name}.tfrecord") as sink,
     ):
         for _, record in plan.table.records(shard.start, shard.stop):
-            pieces, size, places = [], 0, {}
+            pieces: list[bytes] = []
+            if schema.label and LABEL not in record:
+                record[LABEL] = -1
+                pieces.append(_feature_head(_UNLABELLED, _THIRD, 1) + _varint(1))
+            size, places = sum(map(len, pieces)), {}
             for field, name, kind in features:
                 if (value := record.get(field.name)) is not None:
                     data = _encode(field, value)
@@ -149,8 +158,11 @@ def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
     fields = {feature_name(manifest.schema, f).encode(): f for f in manifest.schema.fields}
     for example in _examples(manifest.folder / f"{shard.name}.tfrecord"):
         record = {}
-        for entry in _inside(_inside(memoryview(example))[0]):
-            name, feature = _inside(entry)
-            field = fields[bytes(name)]
-            record[field.name] = _decode(field, _inside(_inside(feature)[0])[0])
+        entries = map(_inside, _inside(_inside(memoryview(example))[0]))
+        features = {bytes(name): feature for name, feature in entries}
+        unlabelled = features.pop(_UNLABELLED, None) is not None
+        for name, feature in features.items():
+            record[fields[name].name] = _decode(fields[name], _inside(_inside(feature)[0])[0])
+        if unlabelled:
+            del record[LABEL]
         yield record

@@ -119,7 +119,7 @@ class _FlatWriter:
             self._number, self._pending, self._file = self._number + 1, bytearray(), NO_FILE
 
 
-def _write_dense(plan: Plan, shard: Shard, field: Field, written: Written) -> list[tuple[int, ...]]:
+def _write_dense(plan: Plan, shard: Shard, field: Field, written: Written) -> list[tuple[int, int]]:
     """A chunk belongs to the shard that holds its first row. Gives each row's file and offset."""
     assert field.fixed_size and field.shape is not None
     split = next(split for split in plan.table.splits if split.name == shard.split)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from feedrate.errors import Unsupported, describe, some
 from feedrate.loaders.contract import CROP, STORED, Batch, Feed, Task
@@ -120,7 +121,7 @@ class _Feed:
             if task.workload == "raw":
                 batch["image"] = _views(images, count)
             else:
-                batch["image"] = torch.from_dlpack(images.as_tensor())[:count].permute(0, 3, 1, 2)
+                batch["image"] = from_dlpack(images.as_tensor())[:count].permute(0, 3, 1, 2)
             if proof:
                 corner, size, flip = (tensors.as_array()[:count].tolist() for tensors in proof[1:])
                 batch[STORED] = _views(proof[0], count)

@@ -83,17 +83,18 @@ def _tfrecord(task: Task, scratch: Path) -> Reader:
     schema = task.dataset.manifest.schema
     image = tfrecord.feature_name(schema, schema.payloads[0])
     wanted = {image: features.FixedLenFeature((), features.string, "")}
-    if schema.label:
-        label = tfrecord.feature_name(schema, schema.label)
-        wanted[label] = features.VarLenFeature(features.int64, -1)
+    label = tfrecord.feature_name(schema, schema.label) if schema.label else None
+    if label:
+        wanted[label] = features.FixedLenFeature([1], features.int64, -1)
     example = fn.readers.tfrecord(
         path=_paths(task, "tfrecord"),
         index_path=_paths(task, "idx"),
         features=wanted,
         **_options(task),
     )
-    labels = example[label] if schema.label else types.Constant(np.array([-1]))
-    return Reader(example[image], fn.pad(labels, axes=[0], shape=[1], fill_value=-1), _numbers)
+    return Reader(
+        example[image], example[label] if label else types.Constant(np.array([-1])), _numbers
+    )
 
 
 def _recordio(task: Task, scratch: Path) -> Reader:

@@ -1,6 +1,7 @@
 """The start and the end of a run, in Snakemake's own process."""
 
 import atexit
+import logging
 import os
 import shlex
 import sys
@@ -60,8 +61,21 @@ def _start(given: Mapping[str, Any], shipped: Path) -> Run:
         for name in stale + [FINAL] * (asked.forces(FINAL) and asked.decides):
             (outdir.path / trials_name(name)).unlink(missing_ok=True)
         os.environ["FEEDRATE_TIMEOUT"] = str(settings.timeout)  # not a reason to measure again
+        _hush_scheduler()
         atexit.register(_close, run)  # after Snakemake's own last lines
     return run
+
+
+def _hush_scheduler() -> None:
+    """Four lines a job would bury the progress, and no option hides only those. Logs keep them."""
+    from snakemake.logging import logger
+
+    chatter = ("Select jobs to execute", "Execute ", "Finished jobid")
+    for handler in logger.handlers:
+        if isinstance(handler, logging.StreamHandler) and not isinstance(
+            handler, logging.FileHandler
+        ):
+            handler.addFilter(lambda record: not str(record.msg).startswith(chatter))
 
 
 def _take_over(outdir: Outdir) -> None:

@@ -1,7 +1,9 @@
 """What the user asked Snakemake for. It does not tell a Snakefile, so we read its command line."""
 
+import io
 import sys
 from collections.abc import Mapping
+from contextlib import redirect_stderr
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,10 +16,10 @@ from feedrate.formats import FORMATS
 _PATH_KEYS = ("source", "outdir", "storage")
 # With any of these, Snakemake runs no job, and we write nothing.
 _ONLY_LOOKS = (
-    "dryrun lint dag rulegraph filegraph d3dag summary detailed_summary list_rules list_target_rules "
-    "list_changes list_untracked list_conda_envs conda_create_envs_only conda_cleanup_envs unlock "
-    "report archive containerize cleanup_metadata delete_all_output delete_temp_output "
-    "print_compilation generate_unit_tests"
+    "dryrun lint dag rulegraph filegraph d3dag summary detailed_summary list_rules "
+    "list_target_rules list_changes list_untracked list_conda_envs conda_create_envs_only "
+    "conda_cleanup_envs unlock report archive containerize cleanup_metadata delete_all_output "
+    "delete_temp_output print_compilation generate_unit_tests"
 ).split()
 
 
@@ -60,7 +62,8 @@ def read() -> Invocation:
         return Invocation()
     from snakemake.cli import parse_args
 
-    _, args = parse_args(sys.argv[1:])
+    with redirect_stderr(io.StringIO()):  # it names its profile again
+        _, args = parse_args(sys.argv[1:])
     targets = tuple(args.targets or ())
     forced = (*(args.forcerun or ()), *((targets or ("all",)) if args.force else ()))
     looks = args.executor == "dryrun" or any(getattr(args, flag, None) for flag in _ONLY_LOOKS)

@@ -1,12 +1,19 @@
 """Runs one step with this copy of the package, whether or not it is installed."""
 
+import os
 import sys
 from pathlib import Path
 
 if __name__ == "__main__":
     home = Path(__file__).parents[2]
     # A checkout goes first. A site-packages goes last, or it would hide a conda environment's own.
-    sys.path.insert(0 if home.name == "workflow" else len(sys.path), str(home))
+    if home.name == "workflow":
+        sys.path.insert(0, str(home))
+        os.environ["PYTHONPATH"] = os.pathsep.join(
+            [str(home), *filter(None, [os.getenv("PYTHONPATH")])]
+        )
+    else:
+        sys.path.append(str(home))
 
     from feedrate.pipeline.job import main
 

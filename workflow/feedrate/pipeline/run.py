@@ -19,7 +19,7 @@ from feedrate.bench.cells import PRESETS
 from feedrate.config import Settings
 from feedrate.durable import fingerprint, read_json
 from feedrate.formats import FORMATS
-from feedrate.formats.claim import MANIFEST
+from feedrate.formats.claim import is_in_place
 from feedrate.pipeline.invocation import Invocation
 from feedrate.pipeline.outdir import FINAL, REPORT, Outdir, trials_name
 from feedrate.sources.folder import Survey
@@ -206,15 +206,3 @@ class Run:
             return json.dumps(values, sort_keys=True)
 
         return describe
-
-
-def is_in_place(folder: Path, seal: str) -> bool:
-    """Whether the verified dataset is still there, by the names and sizes of its files."""
-    manifest = read_json(folder / MANIFEST)
-    try:
-        files = manifest["checksums"].items()
-        return manifest["seal"] == seal and all(
-            (folder / n).stat().st_size == f["size"] for n, f in files
-        )
-    except (OSError, KeyError, TypeError):
-        return False

@@ -10,9 +10,9 @@ from feedrate.bench.session import Session
 from feedrate.bench.trials import TrialLog, environment
 from feedrate.console import say
 from feedrate.durable import fingerprint, read_json
+from feedrate.formats.claim import is_in_place
 from feedrate.pipeline.job import Job
 from feedrate.pipeline.outdir import FINAL, trials_name
-from feedrate.pipeline.run import is_in_place
 
 
 def _session(job: Job, name: str, copies: Iterable[dict[str, Any]], data: Any) -> Session:

@@ -50,7 +50,7 @@ def recommend(summary: Summary, paths: dict[tuple[str, str], str]) -> dict[str, 
 
     rows = deciding(summary)
     others = [row for row in rows if row["loader"] != OURS]
-    nothing = dict.fromkeys([*_KEYS, "path"]) | {"ties": []}
+    nothing: dict[str, Any] = dict.fromkeys([*_KEYS, "path"]) | {"ties": []}
     return (answer(rows) if rows else nothing) | {
         "without_feedrate": answer(others) if others else None
     }

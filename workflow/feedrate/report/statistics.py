@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from statistics import fmean, median, variance
 
 CLOSE = 1.05  # a lead under this is not worth a change of format
+# One trial has no spread to judge by. Repeats of the same cell differ by nearly this much.
+CLOSE_IN_ONE_ROUND = 1.2
 
 # Student's t for a two-sided 95% interval, by degrees of freedom.
 _T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365, 8: 2.306, 9: 2.262}
@@ -33,10 +35,10 @@ def interval(rates: Rates) -> tuple[float, float] | None:
 
 def tie(faster: Rates, slower: Rates) -> bool:
     """Within 5%, or not told apart by Welch's test."""
+    if min(len(faster), len(slower)) < 2:
+        return median(faster) < CLOSE_IN_ONE_ROUND * median(slower)
     if median(faster) < CLOSE * median(slower):
         return True
-    if min(len(faster), len(slower)) < 2:
-        return False
     (high, one), (low, other) = _mean_and_its_variance(faster), _mean_and_its_variance(slower)
     if one + other == 0:
         return False

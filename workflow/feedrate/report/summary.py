@@ -18,8 +18,8 @@ Conversions = dict[tuple[str, str], dict[str, Any]]  # by storage and format
 
 _RESULTS = (
     "status reason samples_per_s ci_low ci_high place ranking speedup_vs_files indicative rounds "
-    "mb_per_s cpu_ms_per_sample first_batch_s epoch_samples steady_samples conversion_s disk_bytes "
-    "settings"
+    "mb_per_s cpu_ms_per_sample first_batch_s epoch_samples steady_samples conversion_s "
+    "disk_bytes settings"
 ).split()
 _COLUMNS = ["cell", *Cell.__dataclass_fields__, *_RESULTS]
 _INTEGERS = ("place", "rounds", "epoch_samples", "steady_samples", "disk_bytes")

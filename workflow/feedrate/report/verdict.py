@@ -9,7 +9,6 @@ from feedrate.bench.cells import FAULTS
 from feedrate.formats import BASELINE
 from feedrate.loaders import OURS
 from feedrate.report.recommendation import deciding
-from feedrate.report.statistics import CLOSE
 from feedrate.report.summary import Summary
 
 FORMAT_NAMES = {
@@ -92,7 +91,7 @@ def _reasons(
             names = f"{formats_tied} with {LOADER_NAMES[ties[0]['loader']]}"
         else:
             names = ", ".join(f"{row['format']} + {row['loader']}" for row in ties)
-        yield f"Tied with it (within {CLOSE - 1:.0%}, or too close to tell apart): {names}."
+        yield f"Too close to it to tell apart: {names}."
     if choice["loader"] == OURS and (other := answer["without_feedrate"]):
         yield f"Without our loader, use {_pair(other)}: {_rate(other)}, {settings_text(other['settings'])}."
 

@@ -21,8 +21,8 @@ _SIGNATURE = re.compile(
     re.DOTALL,
 )
 _IMAGE_EXTENSIONS = set(
-    "avif bmp dib gif heic heif j2c j2k jfif jp2 jpe jpeg jpf jpg jpx jxl mpo "
-    "pbm pgm png pnm ppm tif tiff webp".split()
+    "avif bmp dib gif heic heif j2c j2k jfif jp2 jpe jpeg jpf jpg jpx jxl mpo pbm pgm png pnm ppm "
+    "tif tiff webp".split()
 )
 # Often there is one of these for each image, and opening them all would double the scan.
 _OTHER_EXTENSIONS = set("cls csv json jsonl lst md npy parquet py tsv txt xml yaml yml".split())
@@ -56,7 +56,7 @@ def starts_like_image(path: str) -> bool:
 def defect(data: bytes) -> str | None:
     """Why these bytes would stop a training run, or None. Only decoding them can tell."""
     import simplejpeg
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     if not data:
         return "an empty file"
@@ -79,7 +79,7 @@ def defect(data: bytes) -> str | None:
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data)) as image:
             image.load()
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         return f"a broken {media.upper()}: its header cannot be read"
     except Exception as error:
         return f"a broken {media.upper()}: {error}"

@@ -83,7 +83,7 @@ def _walk(
             yield Entry(path, skip="not a regular file")
         elif _identity(status) in closed:
             yield Entry(path, skip=closed[_identity(status)])
-        elif ours and Path(os.path.realpath(item.path)) in ours:
+        elif any(map(Path(os.path.realpath(item.path)).is_relative_to, ours)):
             yield Entry(path, skip="a link into feedrate's own output")
         else:
             yield Entry(path + "/")

@@ -49,9 +49,9 @@ _TURNS = {
 def from_exif(exif: Buffer | None) -> Turn:
     """Reads the one tag, and takes EXIF that is damaged for upright."""
     data = memoryview(exif or b"")
-    if data[:6] == b"Exif\0\0":
+    if bytes(data[:6]) == b"Exif\0\0":
         data = data[6:]
-    order: Any = "little" if data[:2] == b"II" else "big"
+    order: Any = "little" if bytes(data[:2]) == b"II" else "big"
     directory = int.from_bytes(data[4:8], order)
     count = int.from_bytes(data[directory : directory + 2], order)
     for entry in range(directory + 2, min(directory + 2 + 12 * count, len(data)), 12):

@@ -1,0 +1,170 @@
+"""`feedrate.Loader`."""
+
+import json
+import shutil
+import threading
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+
+import feedrate
+from feedrate.loaders.buffers import BufferPool
+from feedrate.records.fields import Field, Schema
+from feedrate.sources.spool import Incoming, spool
+from making import convert, table_of
+
+
+@pytest.fixture
+def tar(hundred_and_three):
+    return hundred_and_three[0]["tar"]
+
+
+def order(batches):
+    return [index for batch in batches for index in batch["index"].tolist()]
+
+
+def test_a_batch_is_as_documented(tar):
+    loader, dataset = feedrate.Loader(tar, batch_size=16), feedrate.open(tar)
+    batches = list(loader)
+    assert len(loader) == len(batches) == 7
+    assert {key: (value.dtype, value.shape) for key, value in batches[-1].items()} == {
+        "image": (torch.uint8, (7, 3, 224, 224)),
+        "label": (torch.int64, (7,)),
+        "index": (torch.int64, (7,)),
+    }
+    for batch in feedrate.Loader(tar, workload="raw"):
+        for position, index in enumerate(batch["index"].tolist()):
+            assert bytes(batch["image"][position]) == dataset[index]["image"]
+            assert batch["label"][position] == dataset[index]["label"]
+
+
+def test_a_seed_gives_the_same_batches_whatever_the_format_and_threads(hundred_and_three, format):
+    folders, _ = hundred_and_three
+
+    def pixels(name, **options):
+        return torch.cat(
+            [batch["image"] for batch in feedrate.Loader(folders[name], 40, **options)]
+        )
+
+    assert torch.equal(pixels("files", threads=1), pixels(format, threads=5))
+    assert not torch.equal(pixels(format, shuffle=False), pixels(format, shuffle=False, seed=1))
+
+
+def test_each_pass_is_a_new_epoch_unless_set_epoch_says_which(tar):
+    loader = feedrate.Loader(tar, 16, "raw")
+    first, second = order(loader), order(loader)
+    next(iter(loader))
+    fourth = order(loader)
+    assert sorted(first) == sorted(second) == sorted(fourth) == list(range(103))
+    for epoch, expected in ((1, second), (1, second), (3, fourth), (0, first)):
+        loader.set_epoch(epoch)
+        assert order(loader) == expected
+    assert first != second
+    assert order(feedrate.Loader(tar, 16, "raw", shuffle=False)) == list(range(103))
+
+
+def test_a_saved_state_resumes_with_the_same_batches(tar):
+    loader = feedrate.Loader(tar, 16)
+    loader.set_epoch(2)
+    batches = iter(loader)
+    list(islice(batches, 3))
+    state = json.loads(json.dumps(loader.state_dict()))
+    resumed = feedrate.Loader(tar, 16)
+    resumed.load_state_dict(state)
+    resumed.set_epoch(2)
+    for one, other in zip(batches, resumed, strict=True):
+        assert torch.equal(one["image"], other["image"])
+    assert order(loader) == order(resumed)
+    with pytest.raises(ValueError, match="batch_size=16"):
+        feedrate.Loader(tar, 8).load_state_dict(state)
+
+
+@pytest.mark.parametrize("last_batch", ["partial", "pad", "drop"])
+@pytest.mark.parametrize(("world_size", "batch_size"), [(2, 16), (4, 6), (110, 2)])
+def test_every_sample_arrives_once_across_ranks(tar, world_size, batch_size, last_batch):
+    real, steps = [], set()
+    for rank in range(world_size):
+        ranked = {"rank": rank, "world_size": world_size, "last_batch": last_batch}
+        loader = feedrate.Loader(tar, batch_size, "raw", **ranked)
+        loader.set_epoch(1)
+        batches = list(loader)
+        assert len(batches) == len(loader)
+        steps.add(len(batches))
+        for batch in batches:
+            assert last_batch == "partial" or len(batch["index"]) == batch_size
+            real += batch["index"][: batch_size - batch.get("padding", 0)].tolist()
+    dropped = 103 % (world_size * batch_size) if last_batch == "drop" else 0
+    assert len(real) == len(set(real)) == 103 - dropped
+    assert last_batch == "partial" or len(steps) == 1
+
+
+def test_the_rank_comes_from_the_environment(tar, monkeypatch):
+    stated = order(feedrate.Loader(tar, 16, "raw", rank=1, world_size=3))
+    monkeypatch.setenv("SLURM_PROCID", "0")
+    monkeypatch.setenv("SLURM_NTASKS", "4")
+    assert len(order(feedrate.Loader(tar, 16, "raw"))) == 103
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    assert order(feedrate.Loader(tar, 16, "raw")) == stated
+    assert len(order(feedrate.Loader(tar, 16, "raw", world_size=1))) == 103
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{"workload": "trian"}, {"last_batch": "x"}, {"batch_size": 0}, {"rank": 2}, {"world_size": 2}],
+)
+def test_a_bad_argument_is_named(tar, arguments):
+    with pytest.raises(ValueError, match=next(iter(arguments))):
+        feedrate.Loader(tar, **arguments)
+
+
+def test_any_view_of_a_batch_keeps_its_memory_from_being_used_again(tar):
+    train, raw = feedrate.Loader(tar, 4), feedrate.Loader(tar, 4, "raw")
+    views = [next(iter(train))["image"][1, 2].numpy(), np.asarray(next(iter(raw))["image"][1])]
+    copies = [view.copy() for view in views]
+    assert len(order(train)) == len(order(raw)) == 103
+    assert all(map(np.array_equal, views, copies))
+
+
+def test_memory_that_nothing_refers_to_is_used_again():
+    pool = BufferPool(2)
+    first = pool.take(100)
+    first[:] = 7
+    assert not pool.take(100).any()
+    del first
+    assert (pool.take(100) == 7).all()
+
+
+def test_leaving_a_loop_early_ends_the_threads(tar):
+    for _ in feedrate.Loader(tar, 4):
+        break
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("feedrate")]
+
+
+def test_a_truncated_shard_raises_with_the_samples_name(tar, tmp_path):
+    folder = shutil.copytree(tar, tmp_path / "copy")
+    (folder / "train-000010.tar").write_bytes(b"")
+    with pytest.raises(
+        feedrate.FeedrateError, match=r'"class\d/\d+\.jpg".*000010\.tar" is cut short'
+    ):
+        list(feedrate.Loader(folder))
+
+
+def test_bytes_that_are_no_image_raise_with_the_samples_name(out):
+    with pytest.raises(feedrate.FeedrateError, match='cannot decode "r0"'):
+        list(feedrate.Loader(convert(table_of(out, [b"text"]), "tar", out)))
+
+
+def test_raw_gives_every_payload_field_and_none_for_an_absent_one(out):
+    records = [Incoming("a", {"left": b"l", "right": b""}), Incoming("b", {"left": b"L"})]
+    schema = Schema((Field("left", "bytes"), Field("right", "bytes")))
+    folder = convert(spool(records, schema, out, out / "t"), "tar", out)
+    (batch,) = feedrate.Loader(folder, workload="raw")
+    assert dict(zip(map(bytes, batch["left"]), batch["right"], strict=True)) == {
+        b"l": b"",
+        b"L": None,
+    }
+    with pytest.raises(feedrate.FeedrateError, match="needs an image"):
+        feedrate.Loader(folder)

@@ -1,0 +1,124 @@
+"""Every loader makes the same upright RGB picture, whatever the file's type and colours."""
+
+import io
+import warnings
+from random import Random
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from feedrate.bench import entry
+from feedrate.bench.isolation import isolated
+from feedrate.bench.subject import Subject
+from feedrate.loaders import LOADERS
+from feedrate.workloads import crops
+from making import assert_whole, convert, encoded, jpeg, picture, public_data, scan, write_files
+from probing import attempt, epochs, flat
+
+
+def turned(orientation, kind="JPEG", size=(90, 60)):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return encoded(picture(orientation, size), kind, exif=exif)
+
+
+def varied():
+    image = picture(1, (90, 60))
+    deep = Image.fromarray(np.asarray(image.convert("L")).astype(np.uint16) * 257)
+    files = {f"{mode}.jpg": encoded(image.convert(mode)) for mode in ("CMYK", "L")}
+    files |= {f"{m}.png": encoded(image.convert(m), "PNG") for m in ("P", "RGBA", "LA", "1")}
+    files |= {f"a.{kind}": encoded(image, kind) for kind in ("webp", "bmp", "ppm", "tiff")}
+    files |= {f"deep.{kind}": encoded(deep, kind) for kind in ("png", "tiff")}
+    files |= {f"turned{n}.jpg": turned(n) for n in range(1, 9)}
+    files |= {f"large{n}.jpg": turned(n, size=(2203, 1501)) for n in (1, 3, 6, 8)}
+    files |= {f"turned.{kind}": turned(6, kind) for kind in ("png", "webp", "tiff")}
+    return files | {
+        "a.jp2": encoded(image, "JPEG2000"),
+        "really a png.jpg": encoded(picture(2), "PNG"),
+        "progressive.jpg": encoded(image, progressive=True),
+        "dot.jpg": jpeg(3, (1, 1)),
+        "line.jpg": jpeg(4, (900, 2)),
+    }
+
+
+def expected_pixels(data, crop):
+    """Pillow's own route, sharing no code with the loaders."""
+    image = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
+    if image.mode.startswith("I"):
+        image = Image.fromarray(np.round(np.asarray(image) / 257).astype(np.uint8))
+    with warnings.catch_warnings(action="ignore"):
+        image = image.convert("RGB")
+    x, y, width, height, flip = crop
+    assert x >= 0 and y >= 0 and x + width <= image.width and y + height <= image.height
+    image = image.crop((x, y, x + width, y + height)).resize((224, 224), Image.Resampling.BILINEAR)
+    return np.asarray(ImageOps.mirror(image) if flip else image)
+
+
+def assert_like_pillow(folder, files, loader, workload):
+    names = {data: name for name, data in files.items()}
+    for epoch in epochs(folder, loader, workload, count=2):
+        assert {sample[0] for sample in flat(epoch)} == set(names)
+        for data, _, crop, pixels in flat(epoch):
+            error = np.mean((pixels.astype(float) - expected_pixels(data, crop)) ** 2)
+            assert error < 255**2 / 1000, f"{names[data]} is under 30 dB"
+
+
+def test_every_type_is_stored_unchanged(source, out):
+    files = write_files(source, varied() | {"a.gif": encoded(picture(1), "GIF")})
+    assert_whole(scan(source, out)[0], out, {name: (data, None) for name, data in files.items()})
+
+
+@pytest.mark.parametrize("workload", ["train", "eval"])
+@pytest.mark.parametrize("loader", LOADERS)
+def test_every_loader_gives_the_same_upright_rgb(source, out, loader, workload):
+    files = write_files(source, varied())
+    assert_like_pillow(convert(scan(source, out)[0], "tar", out), files, loader, workload)
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+def test_real_awkward_images(source, out, loader):
+    left_out = {"truncated_jpeg.jpg", *["hopper.gif"] * (loader == "dali")}
+    paths = [path for path in public_data("awkward-images").iterdir() if path.name not in left_out]
+    files = write_files(source, {path.name: path.read_bytes() for path in paths})
+    assert_like_pillow(convert(scan(source, out)[0], "tfrecord", out), files, loader, "train")
+
+
+def test_dalis_row_names_the_gif_that_the_others_decode(source, out):
+    files = write_files(source, {"a.jpg": jpeg(0), "moving.gif": encoded(picture(1), "GIF")})
+    folder = convert(scan(source, out)[0], "tar", out)
+    for loader in ("torch", "feedrate"):
+        assert_like_pillow(folder, files, loader, "train")
+    outcome = attempt(folder, "dali", "train")
+    assert (outcome.status, outcome.reason) == ("unsupported", 'DALI cannot decode "moving.gif"')
+    assert attempt(folder, "dali", "raw").status == "ok"
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        encoded(picture(1).convert("LAB"), "TIFF"),
+        encoded(picture(1), "WEBP", save_all=True, append_images=[picture(2)]),
+    ],
+    ids=["other colours", "an error"],
+)
+def test_dalis_row_names_a_file_that_it_fails_on_unforeseen(source, out, odd):
+    pytest.importorskip("nvidia.dali")
+    write_files(source, {"a.jpg": jpeg(0), "odd.tiff": odd})
+    folder = convert(scan(source, out)[0], "tar", out)
+    settings = {"threads": 1, "prefetch": 2, "mmap": True}
+    outcome = isolated(entry.check, Subject(folder, "dali", "train", 4, 0, 2, settings), timeout=60)
+    assert outcome.status == "unsupported" and '"odd.tiff"' in outcome.reason
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+def test_every_loader_draws_crops_from_the_same_distribution(source, out, loader):
+    write_files(source, {f"{n}.jpg": jpeg(n, (100, 75)) for n in range(150)})
+    delivered = epochs(convert(scan(source, out)[0], "tar", out), loader, "train", count=4)
+    drawn = np.array([sample[2] for epoch in delivered for sample in flat(epoch)])
+    random = Random(0)
+    wanted = np.array([crops.random_crop(random, 100, 75) for _ in range(20_000)])
+    assert np.prod(drawn[:, 2:4], 1).mean() == pytest.approx(
+        np.prod(wanted[:, 2:4], 1).mean(), 0.08
+    )
+    assert drawn[:, 4].mean() == pytest.approx(0.5, abs=0.08)

@@ -1,0 +1,106 @@
+"""Builds the inputs of tests: pictures, source folders, tables and converted datasets."""
+
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import feedrate
+from feedrate.formats import FORMATS
+from feedrate.formats.convert import Conversion
+from feedrate.records.fields import Field, Schema
+from feedrate.records.table import Table
+from feedrate.sources.scan import scan_folder
+from feedrate.sources.spool import Incoming, spool
+
+ROOT = Path(__file__).parents[1]
+MAGIC = bytes.fromhex("0a23d7ce")
+
+
+def public_data(name):
+    folder = ROOT.parent / "shared" / "data" / name
+    if not folder.is_dir():
+        pytest.skip(f"the public test data is not at {folder}")
+    return folder
+
+
+def picture(seed, size=(48, 36)):
+    """Smooth, and with no symmetry, so that a wrong turn or crop shows."""
+    patches = np.random.default_rng(seed).integers(0, 256, (4, 5, 3), dtype=np.uint8)
+    return Image.fromarray(patches).resize(size, Image.Resampling.BICUBIC)
+
+
+def encoded(image, kind="JPEG", **options):
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return file.getvalue()
+
+
+def jpeg(seed, size=(48, 36)):
+    return encoded(picture(seed, size))
+
+
+def write_files(root, files):
+    """`files` is a dict of contents, or a list of names that each get a picture of their own."""
+    if not isinstance(files, dict):
+        files = {name: jpeg(seed) for seed, name in enumerate(files)}
+    for name, data in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(data)
+    return files
+
+
+def class_folders(root, count, classes=3):
+    """Sorted by class, as such folders are."""
+    return write_files(root, [f"class{n * classes // count}/{n:04d}.jpg" for n in range(count)])
+
+
+def scan(source, out, **options):
+    found = scan_folder(source, out / "samples.parquet", out / "skipped.csv", **options)
+    return Table(out / "samples.parquet", source), found
+
+
+def skipped(out):
+    with open(out / "skipped.csv", newline="", encoding="utf-8") as file:
+        return {row["name"]: row["reason"] for row in csv.DictReader(file)}
+
+
+def table_of(out, payloads, labels=None):
+    """A table of any bytes as "images"."""
+    fields = [Field("image", "bytes", media=("jpeg",))] + [Field("label", "int")] * bool(labels)
+    records = (
+        Incoming(f"r{n}", {"image": data} | ({"label": labels[n]} if labels else {}))
+        for n, data in enumerate(payloads)
+    )
+    return spool(records, Schema(tuple(fields)), out / "staging", out / "samples.parquet")
+
+
+def convert(table, format, out, shard_size=None, parts=2):
+    folder = out / "data" / format
+    conversion = Conversion.prepare(table, format, folder, out / "work" / format, shard_size)
+    for part in reversed(range(parts)):
+        conversion.write_part(part, parts)
+    conversion.write_indices()
+    conversion.finish()
+    return folder
+
+
+def contents(folder, split=None):
+    return {r["name"]: (r["image"], r.get("label")) for r in feedrate.open(folder, split)}
+
+
+def assert_whole(table, out, expected):
+    """Every format holds every sample, byte for byte, with its label."""
+    for format in FORMATS:
+        assert contents(convert(table, format, out)) == expected, format
+
+
+def snapshot(folder):
+    return {
+        str(path.relative_to(folder)): path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file()
+    }

@@ -1,0 +1,57 @@
+"""The whole matrix, once, as a newcomer first runs it."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from importlib.util import find_spec
+from itertools import product
+
+import pandas as pd
+import psutil
+import pytest
+
+from feedrate.formats import FORMATS
+from feedrate.loaders import LOADERS
+from running import SNAKEMAKE, command, snakemake
+
+
+def running_steps(process):
+    """By command line, so that a job and its forks count once."""
+    lines = set()
+    for child in psutil.Process(process.pid).children(recursive=True):
+        with suppress(psutil.Error):
+            if len(line := child.cmdline()) > 3 and line[2].endswith("launch.py"):
+                lines.add(tuple(line))
+    return [line[3] for line in lines]
+
+
+@pytest.mark.slow
+def test_the_demo_ranks_all_pairs_and_times_each_alone(tmp_path):
+    with open(tmp_path / "log", "w") as log:
+        process = subprocess.Popen(SNAKEMAKE, cwd=tmp_path, stderr=log)
+    seen = []
+    while process.poll() is None:
+        seen.append(running_steps(process))
+        time.sleep(0.1)
+    text, results = (tmp_path / "log").read_text(), tmp_path / "results"
+    assert process.returncode == 0, text
+    assert {tuple(steps) for steps in seen if "bench" in steps} == {("bench",)}
+
+    summary = pd.read_csv(results / "summary.csv")
+    cells = summary.set_index(["format", "loader", "workload"]).status.to_dict()
+    has_dali = find_spec("nvidia") and find_spec("nvidia.dali")
+    assert cells == {
+        cell: "ok" if has_dali or cell[1] != "dali" else "unsupported"
+        for cell in product(FORMATS, LOADERS, ["raw", "train"])
+    }
+    answer = json.loads((results / "recommendation.json").read_text())
+    chosen = summary.set_index("cell").loc[answer["cell"]]
+    assert (chosen.workload, chosen.place, answer["demo"]) == ("train", 1, True)
+
+    page = (results / "report.html").read_text()
+    assert page.count("<svg") == 3 and "This is the demo" in page
+    assert "Ranking for train" in text and text.endswith(f"Report: {results}/report.html\n")
+    assert "samples/s" in command(sys.executable, "loader.py", cwd=results, check=True).text
+    assert "Nothing to be done" in snakemake(tmp_path).text

@@ -1,0 +1,80 @@
+"""After `kill -9` or a full disk nothing unfinished looks finished, and the same command ends it."""
+
+import shlex
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+import feedrate
+from making import jpeg, write_files
+from running import BIN, SNAKEMAKE, snakemake, stamps, with_small_tmpfs
+
+
+def padded_images(source, count, size):
+    return write_files(source, {f"{n}.jpg": jpeg(n).ljust(size, b"\0") for n in range(count)})
+
+
+@pytest.mark.parametrize(
+    ("format", "shard"), [("tar", "*.tar"), ("zarr", "*/*/data/c/*"), ("tiledb", "*/__commits/*")]
+)
+def test_a_killed_conversion_is_completed_with_its_finished_shards(tmp_path, source, format, shard):
+    files, data = padded_images(source, 300, 2000), tmp_path / "results/data" / format
+    arguments = [f"convert_{format}", "--config", "source=source", "shard_size=2KB"]
+    process = subprocess.Popen([*SNAKEMAKE, *arguments], cwd=tmp_path, stderr=subprocess.DEVNULL)
+    while len(list(data.glob(shard))) < 10:
+        assert process.poll() is None
+        time.sleep(0.002)
+    assert "another run is using" in str(_second_run_while_stopped(process, tmp_path, arguments))
+    for member in _tree(process):
+        with suppress(psutil.NoSuchProcess):
+            member.kill()
+    process.wait()
+
+    with pytest.raises(feedrate.FeedrateError, match="unfinished"):
+        feedrate.open(data)
+    begun = {path: path.stat().st_mtime_ns for path in data.glob(shard) if path.name[0] != "."}
+    assert len(begun) < 300
+    snakemake(tmp_path, *arguments)
+    assert {record["name"]: record["image"] for record in feedrate.open(data)} == files
+    # Each part may have been killed between finishing a shard and noting that it had.
+    assert len(begun.items() - stamps(data).items()) <= 2
+    assert len(list(data.glob(shard))) == 300 and not list(data.rglob("*.partial"))
+
+
+def _tree(process):
+    return [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+
+
+def _second_run_while_stopped(process, cwd, arguments):
+    for member in _tree(process):
+        with suppress(psutil.NoSuchProcess):
+            member.suspend()
+    return snakemake(cwd, *arguments, check=False).complaint
+
+
+@pytest.mark.parametrize("format", ["tar", "tiledb"])
+def test_a_full_disk_is_named_and_the_same_command_completes_the_dataset(tmp_path, source, format):
+    padded_images(source, 40, 100_000)
+    (tmp_path / "disk").mkdir()
+    settings = ["source=source", "storage=disk", "shard_size=500KB"]
+    run = shlex.join([*SNAKEMAKE, f"convert_{format}", "--config", *settings])
+    shards = "find disk -size +300k -type f -printf '%p %T@\\n' | sort"
+    script = (
+        f"! {run} 2>first.log && test ! -e disk/{format}/dataset.json && {shards} >before"
+        f" && mount -o remount,size=20m disk && {run} && {shards} >after"
+        f" && '{BIN}/feedrate' verify disk/{format}"
+    )
+    result = with_small_tmpfs(tmp_path / "disk", "2500k", script, tmp_path)
+    if result is None or sys.platform != "linux":
+        pytest.skip("cannot mount a small disk here")
+    assert result.code == 0 and "40 records match" in result.text
+    last = (tmp_path / "first.log").read_text().splitlines()[-1]
+    assert "No space left on device" in last and f"disk/{format}" in last
+    before, after = (
+        set((tmp_path / name).read_text().splitlines()) for name in ("before", "after")
+    )
+    assert len(before & after) >= 3

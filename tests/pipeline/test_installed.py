@@ -1,0 +1,62 @@
+"""Installed outside the checkout, `feedrate run` does the main job."""
+
+import os
+import re
+import shutil
+import sys
+import sysconfig
+import venv
+
+import pytest
+
+from making import ROOT, write_files
+from running import BRIEF, command
+
+
+def install(requirement, tmp_path):
+    """Into a new environment that borrows this one's libraries, but not its feedrate."""
+    venv.create(tmp_path / "env", symlinks=True)
+    python = tmp_path / "env/bin/python"
+    pip = [sys.executable, "-m", "pip", "--python", python]
+    command(*pip, "install", "--no-deps", requirement, cwd=tmp_path, check=True)
+    (packages,) = (tmp_path / "env/lib").glob("python*/site-packages")
+    (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    return tmp_path / "env/bin/feedrate"
+
+
+def text_in_a_browser(page, tmp_path):
+    browser = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
+    if browser is None:
+        pytest.skip("no Chromium to open the report in")
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync dump-dom" + " no-sandbox" * (os.geteuid() == 0)
+    options = [*(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path}/browser"]
+    return command(browser, *options, page.as_uri(), cwd=tmp_path, check=True).text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_installed_copy_makes_a_report_in_which_names_stay_text(tmp_path, source, origin):
+    if origin == "wheel":
+        pip = [sys.executable, "-m", "pip"]
+        command(*pip, "wheel", "--no-deps", "-w", tmp_path, ROOT, cwd=tmp_path, check=True)
+        (requirement,) = tmp_path.glob("feedrate-*.whl")
+    elif (ROOT / ".git").exists():
+        requirement = f"git+{ROOT.as_uri()}"
+    else:
+        pytest.skip("this copy is not a git repository")
+    program = install(requirement, tmp_path)
+
+    write_files(source, ["<script>alert(1)/a.jpg", "b/b.jpg"])
+    write_files(source, {"b/<img src=x>.jpg": b""})
+    (tmp_path / "zarr.py").write_text("raise SystemExit('a file in the working directory ran')")
+    settings = ["--config", "source=source", *BRIEF, "zarr"]
+    result = command(program, "run", *settings, cwd=tmp_path, check=True)
+    assert str(tmp_path / "env") in result.text and "1 bad file" in result.text
+    command(program, "verify", "results/data/zarr", cwd=tmp_path, check=True)
+
+    report = tmp_path / "results/report.html"
+    assert not re.search(r"""(src|href)=["'](?!#|data:)|url\((?!#)|@import""", report.read_text())
+    dom = text_in_a_browser(report, tmp_path)
+    assert "&lt;script&gt;alert(1)" in dom and "&lt;img src=x&gt;.jpg" in dom
+    assert "<script" not in dom and "<img" not in dom and "<svg" in dom

@@ -1,0 +1,65 @@
+"""Bad input gets one line and a non-zero exit, before any work, and nothing is lost."""
+
+import shutil
+
+import pytest
+
+import feedrate
+from making import class_folders, jpeg, snapshot, write_files
+from running import snakemake
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        (["source=nowhere"], 'nowhere" does not exist'),
+        (["source=empty"], 'empty" holds no images'),
+        (["source=source/class0/0000.jpg"], "is a file"),
+        (["sorce=source"], 'Did you mean "source"'),
+        (["source=source", "formats=tar,parquet"], 'unknown format "parquet"'),
+        (["source=source", "outdir=source/out"], "is inside the source"),
+        (["source=source", "storage={a: link/data}"], "is inside the source"),
+        (["source=source", "outdir=theirs"], 'summary.csv" exists, and feedrate did not make it'),
+        (["source=source", "storage=theirs"], 'tar" exists, and feedrate did not make it'),
+        (["source=source", "outdir=theirs/summary.csv"], "not a folder"),
+    ],
+)
+def test_bad_input_is_refused_before_any_work(tmp_path, source, settings, complaint):
+    class_folders(source, 3)
+    write_files(
+        tmp_path, {"empty/README": b"", "theirs/summary.csv": b"a", "theirs/tar/a.tar": b"b"}
+    )
+    (tmp_path / "link").symlink_to(source)
+    before = snapshot(tmp_path)
+    assert complaint in snakemake(tmp_path, config=settings, check=False).complaint
+    assert {k: v for k, v in snapshot(tmp_path).items() if not k.startswith(".snakemake")} == before
+
+
+def test_a_broken_image_stops_the_run_when_asked_to(tmp_path, source):
+    write_files(source, {"good.jpg": jpeg(0), "bad.jpg": jpeg(1)[:700]})
+    result = snakemake(tmp_path, config=["source=source", "on_bad_sample=fail"], check=False)
+    assert result.code and 'bad.jpg": a truncated JPEG' in result.text.splitlines()[-1]
+    assert "Traceback" not in result.text
+    assert not (tmp_path / "results/data").exists()
+
+
+def test_finished_data_gives_way_only_to_overwrite(tmp_path):
+    first, second = (class_folders(tmp_path / name, count) for name, count in (("a", 3), ("b", 4)))
+    data = tmp_path / "results/data/tar"
+    snakemake(tmp_path, "convert_tar", config=["source=a"])
+    before = snapshot(data)
+    for change in ("source=b", "limit=2", "seed=1"):
+        assert "overwrite=true" in snakemake(tmp_path, config=[change], check=False).complaint
+    elsewhere = ["source=b", "outdir=other", "storage=results/data"]
+    assert "another outdir" in snakemake(tmp_path, config=elsewhere, check=False).complaint
+
+    shutil.move(tmp_path / "a", tmp_path / "unmounted")
+    assert "does not exist" in snakemake(tmp_path, check=False).complaint
+    (tmp_path / "a").mkdir()
+    assert "mounted" in snakemake(tmp_path, check=False).complaint
+    assert snapshot(data) == before
+    assert {record["name"]: record["image"] for record in feedrate.open(data)} == first
+
+    snakemake(tmp_path, "convert_tar", config=["source=b", "overwrite=true"])
+    assert {record["name"]: record["image"] for record in feedrate.open(data)} == second
+    assert "overwrite=true" in snakemake(tmp_path, config=["seed=1"], check=False).complaint

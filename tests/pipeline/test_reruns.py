@@ -1,0 +1,134 @@
+"""A run redoes what a change touches, and nothing else."""
+
+import json
+import shutil
+import sys
+
+import pandas as pd
+import pytest
+
+import feedrate
+from making import class_folders, jpeg, snapshot
+from running import BRIEF, command, snakemake, stamps
+
+CONVERTING = {"prepare", "convert_part", "index", "verify"}
+REPORTING = {"aggregate", "report"}
+
+
+def summary(outdir):
+    return pd.read_csv(outdir / "summary.csv")
+
+
+@pytest.mark.slow
+def test_one_format_at_a_time(tmp_path):
+    source, outdir = tmp_path / "2024_01", tmp_path / "my results; $HOME"
+    class_folders(source, 24)
+    before, here = snapshot(source), [f"outdir={outdir.name}"]
+
+    def run(*arguments, config=()):
+        return snakemake(tmp_path, *arguments, config=[*here, *config])
+
+    result = run("zarr", config=["source=2024_01", *BRIEF, "formats=tar,zarr"])
+    assert result.jobs == {"scan", "bench_zarr", "zarr"} | CONVERTING | REPORTING
+    assert [path.name for path in (outdir / "data").iterdir()] == ["zarr"]
+    assert json.loads((outdir / "recommendation.json").read_text())["speedup_vs_files"] is None
+    assert result.text.splitlines()[-1] == f"Report: {outdir}/report.html"
+
+    # The outdir remembers its source, and the report covers all that exists.
+    zarr = stamps(outdir / "data/zarr") | stamps(outdir / "benchmarks/zarr")
+    run("tar")
+    assert len(feedrate.open(outdir / "data/tar")) == 24
+    assert sorted(summary(outdir).format) == ["tar", "zarr"]
+    assert zarr.items() <= stamps(outdir).items()
+    assert "Nothing to be done" in run().text
+    shutil.rmtree(tmp_path / ".snakemake")
+    assert "Nothing to be done" in run("report").text
+
+    tar = stamps(outdir / "data/tar") | stamps(outdir / "benchmarks/tar")
+    data = stamps(outdir / "data")
+    for arguments in (["-R", "bench_zarr"], ["-f", "zarr"]):
+        trials = (outdir / "benchmarks/zarr/trials.csv").read_text()
+        assert run(*arguments).jobs - {"all", "zarr"} == {"bench_zarr"} | REPORTING
+        assert (outdir / "benchmarks/zarr/trials.csv").read_text() != trials
+    assert stamps(outdir / "data") == data
+
+    shutil.rmtree(outdir / "data/zarr")
+    assert "Nothing to be done" in run("tar").text
+    assert run().jobs == {"bench_zarr", "all"} | CONVERTING | REPORTING
+    assert len(feedrate.open(outdir / "data/zarr")) == 24
+    assert tar.items() <= stamps(outdir).items()
+
+    assert run("-n", config=["batch_size=8"]).jobs == {"bench_tar", "bench_zarr", "all"} | REPORTING
+    assert run("-n", config=["preset=standard"]).jobs.isdisjoint(CONVERTING)
+    assert run(config=["target_rate=1"]).jobs == {"all"} | REPORTING
+    assert set(summary(outdir).batch_size) == {128}, "a dry run must not be remembered"
+    assert snapshot(source) == before
+
+
+def test_adding_changing_or_removing_a_file_is_noticed(tmp_path, source):
+    files = class_folders(source, 4)
+
+    def assert_current():
+        snakemake(tmp_path, "convert_tar", config=["source=source"])
+        dataset = feedrate.open(tmp_path / "results/data/tar")
+        assert {record["name"]: record["image"] for record in dataset} == files
+
+    assert_current()
+    for name in ("class0/new.jpg", "class0/0000.jpg"):
+        files[name] = jpeg(len(name) + 50)
+        (source / name).write_bytes(files[name])
+        assert_current()
+    (source / files.popitem()[0]).unlink()
+    assert_current()
+
+    shards = {path: stamp for path, stamp in stamps(tmp_path).items() if path.suffix == ".tar"}
+    (source / "class0/0000.jpg").touch()
+    assert_current()
+    assert shards.items() <= stamps(tmp_path).items()
+
+
+@pytest.mark.slow
+def test_a_failed_cell_is_a_row_that_fails_the_run_and_alone_is_retried(tmp_path, source):
+    class_folders(source, 24)
+    outdir, settings = tmp_path / "results", ["source=source", *BRIEF, "loaders=torch,feedrate"]
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken/wids.py").write_text("raise RuntimeError('<b>a bad install</b>')")
+    result = snakemake(tmp_path, "tar", config=settings, check=False, env={"PYTHONPATH": "broken"})
+    assert result.code == 1 and "tar + torch, raw: failed" in result.text
+    assert summary(outdir).set_index("loader").status.to_dict() == {
+        "feedrate": "ok",
+        "torch": "failed",
+    }
+    assert "&lt;b&gt;a bad install" in (outdir / "report.html").read_text()
+
+    kept = summary(outdir).set_index("loader").samples_per_s["feedrate"]
+    assert snakemake(tmp_path, "tar").jobs == {"bench_tar", "tar"} | REPORTING
+    assert set(summary(outdir).status) == {"ok"}
+    assert summary(outdir).set_index("loader").samples_per_s["feedrate"] == kept
+
+
+@pytest.mark.slow
+def test_without_dali_its_rows_give_a_reason_and_the_run_succeeds(tmp_path, source):
+    class_folders(source, 24)
+    (tmp_path / "bare").mkdir()
+    (tmp_path / "bare/sitecustomize.py").write_text("import sys; sys.modules['nvidia'] = None")
+    settings = ["source=source", *BRIEF, "loaders=dali,feedrate"]
+    snakemake(tmp_path, "files", config=settings, env={"PYTHONPATH": "bare"})
+    row = summary(tmp_path / "results").set_index("loader").loc["dali"]
+    assert row.status == "unsupported" and row.reason.startswith("DALI")
+
+
+@pytest.mark.slow
+def test_the_standard_preset_tunes_repeats_and_ends_with_a_final(tmp_path, source):
+    class_folders(source, 24)
+    settings = ["source=source", *BRIEF, "preset=standard", "storage={one: disk1, two: disk2}"]
+    assert "final" in snakemake(tmp_path, "tar", config=settings).jobs
+    rows = summary(tmp_path / "results")
+    assert sorted(rows.storage) == ["one", "two"] and rows.tuned.all() and (rows.rounds == 8).all()
+    assert (rows.ci_low <= rows.samples_per_s).all() and (rows.samples_per_s <= rows.ci_high).all()
+    final = pd.read_csv(tmp_path / "results/benchmarks/final/trials.csv")
+    assert final["round"].tolist() == [1, 1, 2, 2, 3, 3, 4, 4, 5, 5]
+    assert "Nothing to be done" in snakemake(tmp_path, "tar").text
+    assert "Nothing to be done" in snakemake(tmp_path, "report").text
+    code = "import loader; print(sum(len(batch['index']) for batch in loader.make_loader()))"
+    assert command(sys.executable, "-c", code, cwd=tmp_path / "results").text.strip() == "24"

@@ -1,0 +1,56 @@
+"""Drives any loader in a fresh process, as the benchmark does, and brings back what it gave."""
+
+from dataclasses import replace
+
+import pytest
+
+from feedrate.bench.isolation import isolated
+from feedrate.bench.subject import Subject, choices
+from feedrate.loaders.contract import CROP, STORED
+
+
+def _epochs(subject, count):
+    defaults = {name: values[0] for name, values in choices(subject).items()}
+    task = replace(subject, settings=defaults | subject.settings).task(proof=True)
+    with subject.adapter.feed(task) as feed:
+        held = [list(feed) for _ in range(count)]  # every batch is held until the end
+        return [[_samples(batch) for batch in epoch] for epoch in held]
+
+
+def _samples(batch):
+    count = len(batch["image"])
+    labels = batch["label"].tolist() if "label" in batch else [None] * count
+    if STORED not in batch:
+        return list(zip(map(bytes, batch["image"]), labels, strict=True))
+    pixels = batch["image"].permute(0, 2, 3, 1).numpy().copy()
+    return list(zip(map(bytes, batch[STORED]), labels, batch[CROP], pixels, strict=True))
+
+
+def attempt(folder, loader, workload="raw", batch_size=16, count=1, **settings):
+    if loader == "dali":
+        pytest.importorskip("nvidia.dali")
+    subject = Subject(folder, loader, workload, batch_size, 0, 2, settings)
+    return isolated(_epochs, subject, count, timeout=120)
+
+
+def epochs(*arguments, **options):
+    """Epochs of batches of samples. A sample is its bytes and label; then its crop and pixels."""
+    outcome = attempt(*arguments, **options)
+    assert outcome.status == "ok", outcome.reason
+    return outcome.value
+
+
+def _each(subjects):
+    return [_epochs(subject, 1)[0] for subject in subjects]
+
+
+def in_one_process(folders, loader):
+    if loader == "dali":
+        pytest.importorskip("nvidia.dali")
+    outcome = isolated(_each, [Subject(f, loader, "raw", 4, 0, 2) for f in folders], timeout=120)
+    assert outcome.status == "ok", outcome.reason
+    return outcome.value
+
+
+def flat(epoch):
+    return [sample for batch in epoch for sample in batch]

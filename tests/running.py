@@ -1,0 +1,66 @@
+"""Runs the pipeline as a user does."""
+
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from making import ROOT
+
+BIN = Path(sys.executable).parent
+SNAKEMAKE = [str(BIN / "snakemake"), "--snakefile", str(ROOT / "Snakefile"), "--cores", "8"]
+# The least that still measures something.
+BRIEF = ("preset=quick", "loaders=feedrate", "workloads=raw")
+
+
+@dataclass
+class Result:
+    code: int
+    text: str
+
+    @property
+    def jobs(self):
+        """The rules that ran, from Snakemake's own table."""
+        table = self.text.partition("Job stats:")[2].partition("total")[0]
+        return set(re.findall(r"^(\w+) +\d+$", table, re.MULTILINE))
+
+    @property
+    def complaint(self):
+        """The run must have failed with a single line of ours, and no traceback."""
+        lines = [line for line in self.text.splitlines() if "specific profile" not in line]
+        assert self.code != 0 and len(lines) == 1, self.text
+        return lines[0]
+
+
+def command(*arguments, cwd, env=None, check=False):
+    done = subprocess.run(
+        [str(argument) for argument in arguments],
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=1200,
+    )
+    assert not (check and done.returncode), done.stdout
+    return Result(done.returncode, done.stdout)
+
+
+def snakemake(cwd, *arguments, config=(), check=True, env=None):
+    settings = ["--config", *config] if config else []
+    return command(*SNAKEMAKE, *arguments, *settings, cwd=cwd, check=check, env=env)
+
+
+def with_small_tmpfs(folder, size, script, cwd):
+    """Run a shell script with a tmpfs on `folder` that only it can see. None if we may not mount."""
+    unshare = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
+    mount = f'mount -t tmpfs -o size={size} tmpfs "$0"'
+    if sys.platform != "linux" or command(*unshare, "sh", "-c", mount, folder, cwd=cwd).code:
+        return None
+    return command(*unshare, "sh", "-c", f"{mount} && {script}", folder, cwd=cwd)
+
+
+def stamps(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}

@@ -1,0 +1,93 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from feedrate import cli, config
+from feedrate.errors import FeedrateError
+from feedrate.pipeline import invocation
+from making import ROOT
+
+
+def test_the_shipped_config_the_docs_and_the_model_agree():
+    lines = (ROOT / "config/config.yaml").read_text()
+    shown = yaml.safe_load("\n".join(re.findall(r"^# (\w+: .*)$", lines, re.MULTILINE)))
+    documented = re.findall(
+        r"^\| `(\w+)` \|", (ROOT / "config/README.md").read_text(), re.MULTILINE
+    )
+    keys = list(config.Settings.model_fields)
+    assert list(shown) == keys == documented[: len(keys)]
+    assert dict(config.parse(shown)) == dict(config.parse({}))
+
+
+@pytest.mark.parametrize(
+    ("given", "key", "value"),
+    [
+        ({"formats": "Zarr, tar"}, "formats", ("tar", "zarr")),
+        ({"formats": {"zarr": None}}, "formats", ("zarr",)),
+        ({"loaders": ["dali"]}, "loaders", ("dali",)),
+        ({"shard_size": "256MB"}, "shard_size", 256_000_000),
+        ({"shard_size": "1.5 GiB"}, "shard_size", 3 * 2**29),
+        ({"limit": 1e3}, "limit", 1000),
+        ({"limit": "none"}, "limit", None),
+        ({"overwrite": "yes"}, "overwrite", True),
+        ({}, "effort", "quick"),
+        ({"source": "/mine"}, "effort", "standard"),
+        ({"source": {"path": "/mine", "splits": "false"}}, "demo", False),
+        ({"storage": "/fast"}, "locations", {"local": Path("/fast")}),
+        ({"outdir": "/o"}, "locations", {"local": Path("/o/data")}),
+    ],
+)
+def test_values_are_read_as_people_type_them(given, key, value):
+    assert getattr(config.parse(given), key) == value
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"soruce": "x"}, 'unknown config key "soruce". Did you mean "source"'),
+        ({"formats": "tar,zar"}, 'unknown format "zar". Did you mean "zarr"'),
+        ({"formats": []}, "formats: name at least one"),
+        ({"source": {"pth": "x"}}, 'Did you mean "path"'),
+        ({"source": {"path": "x", "kind": "coco"}}, 'unknown kind "coco"'),
+        ({"storage": {"s3": "s3://bucket"}}, "only folders are supported"),
+        ({"storage": {"../x": "/a"}}, "only letters"),
+        ({"preset": "fast"}, 'unknown preset "fast"'),
+        ({"limit": 0}, "limit: input should be greater than or equal to 1"),
+        ({"limit": True}, "limit: expected a number"),
+        ({"seed": "x"}, 'seed: .* but is "x"'),
+        ({"shard_size": 256}, "needs a unit"),
+    ],
+)
+def test_a_bad_setting_gets_one_line(given, message):
+    with pytest.raises(FeedrateError, match=message) as error:
+        config.parse(given)
+    assert "\n" not in str(error.value)
+
+
+def test_settings_are_remembered_until_given_again_and_overwrite_never():
+    first = config.parse({"source": "/a", "limit": 5, "shard_size": "2KB", "overwrite": True})
+    remembered = json.loads(json.dumps(first.to_remember()))
+    assert dict(config.parse({}, remembered)) == dict(first) | {"overwrite": False}
+    assert config.parse({"limit": None}, remembered).limit is None
+
+
+@pytest.mark.parametrize("name", ["2024_01", "007", "1e5", "true", "a #1", "a: b", "[x]", "{x}"])
+def test_a_path_is_taken_as_typed(name):
+    assert invocation._typed_paths([], [f"source={name}"]) == {"source": name}
+
+
+def test_a_path_in_a_config_file_is_taken_as_typed(tmp_path):
+    (tmp_path / "c.yaml").write_text("source: 2024_01\nstorage: {a: 010}\nlimit: 5\n")
+    assert invocation.read_file(tmp_path / "c.yaml") == {
+        "source": "2024_01",
+        "storage": {"a": "010"},
+        "limit": 5,
+    }
+
+
+def test_a_target_may_follow_the_settings():
+    typed = ["-R", "scan", "--config", "source=a", "zarr", "seed=1", "--cores", "2"]
+    assert cli.targets_first(typed) == ["zarr", *typed[:4], *typed[5:]]
