@@ -17,6 +17,13 @@ from making import assert_whole, convert, encoded, jpeg, picture, public_data, s
 from probing import attempt, epochs, flat
 
 
+# 8 × 8 pixels of mid-grey: one Huffman code, a SOF3 frame, and 64 differences of zero.
+LOSSLESS_JPEG = bytes.fromhex(
+    f"ffd8 ffc4 0014 00 01{'00' * 15} 00 ffc3 000b 08 0008 0008 01 011100"
+    f"ffda 0008 01 0100 010000 {'00' * 8} ffd9"
+)
+
+
 def turned(orientation, kind="JPEG", size=(90, 60)):
     exif = Image.Exif()
     exif[0x0112] = orientation
@@ -98,7 +105,7 @@ def test_dalis_row_names_the_gif_that_the_others_decode(source, out):
     "odd",
     [
         encoded(picture(1).convert("LAB"), "TIFF"),
-        encoded(picture(1), "WEBP", save_all=True, append_images=[picture(2)]),
+        LOSSLESS_JPEG,
     ],
     ids=["other colours", "an error"],
 )
