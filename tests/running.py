@@ -54,7 +54,7 @@ def snakemake(cwd, *arguments, config=(), check=True, env=None):
 
 
 def with_small_tmpfs(folder, size, script, cwd):
-    """Run a shell script with a tmpfs on `folder` that only it can see. None if we may not mount."""
+    """Run a shell script with a tmpfs on `folder` that only it sees. None if we may not mount."""
     unshare = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
     mount = f'mount -t tmpfs -o size={size} tmpfs "$0"'
     if sys.platform != "linux" or command(*unshare, "sh", "-c", mount, folder, cwd=cwd).code:

@@ -16,11 +16,10 @@ from feedrate.workloads import crops
 from making import assert_whole, convert, encoded, jpeg, picture, public_data, scan, write_files
 from probing import attempt, epochs, flat
 
-
-# 8 × 8 pixels of mid-grey: one Huffman code, a SOF3 frame, and 64 differences of zero.
+# 1,024 × 1,024 pixels of mid-grey: one Huffman code, a SOF3 frame, and differences of zero.
 LOSSLESS_JPEG = bytes.fromhex(
-    f"ffd8 ffc4 0014 00 01{'00' * 15} 00 ffc3 000b 08 0008 0008 01 011100"
-    f"ffda 0008 01 0100 010000 {'00' * 8} ffd9"
+    f"ffd8 ffc4 0014 00 01{'00' * 15} 00 ffc3 000b 08 0400 0400 01 011100"
+    f"ffda 0008 01 0100 010000 {'00' * 2**17} ffd9"
 )
 
 
@@ -89,6 +88,12 @@ def test_real_awkward_images(source, out, loader):
     paths = [path for path in public_data("awkward-images").iterdir() if path.name not in left_out]
     files = write_files(source, {path.name: path.read_bytes() for path in paths})
     assert_like_pillow(convert(scan(source, out)[0], "tfrecord", out), files, loader, "train")
+
+
+@pytest.mark.parametrize("loader", ["torch", "feedrate"])
+def test_a_lossless_jpeg_is_never_shrunk_while_decoding(source, out, loader):
+    files = write_files(source, {"lossless.jpg": LOSSLESS_JPEG})
+    assert_like_pillow(convert(scan(source, out)[0], "tar", out), files, loader, "eval")
 
 
 def test_dalis_row_names_the_gif_that_the_others_decode(source, out):

@@ -1,4 +1,4 @@
-"""After `kill -9` or a full disk nothing unfinished looks finished, and the same command ends it."""
+"""After `kill -9` or a full disk nothing looks finished, and the same command finishes it."""
 
 import shlex
 import subprocess

@@ -48,7 +48,8 @@ def verify(folder: Path) -> int:
         say(f"feedrate: {problem}")
     if problems:
         say(
-            f"feedrate: {counted(len(problems), 'problem')}. Target -f convert_{manifest.format} mends it."
+            f"feedrate: {counted(len(problems), 'problem')}. To write the damaged shards again, "
+            f"run the pipeline with -f convert_{manifest.format}."
         )
         return 1
     print(f"{folder}: whole. {counted(sum(manifest.splits.values()), 'record')} match the table.")

@@ -78,11 +78,9 @@ def isolated(function: Callable[..., Any], *arguments: Any, timeout: float) -> O
 def _death(code: int | None) -> str:
     if code is None or code >= 0:
         return f"the process exited with status {code} and no result"
-    hints = {
-        signal.SIGKILL: ", perhaps for lack of memory",
-        signal.SIGBUS: ", perhaps for lack of shared memory (/dev/shm)",
-    }
-    return f"the process was ended by {signal.Signals(-code).name}{hints.get(signal.Signals(-code), '')}"
+    name = signal.Signals(-code).name
+    lack = {"SIGKILL": "memory", "SIGBUS": "shared memory (/dev/shm)"}.get(name)
+    return f"the process was ended by {name}" + (f", perhaps for lack of {lack}" if lack else "")
 
 
 def _end_with_parent() -> None:

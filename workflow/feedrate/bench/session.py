@@ -108,7 +108,7 @@ class Session:
 
     def _tell(self, cell: Cell, row: Trial, rounds: int = 1) -> None:
         several = len({storage for storage, _ in self.folders}) > 1
-        what = f"{cell.storage + ': ' if several else ''}{cell.format} + {cell.loader}, {cell.workload}"
+        what = f"{cell.storage}: " * several + f"{cell.format} + {cell.loader}, {cell.workload}"
         if row["status"] != "ok":
             say(f"{what}: {row['status']}: {row['reason']}")
         elif row["stage"] == "check":

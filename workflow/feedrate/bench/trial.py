@@ -66,7 +66,7 @@ def measure(
         _, boundary = next(steps)
         batches += 1
 
-    # Counting CPU takes milliseconds, in which a queue would fill unseen, so it is inside the window.
+    # Counting CPU takes milliseconds, in which a queue would fill, so it is inside the window.
     samples, times = 0, [clock()]
     cpu_before = _cpu_seconds()
     for size, boundary in steps:

@@ -35,7 +35,7 @@ PLAN = "plan.json"
 
 
 class Conversion:
-    """`work` holds what the steps tell each other, so that the dataset holds nothing that varies."""
+    """`work` holds what the steps tell each other, which would make two copies differ."""
 
     def __init__(self, table: Table, work: Path) -> None:
         saved = read_json(work / PLAN)

@@ -109,5 +109,5 @@ def _payloads(
     dataset.read_into(field, indices, data)
     for index, origin, end in zip(indices.tolist(), origins, ends, strict=True):
         if origin and checksum(data[end - origin.size : end]) != origin.checksum:
-            name = quoted(dataset.name(index))
-            yield f"{dataset.place(field, index)}: the {field.name} of {name} is not what was scanned"
+            place, name = dataset.place(field, index), quoted(dataset.name(index))
+            yield f"{place}: the {field.name} of {name} differs from the scan"

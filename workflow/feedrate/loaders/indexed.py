@@ -90,7 +90,7 @@ class Wids:
 
 @contextmanager
 def wids_samples(dataset: Dataset) -> Iterator[Wids]:
-    """wids copies shards to a cache keyed by their names. A private one, of links, is safe and free."""
+    """wids copies shards to a cache keyed by their names. Ours is private, and made of links."""
     links = tempfile.mkdtemp(prefix="feedrate-wids-")
     try:
         yield Wids(dataset, Path(links))

@@ -96,7 +96,7 @@ def _shared_memory_shortage(task: Task, queue: int) -> str:
     sample = float(math.prod(image.SHAPE))
     if task.workload == "raw":
         sample = 1.5 * task.dataset.spans["image"]["length"].mean()
-    # The consumer holds batches too: the delivery check keeps a few to see that they stay as they are.
+    # The consumer holds batches too: the delivery check keeps a few.
     needed = sample * min(task.batch_size, len(task.dataset)) * (min(queue, task.batches) + 4)
     try:
         free = shutil.disk_usage("/dev/shm").free

@@ -48,7 +48,8 @@ def scan(job: Job) -> Receipt:
     if found.bad:
         name, reason = found.examples[0]
         say(
-            f"scan: warning: {counted(found.bad, 'bad file')} skipped, such as {quoted(name)} ({reason})"
+            f"scan: warning: {counted(found.bad, 'bad file')} skipped, "
+            f"such as {quoted(name)} ({reason})"
         )
     if others := found.bad + found.ignored + found.left_out:
         say(f"scan: {SKIPPED} lists the {counted(others, 'entry', 'entries')} not in the table")

@@ -60,8 +60,8 @@ def check_replacement(settings: Settings, before: Settings) -> None:
         if (old := getattr(before, key)) != getattr(settings, key):
             shown = quoted(old.path) if key == "source" else str(old).lower()
             raise FeedrateError(
-                f"outdir {quoted(settings.outdir)} holds finished data made with another {key}, {shown}. "
-                "Choose another outdir, or add overwrite=true to replace the data."
+                f"outdir {quoted(settings.outdir)} holds finished data made with another "
+                f"{key}, {shown}. Choose another outdir, or add overwrite=true to replace the data."
             )
 
 

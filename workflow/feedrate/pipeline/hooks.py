@@ -92,7 +92,7 @@ def _take_over(outdir: Outdir) -> None:
 
 
 def shell_prefix(deployment: Iterable[Any]) -> str:
-    """Defines `step` for the rules: this copy of feedrate, under the Python that has its libraries."""
+    """Defines `step` for the rules: this copy of feedrate, under the right Python."""
     python = "python" if "conda" in map(str, deployment) else sys.executable
     command = shlex.join([python, "-P", str(Path(__file__).with_name("launch.py"))])
     prefix = f'set -euo pipefail; step() {{ {command} "$@"; }}; '
@@ -119,7 +119,8 @@ def _close(run: Run) -> None:
         path = run.folder(storage, format)
         if not current and format not in run.converted and (path / MANIFEST).exists():
             lines.append(
-                f"  {quoted(path)} is from an earlier source or settings. Target {format} renews it."
+                f"  {quoted(path)} is from an earlier source or settings. "
+                f"Target {format} renews it."
             )
     if faults := _faults(run):
         lines += [

@@ -72,7 +72,7 @@ def read() -> Invocation:
 
 
 def read_file(path: Path) -> dict[str, Any]:
-    """The checkout's `config/config.yaml`, which Snakemake would refuse while it is all comments."""
+    """`config/config.yaml`, which Snakemake would refuse while it is all comments."""
     try:
         values = yaml.safe_load(path.read_bytes()) or {}
     except yaml.YAMLError as error:

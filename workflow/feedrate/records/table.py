@@ -1,4 +1,4 @@
-"""`samples.parquet`: one row a record, in stored order. Every step after the scan trusts it alone."""
+"""`samples.parquet`: one row a record, in stored order. Later steps trust it alone."""
 
 import json
 import os

@@ -49,8 +49,8 @@ def loader_code(summary: Summary, answer: dict[str, Any], seed: int, splits: lis
     if answer["loader"] != OURS:
         about = (
             f"feedrate.Loader on the recommended dataset, {answer['format']}.\n\n"
-            f"The recommended loader is {answer['loader']}, for which no code is generated. Its settings "
-            "are in\nrecommendation.json."
+            f"The recommended loader is {answer['loader']}, for which no code is generated.\n"
+            "Its settings are in recommendation.json."
         )
         same = (answer["storage"], answer["format"], OURS)
         ours = (r for r in deciding(summary) if (r["storage"], r["format"], r["loader"]) == same)

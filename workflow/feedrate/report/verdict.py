@@ -77,8 +77,9 @@ def _reasons(
         yield "Loose files have no result here, so this does not say whether converting pays."
     elif choice["format"] != BASELINE:
         yield (
-            f"That is {choice['speedup_vs_files']:.2f}× the best that loose files gave. The copy took "
-            f"{console.duration(choice['conversion_s'])} to write, and {console.size(choice['disk_bytes'])}."
+            f"That is {choice['speedup_vs_files']:.2f}× the best that loose files gave. "
+            f"The copy took {console.duration(choice['conversion_s'])} to write, "
+            f"and takes {console.size(choice['disk_bytes'])}."
         )
     elif len(formats) > 1:
         yield "No converted format was clearly faster, so converting would not pay at this work."
@@ -93,7 +94,8 @@ def _reasons(
             names = ", ".join(f"{row['format']} + {row['loader']}" for row in ties)
         yield f"Too close to it to tell apart: {names}."
     if choice["loader"] == OURS and (other := answer["without_feedrate"]):
-        yield f"Without our loader, use {_pair(other)}: {_rate(other)}, {settings_text(other['settings'])}."
+        settings = settings_text(other["settings"])
+        yield f"Without our loader, use {_pair(other)}: {_rate(other)}. Settings: {settings}."
 
     same = (choice["storage"], choice["format"], choice["loader"], "raw", "ok")
     keys = ("storage", "format", "loader", "workload", "status")
@@ -106,23 +108,24 @@ def _cautions(summary: Summary, answer: dict[str, Any], facts: dict[str, Any]) -
     if facts["demo"]:
         yield "This is the demo, on generated pictures. For your data, add --config source=PATH."
     if faults := [row for row in summary if row["status"] in FAULTS]:
-        yield f"{console.counted(len(faults), 'cell')} did not pass, and took no part in the ranking."
+        yield f"{console.counted(len(faults), 'cell')} did not pass: see the rankings for why."
     if facts["bad"]:
-        yield f"{console.counted(facts['bad'], 'bad file')} left out of every copy: see skipped.csv."
+        yield f"{console.counted(facts['bad'], 'bad file')} left out of all copies: see skipped.csv."
     rows = deciding(summary)
     if not rows:
         return
     if rows[0]["rounds"] < 2:
-        yield "Indicative: one round and no tuning, so places can be luck. Use preset=standard to decide."
+        yield "Indicative: one round and no tuning. Use preset=standard to decide."
     if rows[0]["epoch_samples"] < (needed := max(row["steady_samples"] for row in rows)):
         yield (
-            f"Indicative: with only {console.counted(rows[0]['epoch_samples'], 'sample')}, starting an epoch "
-            f"weighs on the rates. A steady rate needs about {needed:,}."
+            f"Indicative: with only {console.counted(rows[0]['epoch_samples'], 'sample')}, "
+            f"starting an epoch weighs on the rates. A steady rate needs about {needed:,}."
         )
     if answer["cache"] != "warm":
         yield "The page cache did not hold all the data, so its state is unknown."
     elif facts["source_bytes"] > facts["machine"]["memory_bytes"]:
         yield (
-            f"Rates are for data in the page cache, but your {console.size(facts['source_bytes'])} do not "
-            "fit in memory. Training will wait for the storage, which was not measured."
+            f"Rates are for data in the page cache, but your "
+            f"{console.size(facts['source_bytes'])} do not fit in memory. "
+            "Training will wait for the storage, which was not measured."
         )

@@ -41,7 +41,8 @@ def survey(root: Path, ours: Iterable[Path] = (), splits: bool | None = None) ->
     if not files:
         if not any(images.starts_like_image(f"{root}/{entry.path}") for entry in others):
             raise FeedrateError(
-                f"source {quoted(root)} holds no images. Check the path, and that its disk is mounted."
+                f"source {quoted(root)} holds no images. "
+                "Check the path, and that its disk is mounted."
             )
         files, size = len(others), sum(entry.size for entry in others)
     tops.are_splits(root, splits)

@@ -5,6 +5,8 @@ import os
 import re
 import warnings
 
+from feedrate import jpeg
+
 _SIGNATURES = {
     "jpeg": rb"\xff\xd8\xff",
     "png": rb"\x89PNG\r\n\x1a\n",
@@ -67,7 +69,7 @@ def defect(data: bytes) -> str | None:
         if data.startswith(b"version https://git-lfs"):
             return "a Git LFS pointer, not an image: run git lfs pull"
         return f"not an image of a type that can be decoded (it starts with {data[:8].hex(' ')})"
-    if media == "jpeg":
+    if jpeg.read_header(data).scalable:
         try:
             simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1)
         except (ValueError, KeyError) as error:

@@ -104,8 +104,9 @@ def _judge(
         raise FeedrateError(f"no image can be used, such as {first}. See {quoted(listed_in)}.")
     if len(bad) > _TOLERATED and percent > max_percent:
         raise FeedrateError(
-            f"{len(bad):,} of {len(bad) + good:,} images ({percent:.1f}%) are bad, such as {first}. "
-            f"See {quoted(listed_in)}. Mend them, or set max_bad_percent={min(int(percent) + 1, 100)}."
+            f"{len(bad):,} of {len(bad) + good:,} images ({percent:.1f}%) are bad, "
+            f"such as {first}. See {quoted(listed_in)}. "
+            f"Mend them, or set max_bad_percent={min(int(percent) + 1, 100)}."
         )
 
 

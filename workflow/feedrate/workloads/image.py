@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
+from feedrate import jpeg
 from feedrate.durable import Buffer
 from feedrate.workloads import orientation
 from feedrate.workloads.crops import SIZE, Chooser, Crop
@@ -22,7 +23,7 @@ _OPENERS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "PPM", "TIFF", "JPEG2000", "AVI
 def open_image(data: Buffer) -> tuple[Image.Image, orientation.Turn]:
     image = Image.open(io.BytesIO(data), formats=_OPENERS)
     if image.format in ("JPEG", "MPO"):
-        return image, orientation.from_jpeg(data)
+        return image, orientation.from_exif(jpeg.read_header(data).exif)
     image.load()  # a PNG's EXIF may follow its pixels, and a TIFF turns itself as it loads
     return image, orientation.from_exif(image.info.get("exif"))
 
@@ -73,7 +74,7 @@ def with_pillow(data: Buffer, choose: Chooser, out: Pixels, scaled: bool = True)
     width, height = image.size
     crop = choose(*turn.upright_size(width, height))
     stored, shrink = turn.stored_crop(crop, width, height), 1
-    if (wanted := _shrink(stored, scaled)) > 1:
+    if (wanted := _shrink(stored, scaled)) > 1 and jpeg.read_header(data).scalable:
         image.draft("RGB", (width // wanted, height // wanted))
         shrink = round(width / image.width)
     window: Any
@@ -84,13 +85,16 @@ def with_pillow(data: Buffer, choose: Chooser, out: Pixels, scaled: bool = True)
 
 def with_turbo(data: Buffer, choose: Chooser, out: Pixels, scaled: bool = True) -> Crop:
     """The same picture, with libjpeg-turbo and torch's SIMD resize, neither holding the GIL."""
+    header = jpeg.read_header(data)
+    if not header.scalable:
+        return with_pillow(data, choose, out, scaled)
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-    except (ValueError, KeyError):  # not a JPEG, or one that only Pillow takes
+    except (ValueError, KeyError):  # one that only Pillow takes
         return with_pillow(data, choose, out, scaled)
     if colours in ("CMYK", "YCCK"):
         return with_pillow(data, choose, out, scaled)
-    turn = orientation.from_jpeg(data)
+    turn = orientation.from_exif(header.exif)
     crop = choose(*turn.upright_size(width, height))
     stored = turn.stored_crop(crop, width, height)
     shrink = _shrink(stored, scaled)

@@ -58,16 +58,3 @@ def from_exif(exif: Buffer | None) -> Turn:
         if int.from_bytes(data[entry : entry + 2], order) == _TAG:
             return _TURNS.get(int.from_bytes(data[entry + 8 : entry + 10], order), UPRIGHT)
     return UPRIGHT
-
-
-def from_jpeg(jpeg: Buffer) -> Turn:
-    position = 2
-    while position + 4 < len(jpeg) and jpeg[position] == 0xFF and jpeg[position + 1] != 0xDA:
-        if jpeg[position + 1] == 0xFF:  # a fill byte
-            position += 1
-            continue
-        end = position + 2 + (jpeg[position + 2] << 8 | jpeg[position + 3])
-        if jpeg[position + 1] == 0xE1 and jpeg[position + 4 : position + 10] == b"Exif\0\0":
-            return from_exif(memoryview(jpeg)[position + 4 : end])
-        position = end
-    return UPRIGHT
