@@ -16,7 +16,7 @@ from feedrate.pipeline import hooks, outdir
 from feedrate.pipeline.run import MACHINE
 
 # Defaults are in the package, and a key that is not given comes from the outdir's last run.
-plan = hooks.start(config, Path(workflow.basedir, "config", "config.yaml"))
+plan = hooks.start(config, Path(workflow.basedir))
 
 workflow.register_resource("machine", MACHINE)
 shell.prefix(hooks.shell_prefix(workflow.deployment_settings.deployment_method))
@@ -36,6 +36,10 @@ rule all:
         rules.scan.output,
         rules.aggregate.output,
         plan.everything,
+
+
+onstart:
+    hooks.begin(plan)
 
 
 onsuccess:

@@ -49,6 +49,7 @@ def test_values_are_read_as_people_type_them(given, key, value):
     [
         ({"soruce": "x"}, 'unknown config key "soruce". Did you mean "source"'),
         ({"formats": "tar,zar"}, 'unknown format "zar". Did you mean "zarr"'),
+        ({"source": None}, "source is empty"),
         ({"formats": []}, "formats: name at least one"),
         ({"source": {"pth": "x"}}, 'Did you mean "path"'),
         ({"source": {"path": "x", "kind": "coco"}}, 'unknown kind "coco"'),
@@ -76,7 +77,7 @@ def test_settings_are_remembered_until_given_again_and_overwrite_never():
 
 @pytest.mark.parametrize("name", ["2024_01", "007", "1e5", "true", "a #1", "a: b", "[x]", "{x}"])
 def test_a_path_is_taken_as_typed(name):
-    assert invocation._typed_paths([], [f"source={name}"]) == {"source": name}
+    assert invocation.typed_paths([], [f"source={name}"]) == {"source": name}
 
 
 def test_a_path_in_a_config_file_is_taken_as_typed(tmp_path):
@@ -86,6 +87,13 @@ def test_a_path_in_a_config_file_is_taken_as_typed(tmp_path):
         "storage": {"a": "010"},
         "limit": 5,
     }
+
+
+def test_json_with_tabs_is_read_and_broken_yaml_is_named(tmp_path):
+    (tmp_path / "c.json").write_text('{\n\t"source": "a"\n}')
+    assert invocation.typed_paths([tmp_path / "c.json"], []) == {"source": "a"}
+    with pytest.raises(FeedrateError, match="config key storage is not valid YAML"):
+        invocation.typed_paths([], ["storage={a: [x}"])
 
 
 def test_a_target_may_follow_the_settings():

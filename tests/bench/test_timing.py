@@ -25,7 +25,7 @@ class Paced:
 
 
 def measure(feed, batches, window_s=0.5):
-    task = SimpleNamespace(dataset=range(10 * batches), batches=batches, batch_size=10)
+    task = SimpleNamespace(dataset=range(10 * batches), batches=batches, batch_size=10, cores=2)
     return trial.measure(feed, task, window_s, clock=lambda: feed.now)
 
 

@@ -284,7 +284,9 @@ def test_finished_shards_are_kept_and_damaged_ones_written_again(out, format):
 def test_new_data_replaces_only_our_own_files(out, tmp_path, format):
     folder = convert(table_of(out, [jpeg(n) for n in range(12)]), format, out, 1000)
     folders = [folder, *(path for path in folder.rglob("*") if path.is_dir())]
-    theirs = [path / "notes.txt" for path in folders if "__" not in str(path.relative_to(folder))]
+    theirs = [
+        path / "000000001.txt" for path in folders if "__" not in str(path.relative_to(folder))
+    ]
     for path in [*theirs, folder / "train-000099.tar"]:
         path.write_text("mine")
     table = table_of(out, [b"new"])
@@ -292,6 +294,15 @@ def test_new_data_replaces_only_our_own_files(out, tmp_path, format):
     left = [name for name, data in snapshot(folder).items() if data != b"mine"]
     assert len(snapshot(folder)) - len(left) == len(theirs) + 1
     assert len(left) == len(snapshot(convert(table, format, tmp_path / "fresh")))
+
+
+def test_a_users_array_inside_our_zarr_group_outlives_a_new_conversion(out):
+    import zarr
+
+    path = convert(table_of(out, [b"old"]), "zarr", out) / "train/embedding"
+    zarr.create_array(path, data=np.arange(4))
+    convert(table_of(out, [b"new"]), "zarr", out)
+    assert zarr.open_array(path)[:].tolist() == [0, 1, 2, 3]
 
 
 def test_a_folder_or_file_that_is_not_ours_is_never_written_over(out, format):

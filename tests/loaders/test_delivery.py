@@ -27,8 +27,8 @@ def mates(epoch):
 def assert_exact_and_shuffled(delivered, expected):
     for epoch in delivered:
         assert sorted(flat(epoch)) == sorted(expected.values())
-        assert max(map(len, epoch)) == 16
-        assert all(len({label for _, label in batch}) >= 4 for batch in epoch if len(batch) == 16)
+        assert max(map(len, epoch)) in (15, 16)  # DALI makes its seven batches even
+        assert all(len({label for _, label in batch}) >= 4 for batch in epoch if len(batch) >= 15)
     for one, other in combinations(delivered, 2):
         assert flat(one) != flat(other)
         # A full permutation keeps about 15% of batch-mates together, and no shuffle all of them.
@@ -57,6 +57,14 @@ def test_more_workers_than_shards_and_a_batch_larger_than_the_dataset(out, forma
         settings["library"] = "webdataset"
     for epoch in epochs(folder, loader, "train", batch_size=8, count=2, **settings):
         assert sorted(sample[1::-1] for sample in flat(epoch)) == [*enumerate(payloads, 5)]
+
+
+def test_workers_share_a_single_tfrecord_shard_without_repeats(out):
+    payloads = [b"%d" % n for n in range(103)]
+    folder = convert(table_of(out, payloads), "tfrecord", out, shard_size=10**6)
+    (epoch,) = epochs(folder, "torch", batch_size=200, workers=2)
+    assert len(epoch) == 2
+    assert sorted(data for data, _ in flat(epoch)) == sorted(payloads)
 
 
 def test_awkward_payloads_and_labels_arrive_whole(out, format, loader):
@@ -92,7 +100,7 @@ def test_a_large_dataset_is_measured_on_its_first_shards(out, format, loader):
     table = table_of(out, [b"%05d" % n for n in range(9000)])
     folder = convert(table, format, out, shard_size=21 * 700)
     first = [b"%05d" % int(name[1:]) for name in table.column("name", 0, 12 * 700)]
-    assert sorted(data for data, _ in flat(epochs(folder, loader, batch_size=512)[0])) == sorted(
+    assert sorted(data for data, _ in flat(epochs(folder, loader, batch_size=128)[0])) == sorted(
         first
     )
 

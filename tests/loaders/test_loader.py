@@ -100,6 +100,23 @@ def test_every_sample_arrives_once_across_ranks(tar, world_size, batch_size, las
     assert last_batch == "partial" or len(steps) == 1
 
 
+def test_a_peek_on_one_rank_does_not_put_it_in_another_epoch(tar):
+    one, other = (feedrate.Loader(tar, 16, "raw", rank=rank, world_size=2) for rank in (0, 1))
+    next(iter(one))
+    with pytest.warns(UserWarning, match="epoch 0 starts again"):
+        assert sorted(order(one) + order(other)) == list(range(103))
+
+
+def test_a_dataset_converted_anew_under_an_open_loader_raises(out, format):
+    folder = convert(table_of(out, [b"one", b"two"]), format, out)
+    loader = feedrate.Loader(folder, workload="raw")
+    convert(table_of(out, [b"one", b"two"]), format, out)
+    assert len(order(loader)) == 2
+    convert(table_of(out, [b"longer", b"than", b"before"]), format, out)
+    with pytest.raises(feedrate.FeedrateError, match="converted anew"):
+        list(loader)
+
+
 def test_the_rank_comes_from_the_environment(tar, monkeypatch):
     stated = order(feedrate.Loader(tar, 16, "raw", rank=1, world_size=3))
     monkeypatch.setenv("SLURM_PROCID", "0")

@@ -6,7 +6,7 @@ import pytest
 
 import feedrate
 from making import class_folders, jpeg, snapshot, write_files
-from running import snakemake
+from running import BIN, command, snakemake
 
 
 @pytest.mark.parametrize(
@@ -35,6 +35,32 @@ def test_bad_input_is_refused_before_any_work(tmp_path, source, settings, compla
     assert {k: v for k, v in snapshot(tmp_path).items() if not k.startswith(".snakemake")} == before
 
 
+def test_a_mistyped_target_is_refused(tmp_path):
+    assert 'Did you mean "tar"' in snakemake(tmp_path, "tarr", "-F", check=False).complaint
+
+
+def test_feedrate_run_writes_nothing_into_a_source_that_it_is_started_in(source):
+    files = class_folders(source, 3)
+    result = command(BIN / "feedrate", "run", "--config", "source=.", "outdir=../out", cwd=source)
+    assert "the working directory" in result.complaint
+    assert snapshot(source) == files
+
+
+def test_a_source_that_is_partly_unmounted_replaces_nothing(tmp_path, source):
+    class_folders(source / "val", 12)
+    class_folders(tmp_path / "disk", 40)
+    (source / "train").symlink_to(tmp_path / "disk")
+    snakemake(tmp_path, "convert_tar", config=["source=source"])
+    before = snapshot(tmp_path / "results/data")
+    shutil.move(source / "val", tmp_path / "val")
+    (source / "val").mkdir()
+    assert 'val" had 12 images' in snakemake(tmp_path, check=False).complaint
+    shutil.copytree(tmp_path / "val", source / "val", dirs_exist_ok=True)
+    shutil.rmtree(tmp_path / "disk")
+    assert "mounted" in snakemake(tmp_path, check=False).complaint
+    assert snapshot(tmp_path / "results/data") == before
+
+
 def test_a_broken_image_stops_the_run_when_asked_to(tmp_path, source):
     write_files(source, {"good.jpg": jpeg(0), "bad.jpg": jpeg(1)[:700]})
     result = snakemake(tmp_path, config=["source=source", "on_bad_sample=fail"], check=False)
@@ -52,6 +78,11 @@ def test_finished_data_gives_way_only_to_overwrite(tmp_path):
         assert "overwrite=true" in snakemake(tmp_path, config=[change], check=False).complaint
     elsewhere = ["source=b", "outdir=other", "storage=results/data"]
     assert "another outdir" in snakemake(tmp_path, config=elsewhere, check=False).complaint
+
+    # Consent that was given to another run does not carry over.
+    snakemake(tmp_path, "scan", config=["source=b", "overwrite=true"])
+    assert "overwrite=true" in snakemake(tmp_path, check=False).complaint
+    snakemake(tmp_path, "scan", config=["source=a"])
 
     shutil.move(tmp_path / "a", tmp_path / "unmounted")
     assert "does not exist" in snakemake(tmp_path, check=False).complaint

@@ -53,16 +53,23 @@ def test_one_format_at_a_time(tmp_path):
     assert stamps(outdir / "data") == data
 
     shutil.rmtree(outdir / "data/zarr")
-    assert "Nothing to be done" in run("tar").text
+    assert run("tar").jobs == {"tar"} | REPORTING
     assert run().jobs == {"bench_zarr", "all"} | CONVERTING | REPORTING
     assert len(feedrate.open(outdir / "data/zarr")) == 24
     assert tar.items() <= stamps(outdir).items()
 
     assert run("-n", config=["batch_size=8"]).jobs == {"bench_tar", "bench_zarr", "all"} | REPORTING
     assert run("-n", config=["preset=standard"]).jobs.isdisjoint(CONVERTING)
+    (outdir / "loader.py").write_text("# mine")
     assert run(config=["target_rate=1"]).jobs == {"all"} | REPORTING
+    assert [path.read_text() for path in outdir.glob("loader.edited-*.py")] == ["# mine"]
     assert set(summary(outdir).batch_size) == {128}, "a dry run must not be remembered"
     assert snapshot(source) == before
+
+    shutil.rmtree(outdir / "data")
+    assert "That dataset has been deleted" in run("report").text
+    (source / "class0/new.jpg").write_bytes(jpeg(99))
+    assert 'report.html" is out of date' in run("scan").text
 
 
 def test_adding_changing_or_removing_a_file_is_noticed(tmp_path, source):
@@ -124,7 +131,7 @@ def test_the_standard_preset_tunes_repeats_and_ends_with_a_final(tmp_path, sourc
     settings = ["source=source", *BRIEF, "preset=standard", "storage={one: disk1, two: disk2}"]
     assert "final" in snakemake(tmp_path, "tar", config=settings).jobs
     rows = summary(tmp_path / "results")
-    assert sorted(rows.storage) == ["one", "two"] and rows.tuned.all() and (rows.rounds == 8).all()
+    assert sorted(rows.storage) == ["one", "two"] and rows.tuned.all() and (rows.rounds == 5).all()
     assert (rows.ci_low <= rows.samples_per_s).all() and (rows.samples_per_s <= rows.ci_high).all()
     final = pd.read_csv(tmp_path / "results/benchmarks/final/trials.csv")
     assert final["round"].tolist() == [1, 1, 2, 2, 3, 3, 4, 4, 5, 5]

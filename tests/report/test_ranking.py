@@ -74,6 +74,38 @@ def test_loose_files_win_a_tie():
     assert (found["format"], found["speedup_vs_files"], len(found["ties"])) == ("files", 1, 1)
 
 
+def test_noise_on_loose_files_does_not_make_them_win():
+    _, found = answer(
+        trials("tar", "dali", steady(2000)), trials("files", "dali", [700, 1000, 1400])
+    )
+    assert (found["format"], len(found["ties"])) == ("tar", 1)
+
+
+def test_storages_can_tie():
+    one, other = (
+        trials("tar", "dali", steady(r), storage=s) for s, r in (("a", 1002), ("b", 1000))
+    )
+    _, found = answer(one, other)
+    assert (found["storage"], [cell[0] for cell in found["ties"]]) == ("a", ["b"])
+
+
+def test_the_final_decides_though_the_machine_slowed_down():
+    rounds = {"tar": 1200, "tfrecord": 1210, "zarr": 1050, "files": 900}
+    final = {"tar": 1000, "tfrecord": 900, "files": 720}
+    summary, found = answer(
+        *(trials(format, "dali", steady(rate)) for format, rate in rounds.items()),
+        *(trials(format, "dali", steady(rate), stage="final") for format, rate in final.items()),
+    )
+    assert (found["format"], found["samples_per_s"]) == ("tar", 1000)
+    assert found["speedup_vs_files"] == pytest.approx(1000 / 720)
+    assert [(row["format"], row["place"]) for row in summary] == [
+        ("tar", 1),
+        ("tfrecord", 2),
+        ("zarr", 3),
+        ("files", 4),
+    ]
+
+
 def test_a_cell_that_failed_once_has_no_rate_and_no_place(tmp_path):
     summary, found = answer(
         trials("tar", "dali", steady(900)),
@@ -115,5 +147,5 @@ def test_the_final_holds_the_leaders_the_best_rival_and_the_baseline():
 @pytest.mark.parametrize("loader", ["feedrate", "dali"])
 def test_a_path_stays_text_in_loader_py(loader):
     path = '/data/"""\n\'{x}\\é'
-    code = loader_code(*answer(trials("tar", loader, steady(1)), path=path), 0, ["train"])
+    code = loader_code(*answer(trials("tar", loader, steady(1)), path=path), 0, "train")
     assert path in [getattr(node, "value", None) for node in ast.walk(ast.parse(code))]

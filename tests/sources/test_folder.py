@@ -197,6 +197,10 @@ def test_splits_share_one_numbering_when_one_lacks_a_class(source, out, format):
         (["bus/a.jpg", "train/a.jpg"], None, ["train"], ("bus", "train")),
         (["train/x/a.jpg", "val/x/a.jpg", "more/a.jpg"], None, ["train", "val", "more"], ("x",)),
         (["train/x/a.jpg", "preview.jpg"], None, ["train", "unsplit"], ("x",)),
+        (["Training/x/a.jpg", "Testing/x/a.jpg"], None, ["train", "test"], ("x",)),
+        (["train/n1/a.jpg", "val/images/a.jpg"], None, ["train", "val"], ("n1",)),
+        (["train/b/a.jpg", "val/a/a.jpg"], None, ["train", "val"], ("a", "b")),
+        (["images/a.jpg"], None, ["train"], ()),
         (["train/a.jpg", "test/a.jpg"], False, ["train"], ("test", "train")),
         (["2023/x/a.jpg", "2024/y/a.jpg"], True, ["2023", "2024"], ("x", "y")),
     ],
@@ -206,7 +210,7 @@ def test_top_folders_are_read_as_splits_or_classes(source, out, names, stated, s
     table, found = scan(source, out, splits=stated)
     assert ([split.name for split in table.splits], table.schema.classes) == (splits, classes)
     assert len(table) == len(names)
-    assert found.notes or stated is not None
+    assert bool(found.notes) == (stated is None and "Training" not in names[0])
 
 
 def test_a_folder_that_may_be_split_or_class_asks(source):
@@ -215,10 +219,11 @@ def test_a_folder_that_may_be_split_or_class_asks(source):
         folder.survey(source)
 
 
-def test_an_empty_class_folder_keeps_its_number(source, out):
-    write_files(source, ["a/1.jpg", "c/2.jpg"])
+def test_an_empty_class_folder_and_a_dead_link_to_one_keep_their_numbers(source, out):
+    write_files(source, ["a/1.jpg", "d/2.jpg"])
     (source / "b").mkdir()
-    assert labels(scan(source, out)[0]) == {"a/1.jpg": 0, "c/2.jpg": 2}
+    (source / "c").symlink_to("unmounted")
+    assert labels(scan(source, out)[0]) == {"a/1.jpg": 0, "d/2.jpg": 3}
 
 
 def test_the_order_is_a_seeded_shuffle_and_limit_a_subset(source, out):

@@ -33,6 +33,12 @@ def targets_first(arguments: Sequence[str]) -> list[str]:
 
 
 def run(arguments: Sequence[str]) -> int:
+    from feedrate.pipeline import guards, invocation
+
+    # The Snakefile checks this too, but by then Snakemake has made its folder here.
+    source = invocation.typed_paths([], list(arguments)).get("source")
+    if isinstance(source, str) and not any(a.startswith(("-d", "--directory")) for a in arguments):
+        guards.check_outside(Path(source).resolve(), {})
     # -P: a folder named like a library in the working directory must not stand in for it.
     command = [sys.executable, "-P", "-m", "snakemake", f"--snakefile={_snakefile()}"]
     os.execv(sys.executable, command + targets_first(arguments))
@@ -58,8 +64,6 @@ def verify(folder: Path) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
-    if arguments[:1] == ["run"]:
-        return run(arguments[1:])
     parser = argparse.ArgumentParser(
         prog="feedrate", description="Find the format and loader that feed your training fastest."
     )
@@ -73,6 +77,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     checking.add_argument("folder", type=Path, help="a data/<format> folder")
     try:
+        if arguments[:1] == ["run"]:
+            return run(arguments[1:])
         return verify(parser.parse_args(arguments).folder)
     except (FeedrateError, OSError) as error:
         say(f"feedrate: {describe(error)}")

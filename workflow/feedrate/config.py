@@ -162,8 +162,10 @@ def _refuse_unknown(what: str, given: Iterable[Any], known: Iterable[str]) -> No
 
 
 def parse(given: Mapping[str, Any], remembered: Mapping[str, Any] | None = None) -> Settings:
-    """A key that is given as empty or `none` goes back to its default."""
+    """A key other than `source` that is given as empty or `none` goes back to its default."""
     _refuse_unknown("config key", given, Settings.model_fields)
+    if "source" in given and not given["source"]:  # as from a shell variable that is not set
+        raise FeedrateError("config key source is empty. Give a folder, or {kind: demo}.")
     if isinstance(given.get("source"), Mapping):
         _refuse_unknown("source option", given["source"], Source.model_fields)
 

@@ -21,6 +21,10 @@ PRESETS = {
 }
 
 
+def measured_split(splits: dict[str, int]) -> str:
+    return "train" if "train" in splits else max(splits, key=splits.__getitem__)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Cell:
     storage: str

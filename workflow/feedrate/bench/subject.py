@@ -5,24 +5,24 @@ from pathlib import Path
 from typing import Any
 
 from feedrate import loaders
+from feedrate.bench.cells import measured_split
 from feedrate.errors import Unsupported
 from feedrate.formats.dataset import Dataset
 from feedrate.formats.manifest import Manifest
 from feedrate.loaders.contract import Adapter, Task
 
-_SAMPLES_A_CORE = 4096
+
+def enough_samples(cores: int, batch_size: int) -> int:
+    """Past this size, more data would only make the benchmark longer."""
+    return cores * max(4096, 32 * batch_size)
 
 
-def choose_sample(manifest: Manifest, cores: int) -> tuple[str, int]:
-    """The split to measure, and how many of its first shards.
-
-    Past a size, more data would only make the benchmark longer. Loaders that stream need the same
-    number of shards for each worker.
-    """
-    split = "train" if "train" in manifest.splits else next(iter(manifest.splits))
+def choose_sample(manifest: Manifest, cores: int, batch_size: int) -> tuple[str, int]:
+    """The split to measure, and how many of its first shards: as many for each worker."""
+    split = measured_split(manifest.splits)
     shards = [shard for shard in manifest.shards if shard.split == split]
     for count in range(cores, len(shards), cores):
-        if shards[count - 1].stop - shards[0].start >= _SAMPLES_A_CORE * cores:
+        if shards[count - 1].stop - shards[0].start >= enough_samples(cores, batch_size):
             return split, count
     return split, len(shards)
 
@@ -45,7 +45,7 @@ class Subject:
         manifest = Manifest.load(self.folder)
         if [(f.name, f.optional) for f in manifest.schema.payloads] != [("image", False)]:
             raise Unsupported("the benchmark takes records of one image, with or without a label")
-        dataset = Dataset(manifest, *choose_sample(manifest, self.cores))
+        dataset = Dataset(manifest, *choose_sample(manifest, self.cores, self.batch_size))
         work = (self.workload, self.batch_size, self.seed, self.cores)
         return Task(dataset, *work, settings=self.settings, proof=proof)
 

@@ -11,7 +11,7 @@ import psutil
 
 from feedrate.bench import cache
 from feedrate.bench.isolation import Wrong, beat
-from feedrate.bench.subject import Subject
+from feedrate.bench.subject import Subject, enough_samples
 from feedrate.loaders.contract import Batch, Feed, Task
 
 # A window of this many queues is off by at most one part in that many, however full the queue is
@@ -84,7 +84,9 @@ def measure(
         "wait_p50_s": float(np.median(waits)),
         "wait_p99_s": float(np.percentile(waits, 99)),
         "wait_max_s": float(waits.max()),
-        "steady_samples": window * task.batch_size,
+        "steady_samples": min(
+            window * task.batch_size, enough_samples(task.cores, task.batch_size)
+        ),
     }
 
 

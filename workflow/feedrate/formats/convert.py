@@ -41,7 +41,7 @@ class Conversion:
         saved = read_json(work / PLAN)
         shards = [Shard(**shard) for shard in saved["shards"]]
         self.plan = Plan(saved["format"], Path(saved["folder"]), table, shards, saved["layout"])
-        self._id: str = saved["id"]
+        self.id: str = saved["id"]
         self._work, self._format = work, formats.load(saved["format"])
 
     @classmethod
@@ -61,12 +61,9 @@ class Conversion:
         plan = Plan(name, folder, table, shards, layout)
         saved = {"format": name, "shards": [asdict(shard) for shard in shards], "layout": layout}
         dataset_id = fingerprint(VERSION, table.id, saved)
-        before = read_json(work / PLAN) or {}
-        # Noted before the claim changes, so that a crash in between leaves the folder ours.
-        ids = {"id": dataset_id, "replaces": claim.claimed_id(folder)}
-        if before.get("id") != dataset_id:
+        if (read_json(work / PLAN) or {}).get("id") != dataset_id:
             shutil.rmtree(work / "shards", ignore_errors=True)
-        write_json(work / PLAN, {**ids, "folder": str(folder), **saved})
+        write_json(work / PLAN, {"id": dataset_id, "folder": str(folder), **saved})
         claim.claim(folder, dataset_id, module.footprint(plan))
         if create := getattr(module, "create", None):
             create(plan)
@@ -147,13 +144,13 @@ class Conversion:
         files.append(copy.stored)
 
         manifest = Manifest(
-            folder, plan.format, self._id, table.schema, (*plan.shards,), (*files,), plan.layout
+            folder, plan.format, self.id, table.schema, (*plan.shards,), (*files,), plan.layout
         )
         cost = {
             "write_s": sum(seconds),
             "index_s": time.perf_counter() - start,
             "disk_bytes": sample_bytes + sum(file.size for file in files),
-            "writing": fingerprint(self._id, seconds),  # changes when a shard is written anew
+            "writing": fingerprint(self.id, seconds),  # changes when a shard is written anew
         }
         write_json(self._work / "indexed.json", {"manifest": manifest.to_json(), "cost": cost})
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from feedrate import formats
 from feedrate.durable import checksum
 from feedrate.errors import FeedrateError, describe, quoted
+from feedrate.formats import claim
 from feedrate.formats.manifest import LABELS, PATH_ENDS, PATHS, TABLE, Manifest, spans_name
 from feedrate.records.fields import Field
 from feedrate.records.spans import NO_FILE, SpanFiles, load_array
@@ -38,6 +39,9 @@ class Dataset:
         self.files = SpanFiles(
             manifest.root, load_array(folder / PATHS), load_array(folder / PATH_ENDS)
         )
+        self._claim = str(folder / claim.CLAIM)
+        self._claimed: tuple[int, int] | None = None
+        self._refuse_if_replaced()
         self._fetch: Fetch | None = None
         self._opening = threading.Lock()
 
@@ -121,6 +125,21 @@ class Dataset:
         if spanless:
             positions, pieces = zip(*spanless, strict=True)
             self._fetch_into(field, indices[list(positions)], pieces)
+        self._refuse_if_replaced()
+
+    def _refuse_if_replaced(self) -> None:
+        """Our spans would cut nonsense out of a new dataset's files, which follow its claim."""
+        try:
+            status = os.stat(self._claim)
+        except FileNotFoundError:
+            return
+        if (stamp := (status.st_ino, status.st_mtime_ns)) != self._claimed:
+            if claim.claimed_id(self.manifest.folder) != self.manifest.id:
+                raise FeedrateError(
+                    f"{quoted(self.manifest.folder)} was converted anew while it was open. "
+                    "Open it again."
+                )
+            self._claimed = stamp
 
     def _fetch_into(
         self, field: Field, indices: NDArray[np.int64], pieces: Sequence[memoryview]
@@ -144,6 +163,7 @@ class Dataset:
             piece[:] = memoryview(value).cast("B")
 
     def _failure(self, index: int, problem: str) -> FeedrateError:
+        self._refuse_if_replaced()
         return FeedrateError(
             f"cannot read {quoted(self.name(index))}: {problem}. "
             f"Run feedrate verify {quoted(self.manifest.folder)}."

@@ -29,13 +29,19 @@ def footprint(plan: Plan) -> Footprint:
     if "source" in plan.layout:
         return Footprint()
     lists = [f"{safe_key(split.name)}.txt" for split in plan.table.splits]
-    return Footprint(lists, {shard.name: r"\d{9,}\.[\w.]+" for shard in plan.shards})
+    schema = plan.table.schema
+    endings = "|".join(_ending(schema, f, media) for f in schema.payloads for media in f.media)
+    pattern = r"\d{9,}\.(" + endings.replace(".", r"\.") + ")"
+    return Footprint(lists, {shard.name: pattern for shard in plan.shards})
+
+
+def _ending(schema: Schema, field: Field, media: str) -> str:
+    prefix = "" if field is schema.main else f"{field.key}."
+    return prefix + ("bin" if field.shape is not None else extension(media))
 
 
 def _copy_name(schema: Schema, shard: Shard, number: int, field: Field, origin: Origin) -> str:
-    prefix = "" if field is schema.main else f"{field.key}."
-    suffix = "bin" if field.shape is not None else extension(origin.media)
-    return f"{shard.name}/{stored_key(number)}.{prefix}{suffix}"
+    return f"{shard.name}/{stored_key(number)}.{_ending(schema, field, origin.media)}"
 
 
 def write_shard(plan: Plan, shard: Shard) -> Written:

@@ -79,7 +79,8 @@ def choose_layout(table: Table, shards: Sequence[Shard], folder: Path) -> dict[s
 
 
 def footprint(plan: Plan) -> Footprint:
-    inside = r"([\w-]+/)*(zarr\.json|c(/\d+)+)"
+    keys = "|".join(field.key for field in plan.table.schema.fields)
+    inside = rf"zarr\.json|({keys})(-present|/data|/start|/length)?/(zarr\.json|c(/\d+)+)"
     return Footprint(["zarr.json"], {safe_key(split.name): inside for split in plan.table.splits})
 
 

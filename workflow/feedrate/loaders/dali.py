@@ -4,6 +4,7 @@ import platform
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -92,9 +93,13 @@ class _Feed:
         from feedrate.loaders.dali_readers import reader
 
         self._task, self.queue = task, task.settings["prefetch"] + 1
+        # Native readers pad an epoch's last batch, and decode the padding. Even batches, a little
+        # smaller on a small dataset, leave almost none.
+        self._size = -(-len(task.dataset) // task.batches)
+        task = replace(task, batch_size=self._size)
         # The dynamic executor gives its outputs away, so a batch stays valid without a copy.
         self._pipeline = Pipeline(
-            task.batch_size,
+            self._size,
             task.settings["threads"],
             device_id=None,
             seed=task.seed % 2**31,
@@ -112,8 +117,8 @@ class _Feed:
 
     def __iter__(self) -> Iterator[Batch]:
         task = self._task
-        for first in range(0, len(task.dataset), task.batch_size):
-            count = min(task.batch_size, len(task.dataset) - first)
+        for first in range(0, len(task.dataset), self._size):
+            count = min(self._size, len(task.dataset) - first)
             labels, images, *proof = self._pipeline.run()
             batch: Batch = {}
             if task.dataset.labels is not None:

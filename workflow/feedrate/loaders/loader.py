@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -116,7 +117,11 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         if self._started:  # the last pass was left early
-            self.set_epoch(self._epoch + 1)
+            # Ranks must agree on the epoch, and only this one may have peeked at a batch.
+            if self._world_size > 1:
+                message = f"the last pass was left early, so epoch {self._epoch} starts again"
+                warnings.warn(message, stacklevel=2)
+            self.set_epoch(self._epoch + (self._world_size == 1))
         self._started = True
         return self._pass(self._epoch, self._delivered)
 

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from feedrate import machine
 from feedrate.formats import tar, tfrecord, tiledb, zarr
 from feedrate.formats.dataset import Dataset
 from feedrate.loaders.indexed import Sample
@@ -46,14 +47,20 @@ class TFRecordShards:
         self._folder, schema = dataset.manifest.folder, dataset.manifest.schema
         self._image = tfrecord.feature_name(schema, schema.payloads[0])
         self._label = tfrecord.feature_name(schema, schema.label) if schema.label else None
-        self.blocks: Sequence[Any] = dataset.shards
+        # With few shards, workers take pieces of them, which the library finds by the index.
+        wanted = -(-2 * machine.cores() // len(dataset.shards))
+        counts = [(shard, max(1, min(wanted, len(shard) // 16))) for shard in dataset.shards]
+        self.blocks: Sequence[Any] = [(s, n, count) for s, count in counts for n in range(count)]
 
-    def read(self, block: Shard) -> Iterator[Sample]:
+    def read(self, block: tuple[Shard, int, int]) -> Iterator[Sample]:
         from tfrecord.reader import tfrecord_loader
 
-        # With an index it would start at a random record. Workers take whole shards instead.
-        for example in tfrecord_loader(str(self._folder / f"{block.name}.tfrecord"), None):
-            yield example[self._image], example[self._label][0] if self._label in example else -1
+        shard, piece, pieces = block
+        path = str(self._folder / shard.name)
+        # Given an index and no piece, it would start at a random record.
+        index, part = (f"{path}.idx", (piece, pieces)) if pieces > 1 else (None, None)
+        for example in tfrecord_loader(f"{path}.tfrecord", index, shard=part):
+            yield example[self._image], example[self._label][0] if self._label else -1
 
 
 class ZarrChunks:

@@ -7,14 +7,13 @@ from typing import Any
 
 from feedrate import console
 from feedrate.console import counted, say
-from feedrate.durable import read_json
+from feedrate.durable import read_json, write_json
 from feedrate.errors import FeedrateError, Unsupported, quoted
-from feedrate.formats import FORMATS
 from feedrate.formats.convert import Conversion
 from feedrate.pipeline.job import Job
 from feedrate.pipeline.outdir import SKIPPED, TABLE
 from feedrate.records.table import Table
-from feedrate.sources import demo
+from feedrate.sources import demo, folder
 from feedrate.sources.scan import scan_folder
 
 Receipt = dict[str, Any]
@@ -24,8 +23,7 @@ def scan(job: Job) -> Receipt:
     root = Path(job.source or job.outdir.state / f"demo-{job.seed}")
     if not job.source:
         demo.make_demo(root, demo.SURVEY.files, job.seed, job.threads)
-    ours = [job.outdir.state, job.outdir.path / "benchmarks"]
-    ours += [Path(location, name) for location in job.locations for name in FORMATS]
+    ours = job.outdir.written_folders(map(Path, job.locations))
     options = ("seed", "limit", "splits", "on_bad_sample", "max_bad_percent", "threads")
     # Snakemake deletes a failed job's outputs, and an error may point at this list.
     skipped = job.outdir.state / SKIPPED
@@ -34,6 +32,8 @@ def scan(job: Job) -> Receipt:
         root, table_path, skipped, ours=ours, **{key: vars(job)[key] for key in options}
     )
     shutil.move(skipped, job.outdir.output(SKIPPED))
+    job.outdir.seal(TABLE, SKIPPED)
+    identity = {key: vars(job)[key] for key in ("source", "splits", "limit", "seed")}
 
     table = Table(table_path)
     classes = table.schema.classes
@@ -56,6 +56,7 @@ def scan(job: Job) -> Receipt:
     for note in found.notes:
         say(f"scan: {note}")
     return asdict(found) | {
+        "provenance": identity | {"folders": folder.survey(root, ours, job.splits).folders},
         "source": str(root),
         "table": table.id,
         "records": len(table),
@@ -87,10 +88,13 @@ def _refusal(job: Job) -> Receipt:
 
 def prepare(job: Job) -> Receipt:
     try:
-        Conversion.prepare(_table(job), job.format, Path(job.folder), _work(job), job.shard_size)
+        conversion = Conversion.prepare(
+            _table(job), job.format, Path(job.folder), _work(job), job.shard_size
+        )
     except Unsupported as refusal:
         say(f"{job.format}: unsupported: {refusal}")
         return {"refused": str(refusal)}
+    write_json(job.outdir.provenance(conversion.id), read_json(Path(job.scan))["provenance"])
     return {}
 
 

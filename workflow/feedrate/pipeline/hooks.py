@@ -9,42 +9,39 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from feedrate import config, console
+from feedrate import config
 from feedrate.console import say
 from feedrate.durable import read_json, write_json
 from feedrate.errors import FeedrateError, describe, quoted
 from feedrate.formats import FORMATS
-from feedrate.formats.claim import MANIFEST
-from feedrate.pipeline import guards, invocation
-from feedrate.pipeline.outdir import FINAL, REPORT, Outdir, trials_name
+from feedrate.pipeline import closing, guards, invocation, replacement
+from feedrate.pipeline.outdir import FINAL, Outdir, trials_name
 from feedrate.pipeline.run import Run
 from feedrate.sources import demo, folder
 
 
-def start(given: Mapping[str, Any], shipped: Path) -> Run:
+def start(given: Mapping[str, Any], home: Path) -> Run:
     """Plan the run. Bad input ends it here, with one line and before any work."""
     try:
-        return _start(given, shipped)
+        return _start(given, home)
     except (FeedrateError, OSError) as error:
         say(f"feedrate: {describe(error)}")
         raise SystemExit(1) from None
 
 
-def _start(given: Mapping[str, Any], shipped: Path) -> Run:
-    asked = invocation.read()
-    given = invocation.read_file(shipped) | asked.config(given)
+def _start(given: Mapping[str, Any], home: Path) -> Run:
+    asked = invocation.read(home / "Snakefile")
+    given = invocation.read_file(home / "config" / "config.yaml") | asked.config(given)
     outdir = Outdir(config.parse(given).outdir)
     remembered = read_json(outdir.settings) or {}
     settings = config.parse(given, remembered)
     guards.check_places(settings, outdir)
-    if path := settings.source.path:
-        survey = folder.survey(
-            path, guards.output_folders(settings, outdir), settings.source.splits
-        )
-    else:
-        survey = demo.SURVEY
-    guards.check_replacement(settings, config.parse({"outdir": outdir.path}, remembered))
-    guards.check_datasets(settings, outdir, asked.formats(settings.formats))
+    survey = demo.SURVEY
+    if settings.source.path:
+        ours = outdir.written_folders(settings.locations.values())
+        survey = folder.survey(settings.source.path, ours, settings.source.splits)
+    before = config.parse({"outdir": outdir.path}, remembered)
+    replacement.check(settings, before, survey, outdir, asked.formats(settings.formats))
     if asked.executes:
         _take_over(outdir)
     run = Run(settings, asked, survey)
@@ -57,13 +54,19 @@ def _start(given: Mapping[str, Any], shipped: Path) -> Run:
     if asked.executes:
         write_json(outdir.settings, settings.to_remember())
         outdir.errors.unlink(missing_ok=True)
-        stale = [name for name in FORMATS if run.remeasures(name)]
-        for name in stale + [FINAL] * (asked.forces(FINAL) and asked.decides):
-            (outdir.path / trials_name(name)).unlink(missing_ok=True)
+        for path, copy in outdir.keep_edits():
+            say(f"feedrate: your changes to {quoted(path)} are kept in {copy.name}")
         os.environ["FEEDRATE_TIMEOUT"] = str(settings.timeout)  # not a reason to measure again
         _hush_scheduler()
-        atexit.register(_close, run)  # after Snakemake's own last lines
+        atexit.register(closing.say_last_lines, run)  # after Snakemake's own
     return run
+
+
+def begin(run: Run) -> None:
+    """Now that jobs will run, drop the trials that the user wants measured afresh."""
+    again = [name for name in FORMATS if run.remeasures(name)]
+    for name in again + [FINAL] * (run.invocation.forces(FINAL) and run.invocation.decides):
+        (run.outdir.path / trials_name(name)).unlink(missing_ok=True)
 
 
 def _hush_scheduler() -> None:
@@ -99,49 +102,7 @@ def shell_prefix(deployment: Iterable[Any]) -> str:
     return prefix.replace("{", "{{").replace("}", "}}")
 
 
-def _faults(run: Run) -> list[str]:
-    receipts = (read_json(Path(path)) or {} for path in (*run.benchmarks, *run.finals))
-    return [fault for receipt in receipts for fault in receipt.get("faults", [])]
-
-
 def succeed(run: Run) -> None:
     """A failed cell does not fail its job, so that the report gets written. It fails the run."""
-    if _faults(run):
+    if closing.faults(run):
         raise SystemExit(1)
-
-
-def _close(run: Run) -> None:
-    report = (
-        read_json(Path(run.reporting("report"))) if run.benchmarked or not run.converted else None
-    )
-    lines = report["lines"] if report else ["", *_copies(run)]
-    for (storage, format), current in run.copies().items():
-        path = run.folder(storage, format)
-        if not current and format not in run.converted and (path / MANIFEST).exists():
-            lines.append(
-                f"  {quoted(path)} is from an earlier source or settings. "
-                f"Target {format} renews it."
-            )
-    if faults := _faults(run):
-        lines += [
-            "",
-            *(f"feedrate: {fault}" for fault in faults),
-            "The same command retries these cells.",
-        ]
-    if run.outdir.errors.exists():
-        lines += ["", *dict.fromkeys(run.outdir.errors.read_text().splitlines())]
-    if report:
-        lines += ["", f"Report: {run.output(REPORT)}"]
-    if any(lines):
-        say("\n".join(lines))
-
-
-def _copies(run: Run) -> list[str]:
-    lines = []
-    for receipt in filter(None, (read_json(Path(path)) for path in run.verified(*run.converted))):
-        if "refused" in receipt:
-            lines.append(f"{receipt['format']}: unsupported: {receipt['refused']}")
-        else:
-            size = "in place" if receipt["in_place"] else console.size(receipt["disk_bytes"])
-            lines.append(f"{receipt['format']}: verified, {size}: {receipt['folder']}")
-    return lines

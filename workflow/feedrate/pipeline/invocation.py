@@ -1,16 +1,17 @@
 """What the user asked Snakemake for. It does not tell a Snakefile, so we read its command line."""
 
 import io
+import json
 import sys
 from collections.abc import Mapping
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from feedrate.errors import FeedrateError, describe, quoted
+from feedrate.errors import FeedrateError, describe, quoted, unknown
 from feedrate.formats import FORMATS
 
 _PATH_KEYS = ("source", "outdir", "storage")
@@ -56,7 +57,7 @@ class Invocation:
         return self.force_all or not {*targets}.isdisjoint(self.forced)
 
 
-def read() -> Invocation:
+def read(snakefile: Path) -> Invocation:
     program = Path(sys.argv[0])
     if "snakemake" not in (program.name, program.parent.name):  # run through its Python API
         return Invocation()
@@ -65,28 +66,50 @@ def read() -> Invocation:
     with redirect_stderr(io.StringIO()):  # it names its profile again
         _, args = parse_args(sys.argv[1:])
     targets = tuple(args.targets or ())
+    # Another workflow that takes ours in has targets of its own.
+    if Path(args.snakefile or "Snakefile").resolve() == snakefile.resolve():
+        _refuse_unknown([*targets, *(args.forcerun or ())])
     forced = (*(args.forcerun or ()), *((targets or ("all",)) if args.force else ()))
     looks = args.executor == "dryrun" or any(getattr(args, flag, None) for flag in _ONLY_LOOKS)
-    typed = _typed_paths(args.configfile or [], args.config or [])
+    typed = typed_paths(args.configfile or [], args.config or [])
     return Invocation(targets, forced, bool(args.forceall), not looks, typed)
+
+
+def _refuse_unknown(targets: list[str]) -> None:
+    public = ["all", "scan", "convert", "report", *FORMATS]
+    named = [f"{step}_{format}" for step in ("convert", "bench") for format in FORMATS]
+    inner = ("prepare", "convert_part", "index", "verify", "final", "aggregate")
+    for target in targets:
+        if target.isidentifier() and target not in (*public, *named, *inner):
+            step, _, format = target.partition("_")
+            if step in ("convert", "bench") and format:
+                raise FeedrateError(unknown("format", format, FORMATS))
+            raise FeedrateError(unknown("target", target, public))
+
+
+def _parsed(text: str | bytes, where: str, loader: Any = yaml.BaseLoader) -> Any:
+    """By default every value stays text. JSON comes first, as YAML refuses its tabs."""
+    with suppress(ValueError):
+        return json.loads(text)
+    try:
+        return yaml.load(text, loader)
+    except yaml.YAMLError as error:
+        raise FeedrateError(f"{where} is not valid YAML: {describe(error)}") from None
 
 
 def read_file(path: Path) -> dict[str, Any]:
     """`config/config.yaml`, which Snakemake would refuse while it is all comments."""
-    try:
-        values = yaml.safe_load(path.read_bytes()) or {}
-    except yaml.YAMLError as error:
-        raise FeedrateError(f"{quoted(path)}: {describe(error)}") from None
+    values = _parsed(path.read_bytes(), quoted(path), yaml.SafeLoader) or {}
     if not isinstance(values, dict):
         raise FeedrateError(f"{quoted(path)} must hold lines such as source: PATH.")
-    return values | _typed_paths([path], [])
+    return values | typed_paths([path], [])
 
 
-def _typed_paths(files: list[Any], entries: list[str]) -> dict[str, Any]:
+def typed_paths(files: list[Any], entries: list[str]) -> dict[str, Any]:
     """Snakemake turns the folder `2024_01` into the number 202401, and cuts `a #1` at the "#"."""
     typed: dict[str, Any] = {}
     for file in (Path(file) for file in files if Path(file).is_file()):
-        values = yaml.load(file.read_bytes(), yaml.BaseLoader) or {}
+        values = _parsed(file.read_bytes(), quoted(file)) or {}
         for key in (key for key in _PATH_KEYS if key in values):
             typed[key] = _merged(typed.get(key), values[key], nulls=("", "~", "null"))
     for key, _, text in (entry.partition("=") for entry in entries):
@@ -95,7 +118,7 @@ def _typed_paths(files: list[Any], entries: list[str]) -> dict[str, Any]:
             if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
                 value = value[1:-1]
             if value.startswith("{") and value.endswith("}") and ":" in value:
-                value = yaml.load(value, yaml.BaseLoader)
+                value = _parsed(value, f"config key {key}")
             typed[key] = _merged(typed.get(key), value, nulls=("",))
     return typed
 

@@ -3,10 +3,12 @@
 import errno
 import fcntl
 import os
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from feedrate.durable import measure
 from feedrate.errors import FeedrateError, quoted
 from feedrate.formats import FORMATS
 
@@ -55,14 +57,39 @@ class Outdir:
     def conversions(self) -> Path:
         return self.state / "conversions"
 
+    def provenance(self, dataset_id: str) -> Path:
+        """What a dataset that this outdir made was made from."""
+        return self.state / "provenance" / f"{dataset_id}.json"
+
+    def written_folders(self, locations: Iterable[Path]) -> list[Path]:
+        datasets = [location / name for location in locations for name in FORMATS]
+        return [folder.resolve() for folder in (self.state, self.path / "benchmarks", *datasets)]
+
     def _mark(self, name: str) -> Path:
         return self.state / "ours" / name.replace("/", ".")
 
     def output(self, name: str) -> Path:
         """The path to write one of our outputs to. From now on it counts as ours."""
         self._mark(name).parent.mkdir(parents=True, exist_ok=True)
-        self._mark(name).touch()
+        self._mark(name).write_text("")
         return self.path / name
+
+    def seal(self, *names: str) -> None:
+        """Note the outputs as they are now, so that a later edit can be told."""
+        for name in names:
+            self._mark(name).write_text(measure(self.path, name).checksum)
+
+    def keep_edits(self) -> Iterator[tuple[Path, Path]]:
+        """Copy aside each output that the user has changed, since a run may write it anew."""
+        for name in _OUTPUTS:
+            path = self.path / name
+            sealed = path.is_file() and self._mark(name).read_text()
+            if sealed and (now := measure(self.path, name).checksum) != sealed:
+                copy = path.with_stem(f"{path.stem}.edited-{now[:8]}")
+                if not copy.exists():
+                    shutil.copyfile(path, copy)
+                self.seal(name)
+                yield path, copy
 
     def refuse_foreign(self) -> None:
         """Snakemake deletes a rule's outputs before it runs, so this must come first."""

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from feedrate.bench.cells import measured_split
 from feedrate.bench.trials import Trial, read_trials
 from feedrate.durable import read_json, write_json, write_text
 from feedrate.formats import FORMATS
@@ -10,7 +11,7 @@ from feedrate.pipeline.job import Job
 from feedrate.pipeline.outdir import FINAL, LOADER, RECOMMENDATION, REPORT, SUMMARY, trials_name
 from feedrate.report.loader_code import loader_code
 from feedrate.report.recommendation import recommend
-from feedrate.report.summary import Conversions, read_summary, summarise, write_summary
+from feedrate.report.summary import Conversions, drift, read_summary, summarise, write_summary
 from feedrate.report.terminal import closing_lines
 from feedrate.report.verdict import verdict
 
@@ -29,8 +30,9 @@ def aggregate(job: Job) -> dict[str, Any]:
     answer = recommend(summary, {key: copy["folder"] for key, copy in copies.items()})
     write_summary(job.outdir.output(SUMMARY), summary)
     write_json(job.outdir.output(RECOMMENDATION), answer | {"demo": job.demo})
-    code = loader_code(summary, answer, job.settings["seed"], list(scanned["splits"]))
+    code = loader_code(summary, answer, job.settings["seed"], measured_split(scanned["splits"]))
     write_text(job.outdir.output(LOADER), code)
+    job.outdir.seal(SUMMARY, RECOMMENDATION, LOADER)
     return {}
 
 
@@ -42,12 +44,18 @@ def report(job: Job) -> dict[str, Any]:
     answer = read_json(job.outdir.path / RECOMMENDATION)
     times = sorted(trial["time"][:16].replace("T", " ") for trial in trials)
     facts = read_json(Path(job.scan)) | {
-        **{key: vars(job)[key] for key in ("demo", "source_bytes", "settings", "settings_line")},
+        **{
+            key: vars(job)[key]
+            for key in ("demo", "source_bytes", "settings", "settings_line", "gone")
+        },
+        "drift": drift(trials),
         "copies": list(copies.values()),
         "machine": trials[-1],
         "measured_from": times[0],
         "measured_to": f"{times[-1]} UTC",
     }
+    facts["split"] = measured_split(facts["splits"])
     words = verdict(summary, answer, facts)
     write_text(job.outdir.output(REPORT), render(summary, answer, words, facts))
+    job.outdir.seal(REPORT)
     return {"lines": closing_lines(summary, words)}

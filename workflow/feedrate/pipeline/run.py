@@ -19,9 +19,10 @@ from feedrate.bench.cells import PRESETS
 from feedrate.config import Settings
 from feedrate.durable import fingerprint, read_json
 from feedrate.formats import FORMATS
-from feedrate.formats.claim import is_in_place
+from feedrate.formats.claim import MANIFEST, is_in_place
 from feedrate.pipeline.invocation import Invocation
 from feedrate.pipeline.outdir import FINAL, REPORT, Outdir, trials_name
+from feedrate.pipeline.replacement import identity
 from feedrate.sources.folder import Survey
 
 MACHINE = 1000  # a timed job takes all of this resource, and so runs alone
@@ -42,11 +43,7 @@ class Run:
         work = share * max(survey.bytes / _PART_BYTES, survey.files / _PART_FILES)
         self.parts = max(1, min(_MOST_PARTS, int(work**0.5 + 1)))
 
-        self._scanning = {
-            "source": str(settings.source.path or ""),
-            "splits": settings.source.splits,
-            **self._values("seed", "limit", "on_bad_sample", "max_bad_percent"),
-        }
+        self._scanning = identity(settings) | self._values("on_bad_sample", "max_bad_percent")
         self.scanned = self._receipt(
             "scan", fingerprint(_LAYOUT, self._scanning, survey.fingerprint)
         )
@@ -160,6 +157,13 @@ class Run:
         return {
             "benchmarks": self.reported,
             "final": bool(self.finals) or Path(self.final).exists(),
+            "gone": [
+                str(self.folder(storage, format))
+                for storage, format in self._conversions
+                if format in self.reported
+                and format not in self.converted
+                and not (self.folder(storage, format) / MANIFEST).exists()
+            ],
             "scan": self.scanned,
             "demo": self.settings.demo,
             "source_bytes": self._survey.bytes,

@@ -42,7 +42,7 @@ def ranking_chart(rows: Summary) -> str:
     loaders = [name for name in LOADERS if any(row["loader"] == name for row in rows)]
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     axes, width = figure.subplots(), 0.84 / len(loaders)
-    top = 1.35 * rows[0]["samples_per_s"]
+    top = 1.35 * max(row["samples_per_s"] for row in rows)
     for slot, loader in enumerate(loaders):
         own = [row for row in rows if row["loader"] == loader]
         places = [formats.index(r["format"]) + (slot + 0.5) * width - 0.42 for r in own]

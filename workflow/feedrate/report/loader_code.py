@@ -16,20 +16,27 @@ import time
 import feedrate
 
 PATH = {path!a}
+SPLIT = {split!a}
 
 
 def make_loader(split=None, rank=None, world_size=None):
-    """Each pass is a new shuffled epoch. Ranks are detected when they are not given."""
+    """Each pass is a new epoch. Ranks are detected when they are not given.
+
+    Splits other than the one for training come in order, with no augmentation.
+    """
+    training = split is None or split.lower() == SPLIT.lower()
     return feedrate.Loader(
         PATH,
-{arguments}        split=split,
-        rank=rank,
+        split=SPLIT if split is None else split,
+        workload={workload!a} if training else {otherwise!a},
+        shuffle=training,
+{arguments}        rank=rank,
         world_size=world_size,
     )
 
 
 if __name__ == "__main__":
-    loader, samples = make_loader({split}), 0
+    loader, samples = make_loader(), 0
     next(iter(loader))
     start = time.perf_counter()
     while time.perf_counter() - start < 5:
@@ -41,7 +48,7 @@ if __name__ == "__main__":
 '''
 
 
-def loader_code(summary: Summary, answer: dict[str, Any], seed: int, splits: list[str]) -> str:
+def loader_code(summary: Summary, answer: dict[str, Any], seed: int, split: str) -> str:
     if answer["cell"] is None:
         return 'raise SystemExit("No loader passed its check. See report.html.")\n'
     about = f"The recommended loader: feedrate.Loader on the {answer['format']} dataset."
@@ -55,9 +62,12 @@ def loader_code(summary: Summary, answer: dict[str, Any], seed: int, splits: lis
         same = (answer["storage"], answer["format"], OURS)
         ours = (r for r in deciding(summary) if (r["storage"], r["format"], r["loader"]) == same)
         settings = next((row["settings"] for row in ours), {})
-    values = {"batch_size": answer["batch_size"], "workload": answer["workload"], "seed": seed}
-    arguments = "".join(
-        f"        {name}={value!a},\n" for name, value in (values | settings).items()
+    values = {"batch_size": answer["batch_size"], "seed": seed, **settings}
+    arguments = "".join(f"        {name}={value!a},\n" for name, value in values.items())
+    work = {
+        "workload": answer["workload"],
+        "otherwise": answer["workload"].replace("train", "eval"),
+    }
+    return _TEMPLATE.format(
+        about=about, path=answer["path"], arguments=arguments, split=split, **work
     )
-    split = "" if len(splits) == 1 or "train" in splits else ascii(splits[0])
-    return _TEMPLATE.format(about=about, path=answer["path"], arguments=arguments, split=split)

@@ -1,8 +1,10 @@
 """`summary.csv`: one row a cell."""
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import geometric_mean, median
 from typing import Any
 
 import pandas as pd
@@ -18,7 +20,7 @@ Conversions = dict[tuple[str, str], dict[str, Any]]  # by storage and format
 
 _RESULTS = (
     "status reason samples_per_s ci_low ci_high place ranking speedup_vs_files indicative rounds "
-    "mb_per_s cpu_ms_per_sample first_batch_s epoch_samples steady_samples conversion_s "
+    "finalist mb_per_s cpu_ms_per_sample first_batch_s epoch_samples steady_samples conversion_s "
     "disk_bytes settings"
 ).split()
 _COLUMNS = ["cell", *Cell.__dataclass_fields__, *_RESULTS]
@@ -48,24 +50,37 @@ def _row(trials: pd.DataFrame, timed: pd.DataFrame, conversions: Conversions) ->
     }
 
 
+def drift(trials: Sequence[Trial]) -> float:
+    """How much faster the finalists ran in their own rounds than in the final."""
+    rates: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
+    for trial in trials:
+        if trial["status"] == "ok":
+            rates[trial["cell"], trial["stage"]].append(trial["samples_per_s"])
+    finalists = [cell for cell, stage in rates if stage == "final"]
+    ratios = [median(rates[cell, "round"]) / median(rates[cell, "final"]) for cell in finalists]
+    return geometric_mean(ratios or [1.0])
+
+
 def summarise(trials: Sequence[Trial], conversions: Conversions) -> Summary:
-    """Tuning trials do not count: the best of several is partly luck."""
+    """Tuning does not count, nor a finalist's own rounds: the best of several is partly luck."""
     frame = pd.DataFrame([trial for trial in trials if trial["stage"] != "tuning"])
-    rows, rates = [], {}
+    rows: Summary = []
+    rates, factor = {}, drift(trials)
     for cell, own in frame.groupby("cell", sort=False):
-        timed = own[own.stage != "check"]
-        rows.append(_row(own, timed, conversions))
-        rates[cell] = timed.samples_per_s.tolist()
+        finalist = bool((own.stage == "final").any())
+        timed = own[own.stage == ("final" if finalist else "round")]
+        rows.append(_row(own, timed, conversions) | {"finalist": finalist})
+        # Rates are shown as measured. They are compared as if the machine had kept its speed.
+        rates[cell] = (timed.samples_per_s.astype(float) * (factor if finalist else 1)).tolist()
+    typical = {row["cell"]: median(rates[row["cell"]]) for row in rows if row["status"] == "ok"}
     for ranking in {row["ranking"] for row in rows}:
         ranked = [row for row in rows if row["ranking"] == ranking and row["status"] == "ok"]
         places = statistics.places({row["cell"]: rates[row["cell"]] for row in ranked})
-        baseline = max(
-            (r["samples_per_s"] for r in ranked if r["format"] == BASELINE), default=None
-        )
+        loose = [(r["finalist"], typical[r["cell"]]) for r in ranked if r["format"] == BASELINE]
         for row in ranked:
             row["place"] = places[row["cell"]]
-            row["speedup_vs_files"] = baseline and row["samples_per_s"] / baseline
-    return sorted(rows, key=lambda row: (row["ranking"], -(row["samples_per_s"] or 0)))
+            row["speedup_vs_files"] = typical[row["cell"]] / max(loose)[1] if loose else None
+    return sorted(rows, key=lambda row: (row["ranking"], -typical.get(row["cell"], 0)))
 
 
 def write_summary(path: Path, summary: Summary) -> None:

@@ -48,8 +48,10 @@ def verdict(summary: Summary, answer: dict[str, Any], facts: dict[str, Any]) -> 
     cells = {row["cell"]: row for row in summary}
     choice = cells[answer["cell"]]
     headline = f"Use {_pair(choice)}"
-    if choice["format"] == BASELINE:
+    if any(copy["folder"] == answer["path"] and copy["in_place"] for copy in facts["copies"]):
         headline = f"Keep your loose files, and read them with {LOADER_NAMES[choice['loader']]}"
+    elif choice["format"] == BASELINE:
+        headline = f"Use the copy of your loose files, with {LOADER_NAMES[choice['loader']]}"
     if len({row["storage"] for row in summary}) > 1:
         headline += f", on {choice['storage']}"
     reasons = list(_reasons(cells, choice, answer))
@@ -69,12 +71,12 @@ def _reasons(
     line = f"It delivered {_rate(choice)} in the {choice['workload']} workload"
     usual = next((r for r in ranked if (r["format"], r["loader"]) == (BASELINE, "torch")), choice)
     if usual is not choice:
-        line += f", {choice['samples_per_s'] / usual['samples_per_s']:.2f}× {_pair(usual)}"
+        line += f", {choice['speedup_vs_files'] / usual['speedup_vs_files']:.2f}× {_pair(usual)}"
     yield f"{line}. Settings: {settings_text(choice['settings'])}."
 
     formats = {row["format"] for row in ranked}
     if BASELINE not in formats:
-        yield "Loose files have no result here, so this does not say whether converting pays."
+        yield "Loose files are not in this ranking, so it does not say whether converting pays."
     elif choice["format"] != BASELINE:
         yield (
             f"That is {choice['speedup_vs_files']:.2f}× the best that loose files gave. "
@@ -87,7 +89,9 @@ def _reasons(
         yield "No converted format has a result here, so this does not say whether converting pays."
 
     if ties := [cells[cell] for cell in answer["ties"]]:
-        if len({row["loader"] for row in ties}) == 1:
+        if any(row["storage"] != choice["storage"] for row in ties):
+            names = ", ".join(f"{r['format']} + {r['loader']} on {r['storage']}" for r in ties)
+        elif len({row["loader"] for row in ties}) == 1:
             formats_tied = ", ".join(FORMAT_NAMES[row["format"]] for row in ties)
             names = f"{formats_tied} with {LOADER_NAMES[ties[0]['loader']]}"
         else:
@@ -110,10 +114,17 @@ def _cautions(summary: Summary, answer: dict[str, Any], facts: dict[str, Any]) -
     if faults := [row for row in summary if row["status"] in FAULTS]:
         yield f"{console.counted(len(faults), 'cell')} did not pass: see the rankings for why."
     if facts["bad"]:
-        yield f"{console.counted(facts['bad'], 'bad file')} left out of all copies: see skipped.csv."
+        yield f"{console.counted(facts['bad'], 'bad file')} left out: see skipped.csv."
     rows = deciding(summary)
     if not rows:
         return
+    if answer["path"] in facts["gone"]:
+        yield f"That dataset has been deleted. The target convert_{answer['format']} renews it."
+    if abs(facts["drift"] - 1) > 0.1:
+        yield (
+            f"In the final, the same cells ran at {1 / facts['drift']:.0%} of their earlier rates. "
+            "Places allow for that; is other work running on this machine?"
+        )
     if rows[0]["rounds"] < 2:
         yield "Indicative: one round and no tuning. Use preset=standard to decide."
     if rows[0]["epoch_samples"] < (needed := max(row["steady_samples"] for row in rows)):
@@ -121,9 +132,9 @@ def _cautions(summary: Summary, answer: dict[str, Any], facts: dict[str, Any]) -
             f"Indicative: with only {console.counted(rows[0]['epoch_samples'], 'sample')}, "
             f"starting an epoch weighs on the rates. A steady rate needs about {needed:,}."
         )
-    if answer["cache"] != "warm":
-        yield "The page cache did not hold all the data, so its state is unknown."
-    elif facts["source_bytes"] > facts["machine"]["memory_bytes"]:
+    if unknown := sorted({row["format"] for row in rows if row["cache"] != "warm"}):
+        yield f"The page cache did not hold all of {', '.join(unknown)}, so that is ranked apart."
+    if answer["cache"] == "warm" and facts["source_bytes"] > facts["machine"]["memory_bytes"]:
         yield (
             f"Rates are for data in the page cache, but your "
             f"{console.size(facts['source_bytes'])} do not fit in memory. "

@@ -1,6 +1,7 @@
 """A folder of images: class folders, split folders above them, or no labels."""
 
 import os
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,9 @@ from feedrate.sources import images
 from feedrate.sources.listing import Entry, walk
 
 SPLIT_NAMES = ("train", "val", "valid", "validation", "test")
+_SPLITS = {name: name for name in SPLIT_NAMES} | {"training": "train", "testing": "test"}
+# As a split's only folder, one of these merely holds its images, as in Tiny ImageNet's val/images.
+_HOLDERS = ("data", "image", "images", "img", "imgs", "unknown", "unlabeled", "unlabelled")
 LOOSE_SPLIT = "unsplit"  # for images that lie beside the split folders
 _LIST_EXTENSIONS = (".csv", ".json", ".jsonl", ".lst", ".parquet", ".tsv", ".txt")
 
@@ -23,12 +27,20 @@ class Survey:
     fingerprint: str
     files: int
     bytes: int
+    # Images under the root ("") and under each folder of the top two levels.
+    folders: dict[str, int] = field(default_factory=dict)
+    unreachable: frozenset[str] = frozenset()  # dead links, and what cannot be read
 
 
 def survey(root: Path, ours: Iterable[Path] = (), splits: bool | None = None) -> Survey:
     digest, files, size = xxhash.xxh3_64(), 0, 0
     tops, others = _Tops(), []
+    folders, unreachable = Counter({"": 0}), set()
     for entry in walk(root, ours):
+        if entry.bad:
+            unreachable.add(entry.path.rstrip("/"))
+        elif not entry.skip and entry.path.endswith("/") and entry.path.count("/") <= 2:
+            folders[entry.path[:-1]] = 0
         if entry.skip or entry.path.endswith("/") or images.named_like_other(entry.path):
             digest.update(ascii((entry.path, entry.skip)).encode())
             continue
@@ -36,6 +48,8 @@ def survey(root: Path, ours: Iterable[Path] = (), splits: bool | None = None) ->
         if images.named_like_image(entry.path):
             files, size = files + 1, size + entry.size
             tops.add(entry.path)
+            above = entry.path.split("/")[:-1]
+            folders.update({"", "/".join(above[:1]), "/".join(above[:2])})
         elif not files:
             others.append(entry)
     if not files:
@@ -46,7 +60,7 @@ def survey(root: Path, ours: Iterable[Path] = (), splits: bool | None = None) ->
             )
         files, size = len(others), sum(entry.size for entry in others)
     tops.are_splits(root, splits)
-    return Survey(digest.hexdigest(), files, size)
+    return Survey(digest.hexdigest(), files, size, dict(folders), frozenset(unreachable))
 
 
 class _Tops:
@@ -61,7 +75,7 @@ class _Tops:
             self.nested[top] = self.nested.get(top, False) or len(rest) > 1
 
     def are_splits(self, root: Path, stated: bool | None) -> bool:
-        named = [top for top in self.nested if top.lower() in SPLIT_NAMES]
+        named = [top for top in self.nested if top.lower() in _SPLITS]
         if stated is not None:
             return stated
         if len(named) != 1 or len(self.nested) == 1:
@@ -85,6 +99,7 @@ class Layout:
     images: list[str] = field(default_factory=list)
     skipped: list[Entry] = field(default_factory=list)
     has_splits: bool = False
+    holders: set[str] = field(default_factory=set)  # folders that are no class, with a "/"
     labels: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -94,11 +109,11 @@ class Layout:
             return "train"
         if not inside:
             return LOOSE_SPLIT
-        return top.lower() if top.lower() in SPLIT_NAMES else top
+        return _SPLITS.get(top.lower(), top)
 
     def class_of(self, path: str) -> str | None:
         parts = path.split("/")[self.has_splits :]
-        return parts[0] if len(parts) > 1 else None
+        return parts[0] if len(parts) > 1 and not path.startswith((*self.holders,)) else None
 
 
 def read_layout(root: Path, ours: Iterable[Path] = (), splits: bool | None = None) -> Layout:
@@ -106,6 +121,8 @@ def read_layout(root: Path, ours: Iterable[Path] = (), splits: bool | None = Non
     for entry in walk(root, ours):
         path = entry.path
         if entry.skip:
+            if entry.bad and not path.endswith("/") and not os.path.splitext(path)[1]:
+                folders.append(path + "/")  # a dead link to a class keeps its number
             layout.skipped.append(
                 entry._replace(bad=entry.bad and not images.named_like_other(path))
             )
@@ -121,6 +138,14 @@ def read_layout(root: Path, ours: Iterable[Path] = (), splits: bool | None = Non
             layout.skipped.append(entry._replace(skip="not an image"))
     layout.has_splits = tops.are_splits(root, splits)
 
+    by_split: defaultdict[str, set[str | None]] = defaultdict(set)
+    for path in layout.images:
+        by_split[path.partition("/")[0] + "/" if layout.has_splits else ""].add(
+            layout.class_of(path)
+        )
+    for prefix, names in by_split.items():
+        if len(names) == 1 and (only := next(iter(names)) or "").lower() in _HOLDERS:
+            layout.holders.add(f"{prefix}{only}/")
     filled = {layout.class_of(path) for path in layout.images}
     if filled - {None}:
         # An empty class folder keeps its number, as in torchvision, so that labels do not shift.
@@ -134,7 +159,7 @@ def read_layout(root: Path, ours: Iterable[Path] = (), splits: bool | None = Non
 def _notes(layout: Layout, tops: _Tops, filled: set[str | None]) -> list[str]:
     """Every choice that the user might have made otherwise."""
     notes = []
-    named = [top for top in tops.nested if top.lower() in SPLIT_NAMES]
+    named = [top for top in tops.nested if top.lower() in _SPLITS]
     if named and not layout.has_splits:
         notes.append(f"Read as a class, not a split: {some(named)}.")
     if layout.has_splits and (others := [top for top in tops.nested if top not in named]):
@@ -143,7 +168,16 @@ def _notes(layout: Layout, tops: _Tops, filled: set[str | None]) -> list[str]:
         notes.append(f'Images beside the split folders are in the split "{LOOSE_SPLIT}".')
     if empty := [name for name in layout.labels if name not in filled]:
         notes.append(f"Class folders with no images keep their numbers: {some(empty)}.")
-    if layout.labels and None in filled:
+    if layout.holders:
+        notes.append(
+            f"Not read as a class, so its images have no label: {some(sorted(layout.holders))}."
+        )
+    trained = {layout.class_of(path) for path in layout.images if layout.split_of(path) == "train"}
+    if trained and (
+        others := [name for name in layout.labels if name in filled and name not in trained]
+    ):
+        notes.append(f"These classes have numbers, but no images in train: {some(others)}.")
+    if layout.labels and None in filled and not layout.holders:
         notes.append("Images outside the class folders are kept, with no label.")
     lists = [
         entry.path

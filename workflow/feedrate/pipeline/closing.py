@@ -1,0 +1,49 @@
+"""The last lines of a run: the ranking, what went wrong, what is stale, and the report's path."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from feedrate import console
+from feedrate.durable import read_json
+from feedrate.errors import quoted
+from feedrate.formats.claim import MANIFEST
+from feedrate.pipeline.outdir import REPORT
+from feedrate.pipeline.run import Run
+
+
+def faults(run: Run) -> list[str]:
+    receipts = (read_json(Path(path)) or {} for path in (*run.benchmarks, *run.finals))
+    return [fault for receipt in receipts for fault in receipt.get("faults", [])]
+
+
+def say_last_lines(run: Run) -> None:
+    report = read_json(Path(run.reporting("report")))
+    shown = report and (run.benchmarked or not run.converted)
+    lines = [*(report["lines"] if shown else ["", *_copies(run)]), *_stale(run, bool(report))]
+    if failed := faults(run):
+        lines += ["", *(f"feedrate: {fault}" for fault in failed)]
+        lines.append("The same command retries these cells.")
+    if run.outdir.errors.exists():
+        lines += ["", *dict.fromkeys(run.outdir.errors.read_text().splitlines())]
+    if shown:
+        lines += ["", f"Report: {run.output(REPORT)}"]
+    if any(lines):
+        console.say("\n".join(lines))
+
+
+def _copies(run: Run) -> Iterator[str]:
+    for receipt in filter(None, (read_json(Path(path)) for path in run.verified(*run.converted))):
+        if "refused" in receipt:
+            yield f"{receipt['format']}: unsupported: {receipt['refused']}"
+        else:
+            size = "in place" if receipt["in_place"] else console.size(receipt["disk_bytes"])
+            yield f"{receipt['format']}: verified, {size}: {receipt['folder']}"
+
+
+def _stale(run: Run, report_is_current: bool) -> Iterator[str]:
+    for (storage, format), current in run.copies().items():
+        path = run.folder(storage, format)
+        if not current and format not in run.converted and (path / MANIFEST).exists():
+            yield f"{quoted(path)} is out of date. The target {format} renews it."
+    if not report_is_current and Path(run.output(REPORT)).exists():
+        yield f"{quoted(run.output(REPORT))} is out of date. A run with no target renews it."

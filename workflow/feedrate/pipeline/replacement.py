@@ -1,0 +1,70 @@
+"""When a finished dataset may be replaced. Each is judged by what it was itself made from."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from feedrate.config import Settings
+from feedrate.durable import read_json
+from feedrate.errors import FeedrateError, quoted
+from feedrate.formats import FORMATS, claim
+from feedrate.pipeline.outdir import Outdir
+from feedrate.sources.folder import Survey
+
+_FEW = 10  # losing this many images is taken for an edit, whatever their share
+
+
+def identity(settings: Settings) -> dict[str, Any]:
+    source = settings.source
+    chosen = {"splits": source.splits, "limit": settings.limit, "seed": settings.seed}
+    return {"source": str(source.path or ""), **chosen}
+
+
+def check(
+    settings: Settings, before: Settings, survey: Survey, outdir: Outdir, formats: Iterable[str]
+) -> None:
+    """`formats` are those that the run converts, and `before` the outdir's last settings."""
+    written = [location / name for location in settings.locations.values() for name in formats]
+    for folder in written:
+        claim.refuse_foreign(folder)
+    if settings.overwrite:
+        return
+    # A new source makes all of the outdir's datasets stale, not only those that this run writes.
+    locations = (*before.locations.values(), *settings.locations.values())
+    others = [location / name for location in locations for name in FORMATS]
+    for folder in written + others * (identity(settings) != identity(before)):
+        if not (folder / claim.MANIFEST).exists():
+            continue
+        provenance = read_json(outdir.provenance(claim.claimed_id(folder) or ""))
+        if provenance is None and folder in written:
+            raise FeedrateError(
+                f"{quoted(folder)} holds a finished dataset from another outdir. "
+                "Choose another storage, or add overwrite=true to replace it."
+            )
+        # The demo's data is nobody's work, so it gives way without being asked.
+        if provenance and provenance["source"]:
+            _same_identity(folder, provenance, identity(settings))
+            _still_mounted(Path(provenance["source"]), provenance["folders"], survey)
+
+
+def _same_identity(folder: Path, old: dict[str, Any], new: dict[str, Any]) -> None:
+    for key in new:
+        if old[key] != new[key]:
+            shown = quoted(old[key]) if key == "source" else str(old[key]).lower()
+            raise FeedrateError(
+                f"{quoted(folder)} holds finished data made with {key}={shown}. "
+                "Choose another outdir, or add overwrite=true to replace the data."
+            )
+
+
+def _still_mounted(source: Path, had: dict[str, int], survey: Survey) -> None:
+    """With part of the source out of reach, our copy may be the only one of those images."""
+    for path, count in had.items():
+        left = survey.folders.get(path)
+        emptied = left is not None and count - left > _FEW and left < (1 if path else count / 2)
+        if emptied or (count and path in survey.unreachable):
+            raise FeedrateError(
+                f"{quoted(source / path)} had {count:,} images when it was converted, and now has "
+                f"{left or 0:,}. Check that its disk is mounted, or add overwrite=true to go on "
+                "without them."
+            )
