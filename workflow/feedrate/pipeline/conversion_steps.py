@@ -23,7 +23,7 @@ def scan(job: Job) -> Receipt:
     root = Path(job.source or job.outdir.state / f"demo-{job.seed}")
     if not job.source:
         demo.make_demo(root, demo.SURVEY.files, job.seed, job.threads)
-    ours = job.outdir.written_folders(map(Path, job.locations))
+    ours = job.outdir.written_folders(map(Path, job.locations)) if job.source else []
     options = ("seed", "limit", "splits", "on_bad_sample", "max_bad_percent", "threads")
     # Snakemake deletes a failed job's outputs, and an error may point at this list.
     skipped = job.outdir.state / SKIPPED

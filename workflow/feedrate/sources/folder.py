@@ -152,17 +152,18 @@ def read_layout(root: Path, ours: Iterable[Path] = (), splits: bool | None = Non
         kept = (f for f in folders if not layout.has_splits or f.split("/")[0] in tops.nested)
         classes = sorted(filter(None, {layout.class_of(folder) for folder in kept}))
         layout.labels = {name: number for number, name in enumerate(classes)}
-    layout.notes = _notes(layout, tops, filled)
+    layout.notes = _notes(layout, tops, filled, guessed=splits is None)
     return layout
 
 
-def _notes(layout: Layout, tops: _Tops, filled: set[str | None]) -> list[str]:
+def _notes(layout: Layout, tops: _Tops, filled: set[str | None], guessed: bool) -> list[str]:
     """Every choice that the user might have made otherwise."""
     notes = []
     named = [top for top in tops.nested if top.lower() in _SPLITS]
-    if named and not layout.has_splits:
+    if guessed and named and not layout.has_splits:
         notes.append(f"Read as a class, not a split: {some(named)}.")
-    if layout.has_splits and (others := [top for top in tops.nested if top not in named]):
+    others = [top for top in tops.nested if top not in named]
+    if guessed and layout.has_splits and others:
         notes.append(f"Read as splits too, since they lie beside split folders: {some(others)}.")
     if layout.has_splits and any("/" not in path for path in layout.images):
         notes.append(f'Images beside the split folders are in the split "{LOOSE_SPLIT}".')
