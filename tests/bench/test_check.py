@@ -85,6 +85,13 @@ def test_a_cell_is_checked_before_it_is_timed_and_only_failures_run_again(
     assert TrialLog(tmp_path / "trials.csv", "other conditions").rows == []
 
 
+def test_a_row_says_when_the_data_is_too_small_to_keep_the_workers_busy(hundred_and_three):
+    settings = {"workers": 2, "prefetch": 2}
+    subject = Subject(hundred_and_three[0]["files"], "torch", "raw", 128, 0, 2, settings)
+    note = isolated(entry.check, subject, timeout=60).value["note"]
+    assert note == "an epoch has work for only 1 of its 2 workers"
+
+
 def test_scaled_decoding_is_turned_off_for_pictures_that_it_would_change(out, tmp_path):
     squares = np.random.default_rng(0).integers(0, 2, (300, 300), dtype=np.uint8) * 255
     fine = Image.fromarray(squares).resize((520, 520), Image.Resampling.NEAREST)

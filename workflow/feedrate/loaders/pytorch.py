@@ -37,6 +37,7 @@ def choices(task: Task) -> dict[str, list[Any]]:
 
 class _Stream(IterableDataset[Sample]):
     def __init__(self, source: streams.Blocks, buffer: int, seed: int) -> None:
+        self.blocks = source.blocks
         self._shuffled = partial(streams.shuffled, source, buffer, seed)
         self._epoch = -1  # workers are persistent, so each counts the epochs itself
 
@@ -117,6 +118,10 @@ class _Feed:
         self.note = _shared_memory_shortage(task, self.queue) if workers else ""
         self._task = task
         scaled, shared = task.settings.get("scaled_decoding", False), workers and not self.note
+        # A worker makes whole batches, or reads whole blocks.
+        shares = len(dataset.blocks) if isinstance(dataset, _Stream) else task.batches
+        if shares < min(workers, task.cores) and not self.note:
+            self.note = f"an epoch has work for only {shares} of its {workers} workers"
         options: dict[str, Any] = {}
         if workers:
             # TileDB's threads do not survive a fork.

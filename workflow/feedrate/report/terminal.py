@@ -22,9 +22,11 @@ def closing_lines(summary: Summary, verdict: Verdict) -> list[str]:
             pair = f"{row['format']:<9} {row['loader']:<9}"
             if row["status"] == "ok":
                 speedup = f"{row['speedup_vs_files']:7.2f}×" if row["speedup_vs_files"] else ""
-                lines.append(
-                    f"  {row['place']:>5}  {pair} {row['samples_per_s']:>9,.0f}  {speedup}"
-                )
+                rate = f"{row['samples_per_s']:>9,.0f}{'*' if row['finalist'] else ' '}"
+                line = f"  {row['place']:>5}  {pair} {rate} {speedup}  {row['reason'] or ''}"
+                lines.append(line.rstrip())
             else:
                 lines.append(f"  {'-':>5}  {pair} {row['status']}: {row['reason']}")
+    if any(row["finalist"] for row in summary):
+        lines.append("  * From the final. Places and ratios allow for the machine's drift.")
     return [*lines, "", verdict.headline, *(f"  {s}" for s in verdict.reasons + verdict.cautions)]

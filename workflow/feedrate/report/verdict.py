@@ -70,7 +70,7 @@ def _reasons(
     ]
     line = f"It delivered {_rate(choice)} in the {choice['workload']} workload"
     usual = next((r for r in ranked if (r["format"], r["loader"]) == (BASELINE, "torch")), choice)
-    if usual is not choice:
+    if usual is not choice and not usual["reason"]:  # a remark means that it was held back
         line += f", {choice['speedup_vs_files'] / usual['speedup_vs_files']:.2f}× {_pair(usual)}"
     yield f"{line}. Settings: {settings_text(choice['settings'])}."
 
