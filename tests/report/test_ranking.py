@@ -137,11 +137,14 @@ def test_with_no_passing_cell_there_is_no_recommendation():
     assert (found["cell"], found["ties"], found["without_feedrate"]) == (None, [], None)
 
 
-def test_the_final_holds_the_leaders_the_best_rival_and_the_baseline():
+def test_the_final_holds_every_format_and_the_best_rivals():
     rates = {"tar": 500, "zarr": 400, "tiledb": 300, "recordio": 250, "files": 100}
-    rows = [trials(format, "feedrate", steady(rate)) for format, rate in rates.items()]
-    summary, _ = answer(*rows, trials("tar", "dali", steady(200)))
-    assert [row["samples_per_s"] for row in finalists(summary)] == [500, 400, 300, 200, 100]
+    rivals = {"tar": 200, "zarr": 190, "files": 90}
+    summary, _ = answer(
+        *(trials(format, "feedrate", steady(rate)) for format, rate in rates.items()),
+        *(trials(format, "dali", steady(rate)) for format, rate in rivals.items()),
+    )
+    assert {row["samples_per_s"] for row in finalists(summary)} == {*rates.values(), 200, 90}
 
 
 @pytest.mark.parametrize("loader", ["feedrate", "dali"])

@@ -67,6 +67,7 @@ class Format(Protocol):
         """Parse the shard as another tool would, without our span index."""
 
     # Optional:
+    #   LIBRARY, the name of a module that it imports lazily in order to write.
     #   create(plan), run before the first shard; it must leave a begun dataset as it is.
     #   fetcher(manifest, split) -> Fetch, where some payloads have no span.
 

@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, astuple
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,8 @@ from feedrate.formats.verify import verify
 from feedrate.records.fields import LABEL, Field
 from feedrate.records.shards import Shard, part_of, plan_shards
 from feedrate.records.spans import SPAN, store_array
-from feedrate.records.table import Table
+from feedrate.records.table import ROW_GROUP, Table
+from feedrate.sequences import batched
 
 PLAN = "plan.json"
 
@@ -43,6 +45,8 @@ class Conversion:
         self.plan = Plan(saved["format"], Path(saved["folder"]), table, shards, saved["layout"])
         self.id: str = saved["id"]
         self._work, self._format = work, formats.load(saved["format"])
+        if library := getattr(self._format, "LIBRARY", None):
+            import_module(library)  # now, so that it does not count as conversion time
 
     @classmethod
     def prepare(
@@ -136,7 +140,7 @@ class Conversion:
         for field in table.schema.payloads:
             files.append(store_array(folder, spans_name(field), SPAN, len(table), spans(field)))
         if table.schema.label:
-            labels = (block[LABEL].fill_null(-1) for block in table.blocks(columns=[LABEL]))
+            labels = batched((-1 if n is None else n for n in table.column(LABEL)), ROW_GROUP)
             files.append(store_array(folder, LABELS, "<i8", len(table), labels))
         with open(table.path, "rb") as original, storing(folder, TABLE) as copy:
             while block := original.read(1 << 20):

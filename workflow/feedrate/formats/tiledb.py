@@ -19,6 +19,7 @@ from feedrate.records.shards import Shard
 from feedrate.records.spans import ABSENT, NO_FILE, Spans
 from feedrate.records.table import Table
 
+LIBRARY = "tiledb"
 _TILE_BYTES = 1 << 16  # a read takes whole tiles
 _FRAGMENT_BYTES = 1 << 26  # bounds memory; many smaller fragments would slow reads
 _FRAGMENT_ROWS = 1 << 17

@@ -24,6 +24,7 @@ from feedrate.records.spans import NO_FILE, Spans
 from feedrate.records.table import Split, Table
 from feedrate.sequences import batched
 
+LIBRARY = "zarr"
 _RECORDS_A_CHUNK = 64
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 18, 1 << 24
 _COLUMN_ROWS = 1 << 16

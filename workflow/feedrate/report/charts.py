@@ -52,8 +52,12 @@ def ranking_chart(rows: Summary) -> str:
             high = min(row["ci_high"] or rate, 0.93 * top)
             if row["ci_low"]:
                 axes.vlines(place, row["ci_low"], high, color="#222222", linewidth=1)
-            text = f"{rate / 1000:.0f}k" if rate >= 10_000 else f"{rate:,.0f}"
-            axes.text(place, high + 0.01 * top, text, ha="center", va="bottom", fontsize=8.5)
+            text = f"{rate / 1000:.{int(rate < 9950)}f}k" if rate >= 999.5 else f"{rate:.0f}"
+            # At the foot of the bar, where it cannot be taken for the whisker's value.
+            inside = (row["ci_low"] or rate) > 0.09 * top
+            colour = "white" if inside and loader != "torch" else "black"
+            height = 0.01 * top + (0 if inside else high)
+            axes.text(place, height, text, ha="center", va="bottom", fontsize=8.5, color=colour)
     axes.set_xticks(range(len(formats)), formats)
     axes.set(ylabel="samples/s (higher is better)", ylim=(0, top))
     axes.set_xlim(-0.6, max(len(formats), 3) - 0.4)

@@ -51,11 +51,16 @@ def _pick(rows: Summary) -> tuple[dict[str, Any], Summary]:
 
 
 def finalists(summary: Summary) -> Summary:
-    """The leaders, the best without our loader, and the best of loose files."""
+    """The leaders; the best of each format; and without our loader, the best and the baseline.
+
+    A format whose job met a slow spell of the machine gets its second chance here.
+    """
     rows = deciding(summary)
     others = [row for row in rows if row["loader"] != OURS]
-    baseline = [row for row in rows if row["format"] == BASELINE]
-    chosen = {row["cell"]: row for row in rows[:_LEADERS] + others[:1] + baseline[:1]}
+    best = {row["format"]: row for row in reversed(rows)}
+    baseline = [row for row in others if row["format"] == BASELINE]
+    wanted = [*rows[:_LEADERS], *best.values(), *others[:1], *baseline[:1]]
+    chosen = {row["cell"]: row for row in wanted}
     return list(chosen.values()) if len(chosen) > 1 else []
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean, median, variance
 
 CLOSE = 1.05  # a lead under this is not worth a change of format
-# One trial has no spread to judge by. Repeats of the same cell differ by nearly this much.
+# One trial has no spread to judge by. On a shared host, repeats often differ by this much.
 CLOSE_IN_ONE_ROUND = 1.2
 
 # Student's t for a two-sided 95% interval, by degrees of freedom.
