@@ -8,6 +8,7 @@ from feedrate.report import statistics
 from feedrate.report.loader_code import loader_code
 from feedrate.report.recommendation import finalists, recommend
 from feedrate.report.summary import read_summary, summarise, write_summary
+from feedrate.report.verdict import verdict
 
 
 def trials(format, loader, rates, workload="train", stage="round", status="ok", storage="local"):
@@ -75,10 +76,17 @@ def test_loose_files_win_a_tie():
 
 
 def test_noise_on_loose_files_does_not_make_them_win():
-    _, found = answer(
+    summary, found = answer(
         trials("tar", "dali", steady(2000)), trials("files", "dali", [700, 1000, 1400])
     )
     assert (found["format"], len(found["ties"])) == ("tar", 1)
+    summary[0] |= {"conversion_s": 1, "disk_bytes": 1}
+    facts = {"demo": False, "bad": 0, "gone": [], "copies": [], "drift": 1, "source_bytes": 1}
+    facts |= {"machine": {"memory_bytes": 2}, "settings": {"target_rate": 1500}}
+    words = verdict(summary, found, facts)
+    assert words.headline == "Use WebDataset tar with DALI."
+    assert words.reasons[-1] == "1 of 2 pairs reach your target of 1,500 samples/s."
+    assert [caution[:25] for caution in words.cautions] == ["The rounds were too noisy"]
 
 
 def test_storages_can_tie():

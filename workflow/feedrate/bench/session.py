@@ -50,6 +50,13 @@ class Session:
             outcome = Outcome("failed", "the data did not stay in the page cache; is memory short?")
         return self.log.add(cell, stage, settings, outcome)
 
+    def _check(self, cell: Cell, settings: Settings) -> Trial:
+        outcome = self._run(entry.check, cell, settings)
+        # Shrinking a JPEG while decoding it blurs fine lines, so it does not suit all data.
+        if outcome.reason.startswith(UNLIKE) and settings.get("scaled_decoding"):
+            return self._check(cell, settings | {"scaled_decoding": False})
+        return self.log.add(cell, "check", settings, outcome)
+
     def cache_state(self, cell: Cell) -> str:
         """Warm, unless the page cache cannot hold the data or cannot be seen."""
         outcome = self._run(entry.residency, cell, {})
@@ -66,24 +73,19 @@ class Session:
         if rounds := self.log.of(cell, "round"):
             return rounds[0]["settings"]
         self.log.rows = [row for row in self.log.rows if row["cell"] != cell.id]
-        outcome, settings = self._run(choices, cell, {}), {}
-        if outcome.status == "ok":
-            options = outcome.value
-            settings = tune(options, lambda _: 0.0, budget_s=0)
-            outcome = self._run(entry.check, cell, settings)
-            # Shrinking a JPEG while decoding it blurs fine lines, so it does not suit all data.
-            if outcome.reason.startswith(UNLIKE) and settings.get("scaled_decoding"):
-                options["scaled_decoding"], settings["scaled_decoding"] = [False], False
-                outcome = self._run(entry.check, cell, settings)
-        row = self.log.add(cell, "check", settings, outcome)
-        if outcome.status == "ok":
+        offered = self._run(choices, cell, {})
+        if offered.status != "ok":
+            self._tell(cell, self.log.add(cell, "check", {}, offered))
+            return None
+        row = self._check(cell, {name: values[0] for name, values in offered.value.items()})
+        if row["status"] == "ok":
 
             def rate_of(candidate: Settings) -> float:
                 return self._trial(cell, "tuning", candidate)["samples_per_s"] or 0.0
 
-            best = tune(options, rate_of, PRESETS[self.preset].tuning_s)
-            if best != settings:
-                row = self.log.add(cell, "check", best, self._run(entry.check, cell, best))
+            options = {n: [row["settings"][n], *values[1:]] for n, values in offered.value.items()}
+            if (best := tune(options, rate_of, PRESETS[self.preset].tuning_s)) != row["settings"]:
+                row = self._check(cell, best)
         if row["status"] != "ok" or cell.tuned:
             self._tell(cell, row)
         return row["settings"] if row["status"] == "ok" else None

@@ -58,7 +58,9 @@ def verdict(summary: Summary, answer: dict[str, Any], facts: dict[str, Any]) -> 
     if target := facts["settings"]["target_rate"]:
         rows = deciding(summary)
         enough = sum(row["samples_per_s"] >= target for row in rows)
-        reasons.append(f"{enough} of {len(rows)} pairs reach your target of {target:,g} samples/s.")
+        reasons.append(
+            f"{enough} of {len(rows)} pairs reach your target of {target:,.10g} samples/s."
+        )
     return Verdict(f"{headline}.", reasons, cautions)
 
 
@@ -120,6 +122,12 @@ def _cautions(summary: Summary, answer: dict[str, Any], facts: dict[str, Any]) -
         return
     if answer["path"] in facts["gone"]:
         yield f"That dataset has been deleted. The target convert_{answer['format']} renews it."
+    tied = {row["format"] for row in rows if row["cell"] in answer["ties"]}
+    if BASELINE in tied and answer["format"] != BASELINE:
+        yield (
+            "The rounds were too noisy to prove the lead over loose files. Before you convert "
+            "much data, run preset=thorough on a quiet machine."
+        )
     if abs(facts["drift"] - 1) > 0.1:
         yield (
             f"In the final, the same cells ran at {1 / facts['drift']:.0%} of their earlier rates. "
