@@ -137,6 +137,12 @@ def test_a_payload_larger_than_a_chunk_or_a_fragment_is_whole(out, format):
     assert contents(folder) == {f"r{n}": (data, None) for n, data in enumerate(payloads)}
 
 
+def test_one_huge_record_does_not_inflate_every_zarr_chunk(out):
+    table = table_of(out, [bytes(200_000)] + [bytes(10_000)] * 40)
+    folder = convert(table, "zarr", out, shard_size=25_000)
+    assert sum(map(len, snapshot(folder).values())) < 1.2 * table.bytes
+
+
 def test_a_table_of_several_row_groups_is_whole(out):
     payloads = [b"%d" % n for n in range(20_000)]
     table = table_of(out, payloads, labels=list(range(20_000)))

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
+from statistics import median_high
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from feedrate.sequences import batched
 LIBRARY = "zarr"
 _RECORDS_A_CHUNK = 64
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 18, 1 << 24
+_TINY_CHUNK = 4096  # a file takes a block of the disk anyway
 _COLUMN_ROWS = 1 << 16
 
 
@@ -51,10 +53,13 @@ def _place(position: int, size: int, chunk: int) -> int:
 def _chunk_size(table: Table, field: Field, shards: Sequence[Shard]) -> int:
     totals = [sum(max(n, 0) for n in _sizes(table, field, s.start, s.stop)) for s in shards]
     wanted = min(max(_RECORDS_A_CHUNK * sum(totals) // len(table), _SMALLEST_CHUNK), _LARGEST_CHUNK)
-    # Each shard ends with a padded chunk, so let a whole number of chunks just hold the largest.
-    pieces = max(1, -(-max(totals) // wanted))
+    # Each shard ends with a padded chunk, so let a whole number of chunks just hold a full shard.
+    # One that a huge record made larger must not set the size for all.
+    usual = 1.25 * median_high(totals)
+    full = max(total for total in totals if total <= usual)
+    pieces = max(1, -(-full // wanted))
     slack = sum(totals) // len(table) if pieces > 1 else 0
-    return max(1, -(-max(totals) // pieces) + slack)
+    return max(-(-full // pieces) + slack, _TINY_CHUNK)
 
 
 def choose_layout(table: Table, shards: Sequence[Shard], folder: Path) -> dict[str, Any]:

@@ -25,7 +25,6 @@ from feedrate.records.fields import LABEL, Field
 from feedrate.workloads import WORKLOADS, crops, image
 from feedrate.workloads.raw import Blobs
 
-_PIECE = 16  # samples in one decoding task: small enough that all threads work on the next batch
 Indices = NDArray[np.int64]
 
 
@@ -81,8 +80,10 @@ class Loader:
         self._rank, self._world_size = detect_rank(rank, world_size)
         self._count = share(len(self.dataset), batch_size, self._rank, self._world_size, last_batch)
         self._threads, self._scaled = threads, scaled_decoding
+        # Samples in one decoding task: few enough that all threads work on the next batch.
+        self._piece = max(2, min(16, min(batch_size, self._count) // (2 * threads)))
         # Enough batches under way to give every thread a task.
-        tasks = 1 if workload == "raw" else -(-batch_size // _PIECE)
+        tasks = 1 if workload == "raw" else -(-batch_size // self._piece)
         self._ahead = prefetch + -(-threads // tasks) - 1
         self._buffers = BufferPool((self._ahead + 2) * len(self._fields))
         self._epoch, self._delivered, self._started = 0, 0, False
@@ -168,7 +169,7 @@ class Loader:
             batch["image"] = torch.from_numpy(pixels).permute(0, 3, 1, 2)
             if self._proof:
                 batch[STORED], batch[CROP] = [None] * len(indices), [None] * len(indices)
-            for start in range(0, len(indices), _PIECE):
+            for start in range(0, len(indices), self._piece):
                 tasks.append(partial(self._decode, batch, pixels, indices, start, epoch))
         return batch, [pool.submit(task) for task in tasks]
 
@@ -182,7 +183,7 @@ class Loader:
     def _decode(
         self, batch: Batch, pixels: image.Pixels, indices: Indices, start: int, epoch: int
     ) -> None:
-        field, indices = self._fields[0], indices[start : start + _PIECE]
+        field, indices = self._fields[0], indices[start : start + self._piece]
         blobs, data = self._room(field, indices, lambda size: np.empty(size, np.uint8))
         self.dataset.read_into(field, indices, data)
         for position, (index, blob) in enumerate(zip(indices.tolist(), blobs, strict=True), start):
