@@ -1,10 +1,12 @@
 """Bad input gets one line and a non-zero exit, before any work, and nothing is lost."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import feedrate
+from feedrate.pipeline.outdir import Outdir
 from making import class_folders, jpeg, snapshot, write_files
 from running import BIN, command, snakemake
 
@@ -94,3 +96,15 @@ def test_finished_data_gives_way_only_to_overwrite(tmp_path):
     snakemake(tmp_path, "convert_tar", config=["source=b", "overwrite=true"])
     assert {record["name"]: record["image"] for record in feedrate.open(data)} == second
     assert "overwrite=true" in snakemake(tmp_path, config=["seed=1"], check=False).complaint
+
+
+def test_storages_note_what_one_dataset_was_made_from_at_the_same_time(tmp_path):
+    outdir = Outdir(tmp_path)
+
+    def note(storage):
+        for _ in range(50):
+            outdir.note_provenance("id", storage, {"source": "a"})
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(note, ["one", "two"]))
+    assert (outdir.provenance("id"), outdir.provenance("other")) == ({"source": "a"}, None)

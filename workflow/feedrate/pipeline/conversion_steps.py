@@ -7,7 +7,7 @@ from typing import Any
 
 from feedrate import console
 from feedrate.console import counted, say
-from feedrate.durable import read_json, write_json
+from feedrate.durable import read_json
 from feedrate.errors import FeedrateError, Unsupported, quoted
 from feedrate.formats.convert import Conversion
 from feedrate.pipeline.job import Job
@@ -94,7 +94,7 @@ def prepare(job: Job) -> Receipt:
     except Unsupported as refusal:
         say(f"{job.format}: unsupported: {refusal}")
         return {"refused": str(refusal)}
-    write_json(job.outdir.provenance(conversion.id), read_json(Path(job.scan))["provenance"])
+    job.outdir.note_provenance(conversion.id, job.storage, read_json(Path(job.scan))["provenance"])
     return {}
 
 

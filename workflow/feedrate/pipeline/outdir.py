@@ -7,8 +7,9 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from feedrate.durable import measure
+from feedrate.durable import measure, read_json, write_json
 from feedrate.errors import FeedrateError, quoted
 from feedrate.formats import FORMATS
 
@@ -57,9 +58,14 @@ class Outdir:
     def conversions(self) -> Path:
         return self.state / "conversions"
 
-    def provenance(self, dataset_id: str) -> Path:
-        """What a dataset that this outdir made was made from."""
-        return self.state / "provenance" / f"{dataset_id}.json"
+    def note_provenance(self, dataset_id: str, storage: str, provenance: Any) -> None:
+        """Each storage has a file of its own, as their jobs write at the same time."""
+        write_json(self.state / "provenance" / f"{dataset_id}.{storage}.json", provenance)
+
+    def provenance(self, dataset_id: str) -> Any:
+        """What a dataset was last made from, or None if this outdir did not make it."""
+        paths = [*(self.state / "provenance").glob(f"{dataset_id}.*.json")] if dataset_id else []
+        return read_json(max(paths, key=os.path.getmtime)) if paths else None
 
     def written_folders(self, locations: Iterable[Path]) -> list[Path]:
         datasets = [location / name for location in locations for name in FORMATS]

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from feedrate.config import Settings
-from feedrate.durable import read_json
 from feedrate.errors import FeedrateError, quoted
 from feedrate.formats import FORMATS, claim
 from feedrate.pipeline.outdir import Outdir
@@ -35,7 +34,7 @@ def check(
     for folder in written + others * (identity(settings) != identity(before)):
         if not (folder / claim.MANIFEST).exists():
             continue
-        provenance = read_json(outdir.provenance(claim.claimed_id(folder) or ""))
+        provenance = outdir.provenance(claim.claimed_id(folder) or "")
         if provenance is None and folder in written:
             raise FeedrateError(
                 f"{quoted(folder)} holds a finished dataset from another outdir. "
