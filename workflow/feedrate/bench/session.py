@@ -7,7 +7,7 @@ from typing import Any
 
 from feedrate import machine
 from feedrate.bench import cache, entry
-from feedrate.bench.cells import FAULTS, PRESETS, Cell
+from feedrate.bench.cells import PRESETS, Cell
 from feedrate.bench.isolation import UNLIKE, Outcome, isolated
 from feedrate.bench.subject import Subject, choices
 from feedrate.bench.trial import run_trial
@@ -26,9 +26,7 @@ class Session:
 
     def __post_init__(self) -> None:
         # A cell that failed starts afresh. The others keep their trials.
-        failed = {
-            r["cell"] for r in self.log.rows if r["status"] in FAULTS and r["stage"] != "tuning"
-        }
+        failed = {row["cell"] for row in self.log.faults}
         self.log.rows = [row for row in self.log.rows if row["cell"] not in failed]
         self.log.save()
 

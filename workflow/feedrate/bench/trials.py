@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from feedrate import machine
-from feedrate.bench.cells import Cell
+from feedrate.bench.cells import FAULTS, Cell
 from feedrate.bench.isolation import Outcome
 from feedrate.durable import write_text
 
@@ -79,6 +79,11 @@ class TrialLog:
 
     def of(self, cell: Cell, stage: str | None = None) -> list[Trial]:
         return [r for r in self.rows if r["cell"] == cell.id and stage in (None, r["stage"])]
+
+    @property
+    def faults(self) -> list[Trial]:
+        """The rows that fail the run, and whose cells the next one retries."""
+        return [r for r in self.rows if r["status"] in FAULTS and r["stage"] != "tuning"]
 
     def is_out(self, cell: Cell) -> bool:
         """A setting that fails in the search is only passed over."""

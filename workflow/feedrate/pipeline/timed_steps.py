@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from feedrate.bench.cells import FAULTS, PRESETS, Cell
+from feedrate.bench.cells import PRESETS, Cell
 from feedrate.bench.session import Session
 from feedrate.bench.trials import TrialLog, environment
 from feedrate.console import say
@@ -27,8 +27,7 @@ def _session(job: Job, name: str, copies: Iterable[dict[str, Any]], data: Any) -
 def _faults(log: TrialLog) -> list[str]:
     return [
         f"{row['format']} + {row['loader']}, {row['workload']}: {row['status']}: {row['reason']}"
-        for row in log.rows
-        if row["status"] in FAULTS and row["stage"] != "tuning"
+        for row in log.faults
     ]
 
 
