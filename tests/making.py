@@ -11,6 +11,7 @@ from PIL import Image
 import feedrate
 from feedrate.formats import FORMATS
 from feedrate.formats.convert import Conversion
+from feedrate.formats.options import DEFAULTS
 from feedrate.records.fields import Field, Schema
 from feedrate.records.table import Table
 from feedrate.sources.scan import scan_folder
@@ -78,9 +79,9 @@ def table_of(out, payloads, labels=None):
     return spool(records, Schema(tuple(fields)), out / "staging", out / "samples.parquet")
 
 
-def convert(table, format, out, shard_size=None, parts=2):
-    folder = out / "data" / format
-    conversion = Conversion.prepare(table, format, folder, out / "work" / format, shard_size)
+def convert(table, format, out, shard_size=None, parts=2, options=DEFAULTS):
+    folder, work = out / "data" / format, out / "work" / format
+    conversion = Conversion.prepare(table, format, folder, work, shard_size, options)
     for part in reversed(range(parts)):
         conversion.write_part(part, parts)
     conversion.write_indices()

@@ -9,6 +9,7 @@ from feedrate.durable import Buffer, Stored
 from feedrate.errors import Unsupported, quoted
 from feedrate.formats.claim import Footprint
 from feedrate.formats.manifest import Manifest
+from feedrate.formats.options import Options
 from feedrate.records.fields import Field, Record
 from feedrate.records.shards import Shard
 from feedrate.records.spans import ABSENT, Spans
@@ -51,7 +52,9 @@ Fetch = Callable[[Field, Sequence[int], Spans], Sequence[Buffer]]
 
 
 class Format(Protocol):
-    def choose_layout(self, table: Table, shards: Sequence[Shard], folder: Path) -> dict[str, Any]:
+    def choose_layout(
+        self, table: Table, shards: Sequence[Shard], folder: Path, options: Options
+    ) -> dict[str, Any]:
         """Write nothing. Raise `Unsupported` for data that the format cannot hold exactly."""
 
     def footprint(self, plan: Plan) -> Footprint:
@@ -69,7 +72,8 @@ class Format(Protocol):
     # Optional:
     #   LIBRARY, the name of a module that it imports lazily in order to write.
     #   create(plan), run before the first shard; it must leave a begun dataset as it is.
-    #   fetcher(manifest, split) -> Fetch, where some payloads have no span.
+    #   fetcher(manifest, split) -> Fetch, where some payloads have no span. Threads share it.
+    #   fetched_files(manifest, split, field, numbers, spans), with it: the files that it reads.
 
 
 def refuse_larger(table: Table, limit: int, what: str) -> None:

@@ -26,6 +26,7 @@ from feedrate.formats.manifest import (
     Manifest,
     spans_name,
 )
+from feedrate.formats.options import DEFAULTS, Options, refusal
 from feedrate.formats.verify import verify
 from feedrate.records.fields import LABEL, Field
 from feedrate.records.shards import Shard, part_of, plan_shards
@@ -50,15 +51,23 @@ class Conversion:
 
     @classmethod
     def prepare(
-        cls, table: Table, name: str, folder: Path, work: Path, shard_size: int | None = None
+        cls,
+        table: Table,
+        name: str,
+        folder: Path,
+        work: Path,
+        shard_size: int | None = None,
+        options: Options = DEFAULTS,
     ) -> "Conversion":
+        if reason := refusal(name, options):
+            raise Unsupported(reason)
         module, shards, folder = (
             formats.load(name),
             plan_shards(table, shard_size),
             folder.absolute(),
         )
         try:
-            layout = module.choose_layout(table, shards, folder)
+            layout = module.choose_layout(table, shards, folder, options) | options.layout
         except Unsupported:
             claim.release(folder)  # it would pass for a copy of the new data
             raise

@@ -95,10 +95,27 @@ class Dataset:
 
     def place(self, field: Field, index: int) -> str:
         """The file that holds a payload, for a message."""
-        file = int(self.spans[field.name]["file"][index])
-        return quoted(
-            self.manifest.folder if file == NO_FILE else os.fsdecode(self.files.path(file))
-        )
+        paths = self._files_of(field, np.array([index]))
+        return quoted(os.fsdecode(os.path.commonpath(paths)) if paths else self.manifest.folder)
+
+    def data_files(self, indices: NDArray[np.int64]) -> list[bytes]:
+        """The files that hold these records' payloads, each once."""
+        fields = self.manifest.schema.payloads
+        return [*dict.fromkeys(path for f in fields for path in self._files_of(f, indices))]
+
+    def _files_of(self, field: Field, indices: NDArray[np.int64]) -> list[bytes]:
+        spans = self.spans[field.name][indices]
+        numbers = np.unique(spans["file"])
+        paths = [self.files.path(number) for number in numbers[numbers != NO_FILE].tolist()]
+        spanless = (spans["file"] == NO_FILE) & (spans["length"] > 0)
+        if spanless.any():
+            module: Any = formats.load(self.manifest.format)
+            names = module.fetched_files(
+                self.manifest, self.split, field, indices[spanless] + self.start, spans[spanless]
+            )
+            folder = os.fsencode(self.manifest.folder) + b"/"
+            paths += (folder + name.encode() for name in names)
+        return paths
 
     def ends(self, field: Field, indices: NDArray[np.int64]) -> NDArray[np.int64]:
         """Where each payload ends when they are laid back to back."""

@@ -9,12 +9,15 @@ from feedrate.durable import Stored, store, storing
 from feedrate.formats.claim import Footprint
 from feedrate.formats.contract import Plan, Written
 from feedrate.formats.manifest import TABLE, Manifest
+from feedrate.formats.options import Options
 from feedrate.records.fields import LABEL, Field, Record, Schema, extension, safe_key, stored_key
 from feedrate.records.shards import Shard
 from feedrate.records.table import Origin, Table
 
 
-def choose_layout(table: Table, shards: Sequence[Shard], folder: Path) -> dict[str, Any]:
+def choose_layout(
+    table: Table, shards: Sequence[Shard], folder: Path, options: Options
+) -> dict[str, Any]:
     assert table.root is not None
     offsets = (table.column(f"{field.key}.offset") for field in table.schema.payloads)
     loose = all(offset is None for column in offsets for offset in column)

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from feedrate.durable import Stored, fingerprint, read_json
 from feedrate.errors import FeedrateError, quoted, unknown
 from feedrate.formats import FORMATS
@@ -44,6 +47,11 @@ class Manifest:
         for shard in self.shards:
             counts[shard.split] = counts.get(shard.split, 0) + len(shard)
         return counts
+
+    def shards_of(self, numbers: ArrayLike) -> list[Shard]:
+        """The shards that hold these records, each once."""
+        found = np.searchsorted([shard.stop for shard in self.shards], numbers, side="right")
+        return [self.shards[number] for number in np.unique(found).tolist()]
 
     def find_split(self, wanted: str | None) -> str:
         splits = list(self.splits)

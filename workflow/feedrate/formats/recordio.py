@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from feedrate.durable import Buffer, Sink, Stored, storing
 from feedrate.errors import FeedrateError, Unsupported, quoted
 from feedrate.formats.claim import Footprint
 from feedrate.formats.contract import Fetch, Plan, Written, refuse_larger
 from feedrate.formats.manifest import Manifest
+from feedrate.formats.options import Options
 from feedrate.records.fields import LABEL, Field, Record, Schema, safe_key
 from feedrate.records.shards import Shard
 from feedrate.records.spans import NO_FILE, Spans
@@ -34,7 +36,9 @@ def is_plain(schema: Schema) -> bool:
     return all(field is schema.main or field is schema.label for field in schema.fields)
 
 
-def choose_layout(table: Table, shards: Sequence[Shard], folder: Path) -> dict[str, Any]:
+def choose_layout(
+    table: Table, shards: Sequence[Shard], folder: Path, options: Options
+) -> dict[str, Any]:
     refuse_larger(table, 2**29 - 2**20, "a RecordIO record must be under 512 MiB")
     if is_plain(table.schema) and table.schema.label:
         for number, label in enumerate(table.column(LABEL)):
@@ -193,3 +197,9 @@ def fetcher(manifest: Manifest, split: str) -> Fetch:
         return values
 
     return fetch
+
+
+def fetched_files(
+    manifest: Manifest, split: str, field: Field, numbers: ArrayLike, spans: Spans
+) -> list[str]:
+    return [f"{shard.name}.rec" for shard in manifest.shards_of(numbers)]

@@ -12,6 +12,7 @@ from feedrate.errors import FeedrateError, quoted
 from feedrate.formats.claim import Footprint
 from feedrate.formats.contract import Plan, Written, refuse_larger
 from feedrate.formats.manifest import Manifest
+from feedrate.formats.options import Options
 from feedrate.records.fields import Field, Record, Schema, extension, safe_key, stored_key
 from feedrate.records.shards import Shard
 from feedrate.records.spans import npy_header
@@ -52,13 +53,23 @@ def _preamble(field: Field) -> bytes:
     return npy_header(field.stored_dtype, field.shape)
 
 
-def choose_layout(table: Table, shards: Sequence[Shard], folder: Path) -> dict[str, Any]:
+def choose_layout(
+    table: Table, shards: Sequence[Shard], folder: Path, options: Options
+) -> dict[str, Any]:
     refuse_larger(table, 8**11 - 4096, "a USTAR member must be under 8 GiB")
     return {}
 
 
 def wids_name(split: str) -> str:
     return f"{safe_key(split)}.json"
+
+
+def _name(layout: dict[str, Any], shard: Shard) -> str:
+    return f"{shard.name}.tar" + ".gz" * ("compression" in layout)
+
+
+def shard_path(manifest: Manifest, shard: Shard) -> Path:
+    return manifest.folder / _name(manifest.layout, shard)
 
 
 def footprint(plan: Plan) -> Footprint:

@@ -12,6 +12,7 @@ from feedrate.errors import FeedrateError, quoted
 from feedrate.formats.claim import Footprint
 from feedrate.formats.contract import Plan, Written, refuse_larger
 from feedrate.formats.manifest import Manifest
+from feedrate.formats.options import Options
 from feedrate.records.fields import LABEL, Field, Record, Schema
 from feedrate.records.shards import Shard
 from feedrate.records.table import Table
@@ -74,9 +75,19 @@ def _decode(field: Field, data: memoryview) -> Any:
     return str(data, "utf-8") if field.kind == "text" else data
 
 
-def choose_layout(table: Table, shards: Sequence[Shard], folder: Path) -> dict[str, Any]:
+def choose_layout(
+    table: Table, shards: Sequence[Shard], folder: Path, options: Options
+) -> dict[str, Any]:
     refuse_larger(table, 2**31 - 2**20, "a tf.train.Example must be under 2 GiB")
     return {}
+
+
+def _name(layout: dict[str, Any], shard: Shard) -> str:
+    return f"{shard.name}.tfrecord" + ".gz" * ("compression" in layout)
+
+
+def shard_path(manifest: Manifest, shard: Shard) -> Path:
+    return manifest.folder / _name(manifest.layout, shard)
 
 
 def footprint(plan: Plan) -> Footprint:

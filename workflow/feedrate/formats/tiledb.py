@@ -1,6 +1,7 @@
 """A dense TileDB array over the record number, one for each split."""
 
 import os
+import re
 import shutil
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -8,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from feedrate.durable import Buffer, Stored, measure
 from feedrate.errors import FeedrateError, describe, quoted
 from feedrate.formats.claim import Footprint, clear_tree
 from feedrate.formats.contract import Fetch, Plan, Span, Written
 from feedrate.formats.manifest import Manifest
+from feedrate.formats.options import Options
 from feedrate.records.fields import Field, Record, Schema, safe_key
 from feedrate.records.shards import Shard
 from feedrate.records.spans import ABSENT, NO_FILE, Spans
@@ -27,7 +30,9 @@ _FILES = r"__schema/__[0-9a-f_]+|__commits/__\w+\.wrt|__fragments/__\w+/\w+\.tdb
 _DIMENSION = "record-number"  # no field's key has a hyphen
 
 
-def choose_layout(table: Table, shards: Sequence[Shard], folder: Path) -> dict[str, Any]:
+def choose_layout(
+    table: Table, shards: Sequence[Shard], folder: Path, options: Options
+) -> dict[str, Any]:
     return {"tile": max(1, min(1024, _TILE_BYTES * len(table) // max(table.bytes, 1)))}
 
 
@@ -203,3 +208,12 @@ def fetcher(manifest: Manifest, split: str) -> Fetch:
         return query.multi_index[rows.tolist()][field.key][back]
 
     return fetch
+
+
+def fetched_files(
+    manifest: Manifest, split: str, field: Field, numbers: ArrayLike, spans: Spans
+) -> list[str]:
+    """The library needs a fragment's offsets and metadata too, so these are whole shards."""
+    stamps = {str(shard.number + 1) for shard in manifest.shards_of(numbers)}
+    found = (re.search(r"/__fragments/__(\d+)_", file.name) for file in manifest.files)
+    return [match.string for match in found if match and match[1] in stamps]

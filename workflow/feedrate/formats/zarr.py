@@ -12,13 +12,14 @@ from statistics import median_high
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from feedrate.durable import Buffer, Stored, store
 from feedrate.errors import FeedrateError, quoted
 from feedrate.formats.claim import Footprint
 from feedrate.formats.contract import Fetch, Plan, Written
 from feedrate.formats.manifest import Manifest
+from feedrate.formats.options import Options
 from feedrate.records.fields import Field, Record, safe_key
 from feedrate.records.shards import Shard
 from feedrate.records.spans import NO_FILE, Spans
@@ -62,7 +63,9 @@ def _chunk_size(table: Table, field: Field, shards: Sequence[Shard]) -> int:
     return max(-(-full // pieces) + slack, _TINY_CHUNK)
 
 
-def choose_layout(table: Table, shards: Sequence[Shard], folder: Path) -> dict[str, Any]:
+def choose_layout(
+    table: Table, shards: Sequence[Shard], folder: Path, options: Options
+) -> dict[str, Any]:
     """Two writers in one chunk would lose data, so each shard gets whole chunks of its own."""
     flat, dense = {}, {}
     for field in table.schema.fields:
@@ -283,3 +286,12 @@ def fetcher(manifest: Manifest, split: str) -> Fetch:
         return [*values]
 
     return fetch
+
+
+def fetched_files(
+    manifest: Manifest, split: str, field: Field, numbers: ArrayLike, spans: Spans
+) -> list[str]:
+    chunk, wanted = manifest.layout["flat"][field.key]["chunk"], set[int]()
+    for _, start, length in spans.tolist():
+        wanted.update(range(start // chunk, (start + length - 1) // chunk + 1))
+    return [f"{safe_key(split)}/{field.key}/data/c/{number}" for number in sorted(wanted)]
