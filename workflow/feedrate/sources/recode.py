@@ -1,0 +1,116 @@
+"""Decodes a table's images and stores them anew, upright and in 8-bit RGB, for a variant."""
+
+import io
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from feedrate.console import Progress
+from feedrate.durable import checksum, storing
+from feedrate.errors import FeedrateError, Unsupported, describe, quoted, unknown
+from feedrate.records.fields import Record
+from feedrate.records.table import Origin, Row, Table, write_table
+
+# The media type of each choice, and how Pillow writes it.
+_ENCODINGS: dict[str, tuple[str, dict[str, Any]]] = {
+    "jpeg": ("jpeg", {"format": "JPEG", "quality": 90}),
+    "png": ("png", {"format": "PNG"}),
+    "pixels": ("pnm", {"format": "PPM"}),
+}
+_FIELD = "image"
+_STAGING = "recoded.bin"
+
+Pair = tuple[Row, Record]
+
+
+def recode(
+    table: Table,
+    images: str,
+    short_side: int | None,
+    staging: Path,
+    table_path: Path,
+    threads: int = 1,
+) -> Table:
+    """The same records in the same order, with their payloads in a file under `staging`."""
+    if images not in _ENCODINGS:
+        raise FeedrateError(unknown("kind of images", images, _ENCODINGS))
+    if short_side is not None and short_side < 1:
+        raise FeedrateError(f"short_side is {short_side}, but it must be at least 1.")
+    if not any(f.name == _FIELD and f.kind == "bytes" for f in table.schema.fields):
+        raise Unsupported("the records have no image to store anew")
+    media, saving = _ENCODINGS[images]
+
+    def recoded(pair: Pair) -> Pair:
+        row, record = pair
+        if _FIELD not in record:
+            return pair
+        try:
+            return row, record | {_FIELD: _encode(record[_FIELD], short_side, saving)}
+        except (ImportError, MemoryError):  # no fault of this file
+            raise
+        except Exception as error:
+            raise FeedrateError(
+                f"cannot decode {quoted(row.name)} and store it as {images}: {describe(error)}. "
+                "Repair or remove the file."
+            ) from error
+
+    fields = (replace(f, media=(media,)) if f.name == _FIELD else f for f in table.schema.fields)
+    progress = Progress(f"recoding as {images}", len(table))
+    with (
+        closing(_in_order(recoded, table.records(0, len(table)), threads)) as pairs,
+        closing(_staged(pairs, media, staging, progress)) as rows,
+    ):
+        write_table(table_path, replace(table.schema, fields=tuple(fields)), rows)
+    return Table(table_path, staging)
+
+
+def _encode(data: bytes, short_side: int | None, saving: dict[str, Any]) -> bytes:
+    import numpy as np
+    from PIL import Image
+
+    from feedrate.workloads.image import open_image, to_rgb  # it imports torch
+
+    stored, turn = open_image(data)
+    # A new image, so that no EXIF or colour profile of the old one is saved with it.
+    image = Image.fromarray(np.ascontiguousarray(turn.apply(np.asarray(to_rgb(stored)))))
+    if short_side and (shortest := min(image.size)) > short_side:
+        width, height = (round(side * short_side / shortest) for side in image.size)
+        image = image.resize((width, height), Image.Resampling.BICUBIC)
+    file = io.BytesIO()
+    image.save(file, **saving)
+    return file.getvalue()
+
+
+def _in_order(
+    work: Callable[[Pair], Pair], pairs: Iterable[Pair], threads: int
+) -> Generator[Pair, None, None]:
+    """`Executor.map` would read the whole source before it gave the first result."""
+    with ThreadPoolExecutor(threads) as pool:
+        running: deque[Future[Pair]] = deque()
+        for pair in pairs:
+            running.append(pool.submit(work, pair))
+            if len(running) > 4 * threads:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+
+def _staged(
+    pairs: Iterator[Pair], media: str, staging: Path, progress: Progress
+) -> Generator[Row, None, None]:
+    """The file is in place once the last row is taken, and so before the table that names it."""
+    path = os.fsencode(_STAGING)
+    with storing(staging, _STAGING) as sink:
+        for row, record in pairs:
+            values = dict(row.values)
+            for name, old in row.values.items():
+                if isinstance(old, Origin):
+                    data, kind = record[name], media if name == _FIELD else old.media
+                    values[name] = Origin(path, sink.offset, len(data), checksum(data), kind)
+                    sink.write(data)
+            yield row._replace(values=values)
+            progress.advance()
