@@ -8,6 +8,7 @@ dependencies:
       - google-crc32c==1.9.1
       - jinja2==3.1.6
       - matplotlib==3.11.2
+      - numcodecs==0.16.6
       - numpy==2.4.6
       - nvidia-dali-cuda120==2.4.0 ; (platform_machine == 'aarch64' or platform_machine == 'x86_64') and sys_platform == 'linux'
       - pandas==3.1.2

@@ -16,6 +16,7 @@ from feedrate.records.spans import ABSENT, Spans
 from feedrate.records.table import Table
 
 Span = tuple[int, int, int]
+Member = tuple[str, int, int]  # of an archive: name, size and CRC
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Written:
     paths: list[str] = field(default_factory=list)  # the files that `spans` count from 0
     spans: dict[str, list[Span]] = field(default_factory=dict)  # by field name, one a record
     starts: list[int] = field(default_factory=list)  # of records, where an index needs them
+    members: list[Member] = field(default_factory=list)  # where an archive's directory needs them
     seconds: float = 0.0
 
     def add(self, payloads: Sequence[Field], spans: dict[str, Span]) -> None:
@@ -74,6 +76,9 @@ class Format(Protocol):
     #   create(plan), run before the first shard; it must leave a begun dataset as it is.
     #   fetcher(manifest, split) -> Fetch, where some payloads have no span. Threads share it.
     #   fetched_files(manifest, split, field, numbers, spans), with it: the files that it reads.
+    #   joined_file(layout), the name of one file that holds all shards, or None. A shard then
+    #     writes one file, its piece, and counts its spans from the start of that.
+    #   write_tail(plan, written, sink), with it: what follows the pieces in that file.
 
 
 def refuse_larger(table: Table, limit: int, what: str) -> None:

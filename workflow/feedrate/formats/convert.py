@@ -5,7 +5,9 @@ import shutil
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, astuple
+from functools import partial
 from importlib import import_module
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,7 @@ from feedrate.formats.manifest import (
     spans_name,
 )
 from feedrate.formats.options import DEFAULTS, Options, refusal
+from feedrate.formats.pieces import Pieces
 from feedrate.formats.verify import verify
 from feedrate.records.fields import LABEL, Field
 from feedrate.records.shards import Shard, part_of, plan_shards
@@ -48,6 +51,9 @@ class Conversion:
         self._work, self._format = work, formats.load(saved["format"])
         if library := getattr(self._format, "LIBRARY", None):
             import_module(library)  # now, so that it does not count as conversion time
+        self._pieces: Pieces | None = None
+        if joined := getattr(self._format, "joined_file", lambda _: None)(self.plan.layout):
+            self._pieces = Pieces(self.plan.folder, joined, work / "shards" / "joined.json")
 
     @classmethod
     def prepare(
@@ -110,6 +116,8 @@ class Conversion:
         if read_json(self._receipt(shard)) is None:
             return False
         written = self._written(shard)
+        if self._pieces:
+            return self._pieces.is_whole(written.files[0])
         try:
             return all(
                 measure(self.plan.folder, f.name) == f for f in written.files + written.samples
@@ -129,10 +137,16 @@ class Conversion:
             seconds.append(written.seconds)
             sample_bytes += sum(sample.size for sample in written.samples)
 
+        shifts = [0] * len(plan.shards)
+        if self._pieces:
+            shifts = [0, *accumulate(piece.size for piece in files)]
+            module: Any = self._format
+            files = [self._pieces.join(files, partial(module.write_tail, plan, self._written))]
+
         def spans(field: Field) -> Iterator[Any]:
             for shard, before in zip(plan.shards, np.cumsum([0, *counts]), strict=False):
                 rows = np.array(self._written(shard).spans[field.name], "<i8")
-                rows[rows[:, 0] >= 0, 0] += before
+                rows[rows[:, 0] >= 0, :2] += (before, shifts[shard.number])
                 yield rows.view(SPAN)
 
         def paths() -> Iterator[list[bytes]]:

@@ -1,4 +1,4 @@
-"""WebDataset: USTAR shards, with a DALI index for each and a wids index for each split."""
+"""WebDataset: USTAR shards. Unless gzipped, each has a DALI index, and each split a wids index."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -7,15 +7,18 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from feedrate.durable import Stored, store, storing
+from numpy.typing import ArrayLike
+
+from feedrate.durable import Stored, store
 from feedrate.errors import FeedrateError, quoted
+from feedrate.formats import gzipped
 from feedrate.formats.claim import Footprint
-from feedrate.formats.contract import Plan, Written, refuse_larger
+from feedrate.formats.contract import Fetch, Plan, Span, Written, refuse_larger
 from feedrate.formats.manifest import Manifest
 from feedrate.formats.options import Options
 from feedrate.records.fields import Field, Record, Schema, extension, safe_key, stored_key
 from feedrate.records.shards import Shard
-from feedrate.records.spans import npy_header
+from feedrate.records.spans import Spans, npy_header
 from feedrate.records.table import Table
 
 _BLOCK = 512
@@ -65,7 +68,7 @@ def wids_name(split: str) -> str:
 
 
 def _name(layout: dict[str, Any], shard: Shard) -> str:
-    return f"{shard.name}.tar" + ".gz" * ("compression" in layout)
+    return f"{shard.name}.tar" + ".gz" * gzipped.is_compressed(layout)
 
 
 def shard_path(manifest: Manifest, shard: Shard) -> Path:
@@ -73,50 +76,56 @@ def shard_path(manifest: Manifest, shard: Shard) -> Path:
 
 
 def footprint(plan: Plan) -> Footprint:
+    if gzipped.is_compressed(plan.layout):
+        return Footprint([_name(plan.layout, shard) for shard in plan.shards])
     shards = [f"{shard.name}.{kind}" for shard in plan.shards for kind in ("tar", "idx")]
     return Footprint(shards + [wids_name(split.name) for split in plan.table.splits])
 
 
 def write_shard(plan: Plan, shard: Shard) -> Written:
-    schema, written = plan.table.schema, Written(paths=[f"{shard.name}.tar"])
-    with (
-        storing(plan.folder, f"{shard.name}.idx") as index,
-        storing(plan.folder, f"{shard.name}.tar") as tar,
-    ):
+    schema, written = plan.table.schema, Written(paths=[_name(plan.layout, shard)])
+    compressed, index = gzipped.is_compressed(plan.layout), [f"v1.2 {len(shard)}"]
+    with gzipped.storing_shard(plan.folder, written.paths[0], compressed) as tar:
 
-        def member(key: str, ending: str, preamble: bytes, data: bytes) -> str:
+        def member(key: str, ending: str, data: bytes, payload: Field | None = None) -> str:
+            preamble = _preamble(payload) if payload else b""
             name, size = f"{key}.{ending}", len(preamble) + len(data)
             entry = f"{ending} {tar.offset + _BLOCK} {size} {name}"
             tar.write(_header(name.encode(), size) + preamble)
-            tar.write(data)
+            if payload:
+                spans[payload.name] = tar.write_payload(data)
+            else:
+                tar.write(data)
             tar.write(_ZEROS[: -size % _BLOCK])
             return entry
 
-        index.write(b"v1.2 %d\n" % len(shard))
         records = plan.table.records(shard.start, shard.stop)
         for number, (row, record) in enumerate(records, shard.start):
-            key, entries, spans = stored_key(number), [], {}
+            key, entries = stored_key(number), []
+            spans: dict[str, Span] = {}
             for field in schema.fields:
                 value = record.get(field.name)
                 if value is None:
                     continue
                 if field.payload:
-                    preamble = _preamble(field)
-                    spans[field.name] = (0, tar.offset + _BLOCK + len(preamble), len(value))
                     ending = suffix(schema, field, row.values[field.name].media)
-                    entries.append(member(key, ending, preamble, value))
+                    entries.append(member(key, ending, value, field))
                 else:
-                    entries.append(member(key, suffix(schema, field), b"", str(value).encode()))
-            entries = entries or [member(key, _NO_FIELDS, b"", b"")]
-            index.write(" ".join(entries).encode() + b"\n")
+                    entries.append(member(key, suffix(schema, field), str(value).encode()))
+            index.append(" ".join(entries or [member(key, _NO_FIELDS, b"")]))
             written.add(schema.payloads, spans)
         tar.write(_ZEROS[: 2 * _BLOCK])
         tar.write(_ZEROS[: -tar.offset % len(_ZEROS)])
-    written.files += [tar.stored, index.stored]
+    written.files.append(tar.stored)
+    if not compressed:
+        lines = "\n".join([*index, ""]).encode()
+        written.files.append(store(plan.folder, f"{shard.name}.idx", lines))
     return written
 
 
 def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]:
+    if gzipped.is_compressed(plan.layout):
+        return []  # wids, like DALI, must seek in a shard
     indices = []
     for split, shards in groupby(plan.shards, lambda shard: shard.split):
         entries = [
@@ -129,20 +138,21 @@ def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]
 
 
 def _members(path: Path) -> Iterator[tuple[str, bytes]]:
-    with open(path, "rb", buffering=1 << 20) as file:
+    with gzipped.open_shard(path) as file:
         while (header := file.read(_BLOCK)) != _ZEROS[:_BLOCK]:
             name, size = header[:100].rstrip(b"\0"), int(header[124:135] or b"0", 8)
             if header != _header(name, size):
                 raise FeedrateError(f"{quoted(path)} has a damaged header before {file.tell()}")
             yield name.decode(), file.read(size)
             file.read(-size % _BLOCK)
+        file.read()  # gzip checks its CRC at the end
 
 
 def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
     schema = manifest.schema
     fields = {ending: field for field in schema.fields for ending in suffixes(schema, field)}
     parsers: dict[str, Callable[[bytes], Any]] = {"int": int, "float": float, "text": bytes.decode}
-    members = _members(manifest.folder / f"{shard.name}.tar")
+    members = _members(shard_path(manifest, shard))
     for _, sample in groupby(members, lambda member: member[0].partition(".")[0]):
         record = {}
         for name, data in sample:
@@ -153,3 +163,13 @@ def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
                 )
                 record[field.name] = value
         yield record
+
+
+def fetcher(manifest: Manifest, split: str) -> Fetch:
+    return gzipped.fetcher(manifest, shard_path)
+
+
+def fetched_files(
+    manifest: Manifest, split: str, field: Field, numbers: ArrayLike, spans: Spans
+) -> list[str]:
+    return [_name(manifest.layout, shard) for shard in manifest.shards_of(numbers)]

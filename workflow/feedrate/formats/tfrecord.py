@@ -1,4 +1,4 @@
-"""TFRecord shards of `tf.train.Example`, with true checksums and a DALI index for each."""
+"""TFRecord shards of `tf.train.Example`, with true checksums and, unless gzipped, DALI indices."""
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import google_crc32c
+from numpy.typing import ArrayLike
 
-from feedrate.durable import Stored, storing
+from feedrate.durable import Stored, store
 from feedrate.errors import FeedrateError, quoted
+from feedrate.formats import gzipped
 from feedrate.formats.claim import Footprint
-from feedrate.formats.contract import Plan, Written, refuse_larger
+from feedrate.formats.contract import Fetch, Plan, Written, refuse_larger
 from feedrate.formats.manifest import Manifest
 from feedrate.formats.options import Options
 from feedrate.records.fields import LABEL, Field, Record, Schema
 from feedrate.records.shards import Shard
+from feedrate.records.spans import Spans
 from feedrate.records.table import Table
 
 # Protobuf tags of length-delimited fields 1, 2 and 3.
@@ -83,7 +86,7 @@ def choose_layout(
 
 
 def _name(layout: dict[str, Any], shard: Shard) -> str:
-    return f"{shard.name}.tfrecord" + ".gz" * ("compression" in layout)
+    return f"{shard.name}.tfrecord" + ".gz" * gzipped.is_compressed(layout)
 
 
 def shard_path(manifest: Manifest, shard: Shard) -> Path:
@@ -91,42 +94,46 @@ def shard_path(manifest: Manifest, shard: Shard) -> Path:
 
 
 def footprint(plan: Plan) -> Footprint:
+    if gzipped.is_compressed(plan.layout):
+        return Footprint([_name(plan.layout, shard) for shard in plan.shards])
     return Footprint([f"{s.name}.{kind}" for s in plan.shards for kind in ("tfrecord", "idx")])
 
 
 def write_shard(plan: Plan, shard: Shard) -> Written:
-    schema, written = plan.table.schema, Written(paths=[f"{shard.name}.tfrecord"])
+    schema, written = plan.table.schema, Written(paths=[_name(plan.layout, shard)])
     features = [
         (field, feature_name(schema, field).encode(), _THIRD if field.kind == "int" else _FIRST)
         for field in schema.fields
     ]
-    with (
-        storing(plan.folder, f"{shard.name}.idx") as index,
-        storing(plan.folder, f"{shard.name}.tfrecord") as sink,
-    ):
+    compressed, index = gzipped.is_compressed(plan.layout), []
+    with gzipped.storing_shard(plan.folder, written.paths[0], compressed) as sink:
         for _, record in plan.table.records(shard.start, shard.stop):
             pieces: list[bytes] = []
             if schema.label and LABEL not in record:
                 record[LABEL] = -1
                 pieces.append(_feature_head(_UNLABELLED, _THIRD, 1) + _varint(1))
-            size, places = sum(map(len, pieces)), {}
+            payloads, spans = {}, {}
             for field, name, kind in features:
                 if (value := record.get(field.name)) is not None:
                     data = _encode(field, value)
-                    head = _feature_head(name, kind, len(data))
-                    pieces += (head, data)
-                    places[field.name] = (size + len(head), len(data))
-                    size += len(head) + len(data)
+                    pieces += (_feature_head(name, kind, len(data)), data)
+                    if field.payload:
+                        payloads[len(pieces) - 1] = field.name
+            size = sum(map(len, pieces))
             start, example = sink.offset, _FIRST + _varint(size)
             length = (len(example) + size).to_bytes(8, "little")
             sink.write(length + _masked_crc(length) + example)
-            spans = {name: (0, sink.offset + at, count) for name, (at, count) in places.items()}
-            for piece in pieces:
-                sink.write(piece)
+            for position, piece in enumerate(pieces):
+                if position in payloads:
+                    spans[payloads[position]] = sink.write_payload(piece)
+                else:
+                    sink.write(piece)
             sink.write(_masked_crc(example, *pieces))
-            index.write(b"%d %d\n" % (start, sink.offset - start))
+            index.append(b"%d %d\n" % (start, sink.offset - start))
             written.add(schema.payloads, spans)
-    written.files += [sink.stored, index.stored]
+    written.files.append(sink.stored)
+    if not compressed:
+        written.files.append(store(plan.folder, f"{shard.name}.idx", b"".join(index)))
     return written
 
 
@@ -154,7 +161,7 @@ def _inside(message: memoryview) -> list[memoryview]:
 
 
 def _examples(path: Path) -> Iterator[bytes]:
-    with open(path, "rb", buffering=1 << 20) as file:
+    with gzipped.open_shard(path) as file:
         while length := file.read(8):
             start = file.tell() - len(length)
             if file.read(4) == _masked_crc(length):
@@ -167,7 +174,7 @@ def _examples(path: Path) -> Iterator[bytes]:
 
 def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
     fields = {feature_name(manifest.schema, f).encode(): f for f in manifest.schema.fields}
-    for example in _examples(manifest.folder / f"{shard.name}.tfrecord"):
+    for example in _examples(shard_path(manifest, shard)):
         record = {}
         entries = map(_inside, _inside(_inside(memoryview(example))[0]))
         features = {bytes(name): feature for name, feature in entries}
@@ -177,3 +184,13 @@ def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
         if unlabelled:
             del record[LABEL]
         yield record
+
+
+def fetcher(manifest: Manifest, split: str) -> Fetch:
+    return gzipped.fetcher(manifest, shard_path)
+
+
+def fetched_files(
+    manifest: Manifest, split: str, field: Field, numbers: ArrayLike, spans: Spans
+) -> list[str]:
+    return [_name(manifest.layout, shard) for shard in manifest.shards_of(numbers)]

@@ -15,7 +15,7 @@ from feedrate.durable import Buffer, Stored, measure
 from feedrate.errors import FeedrateError, describe, quoted
 from feedrate.formats.claim import Footprint, clear_tree
 from feedrate.formats.contract import Fetch, Plan, Span, Written
-from feedrate.formats.manifest import Manifest
+from feedrate.formats.manifest import TABLE, Manifest
 from feedrate.formats.options import Options
 from feedrate.records.fields import Field, Record, Schema, safe_key
 from feedrate.records.shards import Shard
@@ -27,13 +27,17 @@ _TILE_BYTES = 1 << 16  # a read takes whole tiles
 _FRAGMENT_BYTES = 1 << 26  # bounds memory; many smaller fragments would slow reads
 _FRAGMENT_ROWS = 1 << 17
 _FILES = r"__schema/__[0-9a-f_]+|__commits/__\w+\.wrt|__fragments/__\w+/\w+\.tdb"
+_FILTERS = {"gzip": ("GzipFilter", 6), "lz4": ("LZ4Filter", 1), "zstd": ("ZstdFilter", 3)}
 _DIMENSION = "record-number"  # no field's key has a hyphen
 
 
 def choose_layout(
     table: Table, shards: Sequence[Shard], folder: Path, options: Options
 ) -> dict[str, Any]:
-    return {"tile": max(1, min(1024, _TILE_BYTES * len(table) // max(table.bytes, 1)))}
+    rows = (options.chunk_size or _TILE_BYTES) * len(table) // max(table.bytes, 1)
+    # A fragment is padded to whole tiles, so a tile longer than a shard would only add padding.
+    most = min(max(map(len, shards)), _FRAGMENT_ROWS) if options.chunk_size else 1024
+    return {"tile": max(1, min(most, rows))}
 
 
 def footprint(plan: Plan) -> Footprint:
@@ -51,11 +55,14 @@ def _schema_files(array: Path) -> list[Path]:
 def create(plan: Plan) -> None:
     import tiledb
 
-    attributes = []
+    attributes, filters = [], None
+    if compression := plan.layout.get("compression"):
+        name, level = _FILTERS[compression]
+        filters = tiledb.FilterList([getattr(tiledb, name)(level=level)])
     for field in plan.table.schema.fields:
         # "blob", since TileDB's string types lose a value that is a single NUL.
         dtype = field.stored_dtype if _is_number(field) else "blob"
-        attributes.append(tiledb.Attr(field.key, dtype, var=not _is_number(field)))
+        attributes.append(tiledb.Attr(field.key, dtype, var=not _is_number(field), filters=filters))
         if field.optional:
             attributes.append(tiledb.Attr(f"{field.key}-present", np.uint8))
     for split in plan.table.splits:
@@ -154,8 +161,12 @@ def write_shard(plan: Plan, shard: Shard) -> Written:
         (fragment,) = set(array.glob(f"__fragments/__{stamp}_{stamp}_*")) - fragments
         fragments.add(fragment)
         for field in schema.payloads:
-            path = fragment / f"a{attributes.index(field.key)}_var.tdb"
             values = [record.get(field.name) for record in records]
+            if "compression" in plan.layout:
+                spanless = (ABSENT if v is None else (NO_FILE, 0, len(v)) for v in values)
+                written.spans.setdefault(field.name, []).extend(spanless)
+                continue
+            path = fragment / f"a{attributes.index(field.key)}_var.tdb"
             spans = _find_spans(path, len(written.paths), values, skip=row % tile)
             written.spans.setdefault(field.name, []).extend(spans)
             written.paths.append(str(path.relative_to(plan.folder)))
@@ -182,7 +193,8 @@ def open_split(manifest: Manifest, split: str) -> Any:
 
 def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
     first = next(other.start for other in manifest.shards if other.split == shard.split)
-    step = 256 * manifest.layout["tile"]
+    table, tile = Table(manifest.folder / TABLE), manifest.layout["tile"]
+    step = tile * max(1, min(256, _FRAGMENT_BYTES * len(table) // max(table.bytes * tile, 1)))
     with open_split(manifest, shard.split) as array:
         for start in range(shard.start - first, shard.stop - first, step):
             stop = min(start + step, shard.stop - first)

@@ -1,0 +1,98 @@
+"""Shards that are plain, or one gzip stream that can be entered at any payload."""
+
+import gzip
+import os
+import zlib
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from feedrate.durable import Buffer, Sink, Stored, storing
+from feedrate.errors import FeedrateError, quoted
+from feedrate.formats.contract import Fetch, Span
+from feedrate.formats.manifest import Manifest
+from feedrate.records.fields import Field
+from feedrate.records.shards import Shard
+from feedrate.records.spans import NO_FILE, Spans
+
+_LEVEL = 6
+_WITH_HEADER, _BARE = 31, -15  # zlib's `wbits`; the header that it writes has time 0
+
+
+def is_compressed(layout: dict[str, Any]) -> bool:
+    return "compression" in layout
+
+
+class ShardSink:
+    """`offset` counts bytes before compression."""
+
+    def __init__(self, sink: Sink, compressed: bool) -> None:
+        self._sink, self.offset = sink, 0
+        self._deflater = zlib.compressobj(_LEVEL, wbits=_WITH_HEADER) if compressed else None
+
+    def write(self, data: Buffer) -> None:
+        self.offset += len(data)
+        self._sink.write(self._deflater.compress(data) if self._deflater else data)
+
+    def write_payload(self, data: Buffer) -> Span:
+        span = (0, self.offset, len(data))
+        if self._deflater:
+            # Nothing after a full flush refers to what came before, so inflating can start here.
+            self._sink.write(self._deflater.flush(zlib.Z_FULL_FLUSH))
+            span = (NO_FILE, self._sink.offset, len(data))
+        self.write(data)
+        return span
+
+    def finish(self) -> None:
+        if self._deflater:
+            self._sink.write(self._deflater.flush())
+
+    @property
+    def stored(self) -> Stored:
+        return self._sink.stored
+
+
+@contextmanager
+def storing_shard(folder: Path, name: str, compressed: bool) -> Iterator[ShardSink]:
+    with storing(folder, name) as sink:
+        shard = ShardSink(sink, compressed)
+        yield shard
+        shard.finish()
+
+
+def open_shard(path: Path) -> gzip.GzipFile | BinaryIO:
+    return gzip.open(path) if path.suffix == ".gz" else open(path, "rb", buffering=1 << 20)
+
+
+def _inflate(path: str, offset: int, length: int) -> bytes:
+    inflater, pieces = zlib.decompressobj(_BARE), []
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        while length:
+            # Bytes that do not compress grow a little, and one read should do for them too.
+            data = os.pread(descriptor, length + length // 1000 + 512, offset)
+            if not data or inflater.eof:
+                raise FeedrateError(f"{quoted(path)} is cut short")
+            pieces.append(inflater.decompress(data, length))
+            offset, length = offset + len(data), length - len(pieces[-1])
+    except zlib.error as error:
+        raise FeedrateError(f"{quoted(path)} is damaged ({error})") from None
+    finally:
+        os.close(descriptor)
+    return b"".join(pieces)
+
+
+def fetcher(manifest: Manifest, shard_path: Callable[[Manifest, Shard], Path]) -> Fetch:
+    """A span's offset is where its payload starts in the compressed file."""
+    stops = [shard.stop for shard in manifest.shards]
+    paths = [str(shard_path(manifest, shard)) for shard in manifest.shards]
+
+    def fetch(field: Field, numbers: Sequence[int], spans: Spans) -> list[Buffer]:
+        return [
+            _inflate(paths[bisect_right(stops, number)], offset, length)
+            for number, (_, offset, length) in zip(numbers, spans.tolist(), strict=True)
+        ]
+
+    return fetch

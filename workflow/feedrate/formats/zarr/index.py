@@ -1,0 +1,97 @@
+"""The columns of numbers, and the metadata that makes the chunks into arrays."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from feedrate.durable import Stored, store
+from feedrate.formats.contract import Plan, Written
+from feedrate.formats.zarr.compression import CODECS
+from feedrate.formats.zarr.layout import is_flat, joined_file, place, sizes
+from feedrate.records.fields import Field, safe_key
+from feedrate.records.shards import Shard
+from feedrate.records.table import Split
+from feedrate.sequences import batched
+
+Entries = Iterator[tuple[str, bytes]]
+_COLUMN_ROWS = 1 << 16
+
+
+def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]:
+    if joined_file(plan.layout):
+        return []  # the archive's tail holds the entries
+    return [store(plan.folder, name, data) for name, data in index_entries(plan)]
+
+
+def index_entries(plan: Plan) -> Entries:
+    import zarr
+
+    metadata: dict[str, Any] = {}
+    about = {"classes": list(plan.table.schema.classes)}
+    root = zarr.create_group(zarr.storage.MemoryStore(metadata), zarr_format=3, attributes=about)
+    for split in plan.table.splits:
+        yield from _split_entries(plan, split, root.create_group(safe_key(split.name)))
+    # With consolidated metadata, zarr lists the group without tripping over dataset.json.
+    with warnings.catch_warnings(action="ignore"):
+        zarr.consolidate_metadata(root.store)
+    for name in sorted(metadata):
+        yield name, metadata[name].to_bytes()
+
+
+def _starts(plan: Plan, field: Field, shards: Iterable[Shard]) -> Iterator[int]:
+    layout = plan.layout["flat"][field.key]
+    for shard in shards:
+        position = layout["shard_chunks"][shard.number][0] * layout["chunk"]
+        for size in sizes(plan.table, field, shard.start, shard.stop):
+            position = place(position, size, layout["chunk"])
+            yield position
+            position += max(size, 0)
+
+
+def _split_entries(plan: Plan, split: Split, group: Any) -> Entries:
+    table, count = plan.table, split.stop - split.start
+    shards = [shard for shard in plan.shards if shard.split == split.name]
+    codec = CODECS.get(plan.layout.get("compression", ""))
+
+    def declare(
+        name: str, dtype: DTypeLike, shape: Sequence[int], rows: int, per_file: int | None
+    ) -> None:
+        group.create_array(
+            name,
+            shape=shape,
+            dtype=dtype,
+            chunks=(rows, *shape[1:]),
+            shards=(rows * per_file, *shape[1:]) if per_file else None,
+            compressors=[codec] if codec else None,
+        )
+
+    def column(name: str, dtype: DTypeLike, values: Iterable[Any]) -> Entries:
+        rows = min(count, _COLUMN_ROWS)
+        group.create_array(name, shape=(count,), chunks=(rows,), dtype=dtype, compressors=None)
+        for number, piece in enumerate(batched(values, rows)):
+            data = np.array(piece + (0,) * (rows - len(piece)), dtype).tobytes()
+            yield f"{group.path}/{name}/c/{number}", data
+
+    for field in table.schema.fields:
+        if is_flat(field):
+            flat = plan.layout["flat"][field.key]
+            size = flat["shard_chunks"][shards[-1].number][1] * flat["chunk"]
+            declare(f"{field.key}/data", "u1", (size,), flat["chunk"], flat.get("per_file"))
+            yield from column(f"{field.key}/start", "<i8", _starts(plan, field, shards))
+            lengths = sizes(table, field, split.start, split.stop)
+            yield from column(f"{field.key}/length", "<i8", lengths)
+            continue
+        source = (f"{field.key}.size" if field.payload else field.key, split.start, split.stop)
+        if field.optional:
+            present = (value is not None for value in table.column(*source))
+            yield from column(f"{field.key}-present", "?", present)
+        if field.shape is not None:
+            dense, shape = plan.layout["dense"][field.key], (count, *field.shape)
+            declare(field.key, field.stored_dtype, shape, dense["rows"], dense.get("per_file"))
+        else:
+            blank = -1 if field.kind == "int" else np.nan
+            values = (blank if v is None else v for v in table.column(*source))
+            yield from column(field.key, field.stored_dtype, values)

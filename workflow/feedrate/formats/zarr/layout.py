@@ -1,0 +1,139 @@
+"""How large the chunks are, which shard owns each, and which file holds it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from statistics import median_high
+from typing import Any
+
+from feedrate.formats.claim import Footprint
+from feedrate.formats.contract import Plan
+from feedrate.formats.options import Options
+from feedrate.records.fields import Field, safe_key
+from feedrate.records.shards import Shard
+from feedrate.records.table import Table
+
+ARCHIVE = "group.zarr.zip"
+_RECORDS_A_CHUNK = 64
+_SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 18, 1 << 24
+_TINY_CHUNK = 4096  # a file takes a block of the disk anyway
+
+
+def is_flat(field: Field) -> bool:
+    return field.kind not in ("int", "float") and not field.fixed_size
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The chunks of one field in one split, whose bytes are taken to lie back to back."""
+
+    path: str
+    chunk: int  # bytes, before compression
+    per_file: int  # more than one only in a sharded store
+    other_axes: int
+
+    @classmethod
+    def of(cls, layout: dict[str, Any], split: str, field: Field) -> "Grid":
+        path = f"{safe_key(split)}/{field.key}"
+        if is_flat(field):
+            flat = layout["flat"][field.key]
+            return cls(f"{path}/data", flat["chunk"], flat.get("per_file", 1), 0)
+        assert field.fixed_size and field.shape is not None
+        dense = layout["dense"][field.key]
+        chunk = dense["rows"] * field.fixed_size
+        return cls(path, chunk, dense.get("per_file", 1), len(field.shape))
+
+    def key(self, number: int) -> str:
+        """The file, or the member of the archive, that holds a chunk."""
+        return f"{self.path}/c/{number // self.per_file}" + "/0" * self.other_axes
+
+
+def sizes(table: Table, field: Field, start: int, stop: int) -> Iterator[int]:
+    """-1 where the field is absent."""
+    if field.payload:
+        return (-1 if n is None else n for n in table.column(f"{field.key}.size", start, stop))
+    return (-1 if t is None else len(t.encode()) for t in table.column(field.key, start, stop))
+
+
+def place(position: int, size: int, chunk: int) -> int:
+    """Where a value starts: in the next chunk, if it would fit there and not here."""
+    if size <= chunk < position % chunk + size:
+        return position + -position % chunk
+    return position
+
+
+def _chunk_size(table: Table, field: Field, shards: Sequence[Shard], asked: int | None) -> int:
+    totals = [sum(max(n, 0) for n in sizes(table, field, s.start, s.stop)) for s in shards]
+    if asked:  # beyond a shard's bytes, a chunk would hold only padding
+        return min(asked, max(*totals, _TINY_CHUNK))
+    wanted = min(max(_RECORDS_A_CHUNK * sum(totals) // len(table), _SMALLEST_CHUNK), _LARGEST_CHUNK)
+    # Each shard ends with a padded chunk, so let a whole number of chunks just hold a full shard.
+    # One that a huge record made larger must not set the size for all.
+    usual = 1.25 * median_high(totals)
+    full = max(total for total in totals if total <= usual)
+    pieces = max(1, -(-full // wanted))
+    slack = sum(totals) // len(table) if pieces > 1 else 0
+    return max(-(-full // pieces) + slack, _TINY_CHUNK)
+
+
+def _chunk_count(table: Table, field: Field, shard: Shard, chunk: int) -> int:
+    position = 0
+    for size in sizes(table, field, shard.start, shard.stop):
+        position = place(position, size, chunk) + max(size, 0)
+    return -(-position // chunk)
+
+
+def _flat(table: Table, field: Field, shards: Sequence[Shard], options: Options) -> dict[str, Any]:
+    chunk = _chunk_size(table, field, shards, options.chunk_size)
+    counts = [_chunk_count(table, field, shard, chunk) for shard in shards]
+    sharding, bounds = {}, []
+    if options.store == "sharded":
+        # Every file has an index of this many entries, so a huge shard takes several files.
+        usual = 2 * median_high([*filter(None, counts)] or [1])
+        sharding["per_file"] = max([1, *(count for count in counts if count <= usual)])
+    for _, members in groupby(shards, lambda shard: shard.split):
+        stop = 0
+        for shard in members:
+            first = stop + -stop % sharding.get("per_file", 1)
+            stop = first + counts[shard.number]
+            bounds.append([first, stop])
+    return {"chunk": chunk, "shard_chunks": bounds, **sharding}
+
+
+def _dense(row_size: int, shards: Sequence[Shard], options: Options) -> dict[str, Any]:
+    longest = max(map(len, shards))
+    rows = min(max(_RECORDS_A_CHUNK, _SMALLEST_CHUNK // row_size), _LARGEST_CHUNK // row_size)
+    rows = max(1, min(options.chunk_size // row_size if options.chunk_size else rows, longest))
+    return {"rows": rows} | (
+        {"per_file": -(-longest // rows)} if options.store == "sharded" else {}
+    )
+
+
+def choose_layout(
+    table: Table, shards: Sequence[Shard], folder: Path, options: Options
+) -> dict[str, Any]:
+    """Two writers in one file would lose data, so each shard gets whole files of its own."""
+    flat, dense = {}, {}
+    for field in table.schema.fields:
+        if is_flat(field):
+            flat[field.key] = _flat(table, field, shards, options)
+        elif field.fixed_size:
+            dense[field.key] = _dense(field.fixed_size, shards, options)
+    return {"flat": flat, "dense": dense}
+
+
+def joined_file(layout: dict[str, Any]) -> str | None:
+    return ARCHIVE if layout.get("store") == "zip" else None
+
+
+def piece_name(shard: Shard) -> str:
+    return f"{shard.name}.piece"
+
+
+def footprint(plan: Plan) -> Footprint:
+    if joined_file(plan.layout):
+        return Footprint([ARCHIVE, *map(piece_name, plan.shards)])
+    keys = "|".join(field.key for field in plan.table.schema.fields)
+    inside = rf"zarr\.json|({keys})(-present|/data|/start|/length)?/(zarr\.json|c(/\d+)+)"
+    return Footprint(["zarr.json"], {safe_key(split.name): inside for split in plan.table.splits})

@@ -1,0 +1,52 @@
+"""Reads the group through the zarr library."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from feedrate.formats.manifest import Manifest
+from feedrate.formats.zarr.layout import is_flat, joined_file
+from feedrate.records.fields import Field, Record, safe_key
+from feedrate.records.shards import Shard
+
+
+def open_split(manifest: Manifest, split: str) -> Any:
+    """Open it anew in each process: forks of one zip store would share its file position."""
+    from zarr import open_group, storage
+
+    archive = joined_file(manifest.layout)
+    store = (
+        storage.ZipStore(manifest.folder / archive, mode="r")
+        if archive
+        else storage.LocalStore(manifest.folder)
+    )
+    return open_group(store, mode="r")[safe_key(split)]
+
+
+def _flat_values(group: Any, field: Field, rows: slice) -> Iterator[Any]:
+    data, held, held_from = group[f"{field.key}/data"], memoryview(b""), 0
+    starts, lengths = group[f"{field.key}/start"][rows], group[f"{field.key}/length"][rows]
+    for start, length in zip(starts.tolist(), lengths.tolist(), strict=True):
+        stop = start + length
+        if length > 0 and stop > held_from + len(held):
+            held, held_from = data[start : stop + -stop % data.chunks[0]].data, start
+        value = held[start - held_from : stop - held_from]
+        yield None if length < 0 else value if field.payload else str(value, "utf-8")
+
+
+def _dense_values(group: Any, field: Field, rows: slice) -> Iterator[Any]:
+    array = group[field.key]
+    for first in range(rows.start, rows.stop, array.chunks[0]):
+        piece = slice(first, min(first + array.chunks[0], rows.stop))
+        values = array[piece]
+        values = [row.tobytes() for row in values] if field.payload else values.tolist()
+        present = group[f"{field.key}-present"][piece] if field.optional else [True] * len(values)
+        yield from (value if there else None for value, there in zip(values, present, strict=True))
+
+
+def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
+    group, fields = open_split(manifest, shard.split), manifest.schema.fields
+    first = next(other.start for other in manifest.shards if other.split == shard.split)
+    rows = slice(shard.start - first, shard.stop - first)
+    columns = [(_flat_values if is_flat(f) else _dense_values)(group, f, rows) for f in fields]
+    for values in zip(*columns, strict=True):
+        yield {f.name: value for f, value in zip(fields, values, strict=True) if value is not None}
