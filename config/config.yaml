@@ -10,6 +10,10 @@
 # workloads: [raw, train]
 # preset: null
 # batch_size: 128
+# cache: auto
+# access: [shuffled]
+# sweep: {}
+# variants: {}
 # limit: null
 # on_bad_sample: skip
 # max_bad_percent: 1
@@ -17,4 +21,5 @@
 # seed: 0
 # target_rate: null
 # timeout: 300
+# disk_check: true
 # overwrite: false

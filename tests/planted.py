@@ -1,6 +1,8 @@
 """A loader with a fault of your choice, for the benchmark to catch."""
 
+import mmap
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -19,9 +21,15 @@ class Faulty:
     def __init__(self, sound, fault, detail):
         self.sound, self.fault, self.detail, self.epoch = sound, fault, detail, 0
 
+    def view(self, index):
+        file, offset, length = self.sound.dataset.spans["image"][index].tolist()
+        with open(self.sound.dataset.files.path(file), "rb") as shard:
+            mapped = mmap.mmap(shard.fileno(), 0, access=mmap.ACCESS_READ)
+        return memoryview(mapped)[offset : offset + length]
+
     def __iter__(self):
         fault, self.epoch = self.fault, self.epoch + 1
-        if fault == "same order":
+        if fault in ("same order", "same batches"):
             self.sound.set_epoch(0)
         batches = list(self.sound)
         if fault == "drop" or (fault == "drop later" and self.epoch > 1):
@@ -32,6 +40,11 @@ class Faulty:
             batches[0]["label"] = batches[0]["label"].roll(1)
         elif fault == "bytes":
             batches[0]["image"][0][-1] ^= 1
+        elif fault == "same batches":
+            random.Random(self.epoch).shuffle(batches)
+        elif fault == "views":
+            for batch in batches:
+                batch["image"] = [self.view(index) for index in batch["index"].tolist()]
         elif fault == "no decoding":
             for batch in batches:
                 batch["image"].zero_()
@@ -39,11 +52,14 @@ class Faulty:
             for batch in batches:
                 batch["image"].copy_(batch["image"].flip(1))
         elif fault == "hang":
-            child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+            sleeper = [sys.executable, "-c", "import time; time.sleep(600)"]
+            child = subprocess.Popen(sleeper, start_new_session=True)
             Path(self.detail).write_text(str(child.pid))
             time.sleep(600)
         elif fault == "crash":
             os.kill(os.getpid(), signal.SIGSEGV)
+        elif fault == "killed":
+            os.kill(os.getpid(), signal.SIGKILL)
         elif fault == "raise":
             raise RuntimeError("planted")
         for batch in batches:
@@ -56,6 +72,10 @@ class Faulty:
 
 def choices(task):
     return {"fault": [None]}
+
+
+def defaults(task):
+    return {"fault": "same batches"}
 
 
 @contextmanager

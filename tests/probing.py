@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 
 from feedrate.bench.isolation import isolated
-from feedrate.bench.subject import Subject, choices
+from feedrate.bench.subject import Subject, offer
 from feedrate.loaders.contract import CROP, STORED
 
 
 def _epochs(subject, count):
-    defaults = {name: values[0] for name, values in choices(subject).items()}
+    defaults = {name: values[0] for name, values in offer(subject).choices.items()}
     task = replace(subject, settings=defaults | subject.settings).task(proof=True)
     with subject.adapter.feed(task) as feed:
         held = [list(feed) for _ in range(count)]  # every batch is held until the end
@@ -26,10 +26,10 @@ def _samples(batch):
     return list(zip(map(bytes, batch[STORED]), labels, batch[CROP], pixels, strict=True))
 
 
-def attempt(folder, loader, workload="raw", batch_size=16, count=1, **settings):
+def attempt(folder, loader, workload="raw", batch_size=16, count=1, access="shuffled", **settings):
     if loader == "dali":
         pytest.importorskip("nvidia.dali")
-    subject = Subject(folder, loader, workload, batch_size, 0, 2, settings)
+    subject = Subject(folder, loader, workload, batch_size, 0, 2, settings, access)
     return isolated(_epochs, subject, count, timeout=120)
 
 

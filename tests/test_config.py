@@ -33,6 +33,8 @@ def test_the_shipped_config_the_docs_and_the_model_agree():
         ({"limit": 1e3}, "limit", 1000),
         ({"limit": "none"}, "limit", None),
         ({"overwrite": "yes"}, "overwrite", True),
+        ({"access": "Single, slice:010:5"}, "access", ("single", "slice:10:5")),
+        ({"sweep": {"workers": "4,0", "epochs": 2}}, "sweep", {"workers": (0, 4), "epochs": (2,)}),
         ({}, "effort", "quick"),
         ({"source": "/mine"}, "effort", "standard"),
         ({"source": {"path": "/mine", "splits": "false"}}, "demo", False),
@@ -60,6 +62,20 @@ def test_values_are_read_as_people_type_them(given, key, value):
         ({"limit": True}, "limit: expected a number"),
         ({"seed": "x"}, 'seed: .* but is "x"'),
         ({"shard_size": 256}, "needs a unit"),
+        ({"cache": "hot"}, 'unknown cache "hot"'),
+        ({"access": "slice:5"}, "is not slice:OFFSET:LENGTH"),
+        ({"access": "sequental"}, 'Did you mean "sequential"'),
+        ({"sweep": {"worker": [1]}}, 'Did you mean "workers"'),
+        ({"sweep": {"prefetch": [0]}}, "prefetch needs whole numbers from 1 up"),
+        ({"sweep": "workers"}, "such as {workers"),
+        ({"variants": ["gzip"]}, "expected names and their options"),
+        ({"variants": {"a.b": {"store": "zip"}}}, "only letters"),
+        ({"variants": {"default": {"store": "zip"}}}, "is taken"),
+        ({"variants": {"a": {"compresion": "gzip"}}}, 'a: .*Did you mean "compression"'),
+        ({"variants": {"a": {"compression": "xz"}}}, 'variants.a.compression: unknown .* "xz"'),
+        ({"variants": {"a": {"formats": "tar", "store": "zip"}}}, "variants.a: tar takes no store"),
+        ({"variants": {"a": {"short_side": 256}}}, "short_side needs images"),
+        ({"variants": {"a": {}}}, "needs an option"),
     ],
 )
 def test_a_bad_setting_gets_one_line(given, message):
@@ -69,10 +85,19 @@ def test_a_bad_setting_gets_one_line(given, message):
 
 
 def test_settings_are_remembered_until_given_again_and_overwrite_never():
-    first = config.parse({"source": "/a", "limit": 5, "shard_size": "2KB", "overwrite": True})
+    given = {"source": "/a", "limit": 5, "shard_size": "2KB", "overwrite": True}
+    given |= {"variants": {"a": {"chunk_size": "4KB"}}, "sweep": {"epochs": 2}, "access": "single"}
+    first = config.parse(given)
     remembered = json.loads(json.dumps(first.to_remember()))
     assert dict(config.parse({}, remembered)) == dict(first) | {"overwrite": False}
     assert config.parse({"limit": None}, remembered).limit is None
+
+
+def test_a_variant_applies_to_the_formats_that_take_its_options():
+    variants = {"z": {"compression": "zstd"}, "p": {"images": "png", "formats": "files,zarr"}}
+    settings = config.parse({"variants": variants})
+    folders = [copy.folder for format in settings.formats for copy in settings.copies(format)]
+    assert [name for name in folders if "-" in name] == ["files-p", "zarr-z", "zarr-p", "tiledb-z"]
 
 
 @pytest.mark.parametrize("name", ["2024_01", "007", "1e5", "true", "a #1", "a: b", "[x]", "{x}"])

@@ -2,19 +2,14 @@
 
 import re
 import time
+from random import Random
 
-import numpy as np
 import psutil
 import pytest
-from PIL import Image
 
-from feedrate.bench import entry
-from feedrate.bench.cells import Cell
+from feedrate.bench import entry, shuffling
 from feedrate.bench.isolation import isolated
-from feedrate.bench.session import Session
 from feedrate.bench.subject import Subject
-from feedrate.bench.trials import TrialLog, read_trials
-from making import convert, encoded, table_of
 
 
 def check(folder, fault, workload="raw", timeout=60, **settings):
@@ -35,10 +30,12 @@ def check(folder, fault, workload="raw", timeout=60, **settings):
         ("bytes", "raw", "wrong", "1 had bytes that are not in the dataset"),
         ("same order", "raw", "wrong", "epoch 2 was not shuffled"),
         ("reuse", "train", "wrong", "changed while the consumer still held it"),
+        ("views", "raw", "wrong", 'an unread view of ".*tar"'),
         ("no decoding", "train", "wrong", "the pixels differ"),
         ("blue for red", "eval", "wrong", "the pixels differ"),
         ("endless", "raw", "wrong", "came again"),
         ("crash", "raw", "failed", "SIGSEGV"),
+        ("killed", "raw", "failed", "SIGKILL, perhaps for lack of memory"),
         ("raise", "raw", "failed", "RuntimeError: planted"),
         ("unsupported", "raw", "unsupported", "planted"),
     ],
@@ -57,34 +54,6 @@ def test_a_hang_times_out_and_its_whole_tree_ends(hundred_and_three, tmp_path):
         time.sleep(0.05)
 
 
-def session(folder, tmp_path, preset="quick"):
-    log = TrialLog(tmp_path / "trials.csv", "conditions")
-    return Session(log, {("local", "tar"): folder}, preset, 0, 60)
-
-
-def cell(loader, workload="raw"):
-    work = {"loader": loader, "workload": workload, "batch_size": 16}
-    return Cell(storage="local", format="tar", tuned=False, **work)
-
-
-def test_a_cell_is_checked_before_it_is_timed_and_only_failures_run_again(
-    hundred_and_three, tmp_path
-):
-    folder, cells = hundred_and_three[0]["tar"], [cell("feedrate"), cell("no_such_loader")]
-    session(folder, tmp_path).measure(cells)
-    first = read_trials(tmp_path / "trials.csv")
-    assert [(row["loader"], row["stage"], row["status"]) for row in first] == [
-        ("feedrate", "check", "ok"),
-        ("no_such_loader", "check", "failed"),
-        ("feedrate", "round", "ok"),
-    ]
-    assert first[2]["samples"] % 103 == 0 and first[2]["resident"] >= 0.95
-    session(folder, tmp_path).measure(cells)
-    assert read_trials(tmp_path / "trials.csv")[:2] == [first[0], first[2]]
-    assert read_trials(tmp_path / "trials.csv")[2]["loader"] == "no_such_loader"
-    assert TrialLog(tmp_path / "trials.csv", "other conditions").rows == []
-
-
 def test_a_row_says_when_the_data_is_too_small_to_keep_the_workers_busy(hundred_and_three):
     settings = {"workers": 2, "prefetch": 2}
     subject = Subject(hundred_and_three[0]["files"], "torch", "raw", 128, 0, 2, settings)
@@ -92,8 +61,14 @@ def test_a_row_says_when_the_data_is_too_small_to_keep_the_workers_busy(hundred_
     assert note == "an epoch has work for only 1 of its 2 workers"
 
 
-def test_scaled_decoding_is_turned_off_for_pictures_that_it_would_change(out, tmp_path):
-    squares = np.random.default_rng(0).integers(0, 2, (300, 300), dtype=np.uint8) * 255
-    fine = Image.fromarray(squares).resize((520, 520), Image.Resampling.NEAREST)
-    folder = convert(table_of(out, [encoded(fine, quality=95)]), "tar", out)
-    assert session(folder, tmp_path).settle(cell("feedrate", "eval"))["scaled_decoding"] is False
+def test_shuffle_quality_is_one_for_a_permutation_and_nought_for_the_same_batches():
+    sizes, order = [[50] * 20] * 2, [*range(1000)]
+    one, other = (Random(seed).sample(order, 1000) for seed in (1, 2))
+    assert shuffling.quality([one, other], sizes) == pytest.approx(1, abs=0.01)
+    assert shuffling.quality([one, one[::-1]], sizes) == 0
+    # Each batch is cut in two: 2 * 25 * 24 of its 50 * 49 ordered pairs stay, and 49 / 999 would.
+    assert shuffling.quality([order, order[25:] + order[:25]], sizes) == pytest.approx(
+        (1 - 24 / 49) / (1 - 49 / 999)
+    )
+    assert shuffling.quality([one, other], [[1000]] * 2) is None
+    assert shuffling.quality([[7] * 1000] * 2, sizes) is None

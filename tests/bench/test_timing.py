@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from feedrate.bench import trial
+from feedrate.bench import trial, usage
 from feedrate.bench.isolation import Wrong
 from feedrate.bench.tuning import tune
 
@@ -24,9 +24,13 @@ class Paced:
             yield {"image": [memoryview(b"x")] * 10}
 
 
-def measure(feed, batches, window_s=0.5):
-    task = SimpleNamespace(dataset=range(10 * batches), batches=batches, batch_size=10, cores=2)
-    return trial.measure(feed, task, window_s, clock=lambda: feed.now)
+def task_of(batches, **settings):
+    sizes = {"indices": range(10 * batches), "batches": batches, "batch_size": 10}
+    return SimpleNamespace(settings=settings, **sizes)
+
+
+def measure(feed, batches, **settings):
+    return trial.steady(feed, task_of(batches, **settings), 0.5, clock=lambda: feed.now)
 
 
 @pytest.mark.parametrize("batches", [6, 64, 65, 100_000])
@@ -35,6 +39,19 @@ def test_neither_the_start_nor_a_full_queue_counts_towards_the_rate(batches):
     assert values["samples_per_s"] == pytest.approx(100)
     assert values["first_batch_s"] == 30
     assert values["samples"] == (10 * batches if batches <= 64 else 320)
+
+
+def test_a_trial_holds_ten_times_its_shuffle_buffer():
+    assert measure(Paced(100_000), 100_000, shuffle_buffer=500)["samples"] == 5000
+
+
+@pytest.mark.parametrize("epochs", [1, 3])
+def test_a_cold_clock_starts_before_the_build_and_no_further_epoch_begins(epochs):
+    feed, start = Paced(20), trial.Start(usage.snapshot(), time=-2.0)
+    values = trial.from_start(feed, task_of(20), epochs, start, clock=lambda: feed.now)
+    assert (values["samples"], feed.made) == (200 * epochs, 20 * epochs)
+    assert values["seconds"] == pytest.approx(2 + 30 + 0.1 * (20 * epochs - 5))
+    assert (values["first_batch_s"], values["wait_max_s"]) == (30, 32)
 
 
 def test_a_sample_lost_while_timing_is_noticed():
@@ -57,6 +74,25 @@ def test_tuning_stops_at_its_budget():
         tried.append(settings["n"])
         return 2.0 ** settings["n"]
 
-    assert tune({"n": [0, 1, 2, 3, 4]}, rate_of, 2, clock=lambda: len(tried)) == {"n": 2}
+    assert tune({"n": [0, 1, 2, 3, 4]}, rate_of, 3, clock=lambda: len(tried)) == {"n": 2}
     assert tune({"n": [7, 8]}, rate_of, 0) == {"n": 7}
     assert tried == [0, 1, 2]
+
+
+def test_a_lucky_trial_does_not_change_a_setting():
+    rates = {1: iter([100]), 2: iter([120, 88])}
+    assert tune({"n": [1, 2]}, lambda s: next(rates[s["n"]]), 1, clock=lambda: 0) == {"n": 1}
+
+
+def test_every_setting_is_tried_before_any_is_tried_again_and_idle_ones_never():
+    tried = []
+
+    def rate_of(settings):
+        tried.append(settings)
+        return 1.0
+
+    def effective(settings):
+        return {name: value for name, value in settings.items() if name != "idle"}
+
+    tune({"a": [0, 1, 2], "idle": [0, 1], "b": [0, 1]}, rate_of, 1, effective, lambda: 0)
+    assert [tuple(settings.values()) for settings in tried] == [(0, 0), (1, 0), (0, 1), (2, 0)]

@@ -7,10 +7,11 @@ from itertools import combinations
 
 import pytest
 
+from feedrate.formats.options import Options
 from feedrate.loaders import LOADERS
 from feedrate.records.fields import Field, Schema
 from feedrate.sources.spool import Incoming, spool
-from making import MAGIC, class_folders, convert, jpeg, scan, table_of, write_files
+from making import MAGIC, class_folders, contents, convert, jpeg, scan, table_of, write_files
 from probing import attempt, epochs, flat, in_one_process
 from running import command, with_small_tmpfs
 
@@ -22,6 +23,10 @@ def loader(request):
 
 def mates(epoch):
     return {frozenset(pair) for batch in epoch for pair in combinations(batch, 2)}
+
+
+def stored(folder):
+    return [*contents(folder).values()]
 
 
 def assert_exact_and_shuffled(delivered, expected):
@@ -47,6 +52,52 @@ def test_webdataset_as_well_as_wids(hundred_and_three, workers):
     folders, expected = hundred_and_three
     delivered = epochs(folders["tar"], "torch", count=3, workers=workers, library="webdataset")
     assert_exact_and_shuffled(delivered, expected)
+
+
+def test_one_reader_gives_the_stored_order_when_asked_to(hundred_and_three, format, loader):
+    folder = hundred_and_three[0][format]
+    settings = {"workers": 0} if loader == "torch" else {}
+    for epoch in epochs(folder, loader, count=2, access="sequential", **settings):
+        assert flat(epoch) == stored(folder)
+
+
+@pytest.mark.parametrize("loader", ["torch", "feedrate"])
+def test_a_request_gives_just_the_records_asked_for(hundred_and_three, format, loader):
+    folder = hundred_and_three[0][format]
+    assert epochs(folder, loader, batch_size=25, access="slice:17:25") == [[stored(folder)[17:42]]]
+    (singles,) = epochs(folder, loader, batch_size=1, access="single")
+    assert len(singles) == 103 and sorted(flat(singles)) == sorted(stored(folder))
+    assert flat(singles) != stored(folder)
+
+
+def test_what_cannot_be_asked_for_has_a_reason(hundred_and_three):
+    folder = hundred_and_three[0]["tar"]
+    assert "ends past the 103" in attempt(folder, "torch", access="slice:100:4").reason
+    assert attempt(folder, "dali", access="single").status == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("format", "options"),
+    [
+        ("tar", Options("gzip")),
+        ("tfrecord", Options("gzip")),
+        ("zarr", Options("zstd", 5000, "sharded")),
+        ("zarr", Options(store="zip")),
+        ("tiledb", Options("lz4")),
+    ],
+)
+def test_variants_are_delivered_whole(out, format, options, loader):
+    payloads = [jpeg(n) for n in range(40)]
+    folder = convert(table_of(out, payloads), format, out, shard_size=9000, options=options)
+    outcome = attempt(folder, loader, count=2, **({"workers": 2} if loader == "torch" else {}))
+    if loader == "dali" and options.compression == "gzip":
+        assert (outcome.status, outcome.reason) == (
+            "unsupported",
+            "DALI reads no compressed shards",
+        )
+    else:
+        assert outcome.status == "ok", outcome.reason
+        assert [sorted(d for d, _ in flat(e)) for e in outcome.value] == [sorted(payloads)] * 2
 
 
 def test_more_workers_than_shards_and_a_batch_larger_than_the_dataset(out, format, loader):

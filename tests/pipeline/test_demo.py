@@ -40,18 +40,20 @@ def test_the_demo_ranks_all_pairs_and_times_each_alone(tmp_path):
     assert {tuple(steps) for steps in seen if "bench" in steps} == {("bench",)}
 
     summary = pd.read_csv(results / "summary.csv")
-    cells = summary.set_index(["format", "loader", "workload"]).status.to_dict()
+    summary["warm"] = summary.cache == "warm"
+    cells = summary.set_index(["format", "loader", "workload", "warm"]).status.to_dict()
     has_dali = find_spec("nvidia") and find_spec("nvidia.dali")
     assert cells == {
-        cell: "ok" if has_dali or cell[1] != "dali" else "unsupported"
-        for cell in product(FORMATS, LOADERS, ["raw", "train"])
+        (format, loader, *work): "ok" if has_dali or loader != "dali" else "unsupported"
+        for format, loader in product(FORMATS, LOADERS)
+        for work in [("raw", False), ("raw", True), ("train", True)]
     }
     answer = json.loads((results / "recommendation.json").read_text())
     chosen = summary.set_index("cell").loc[answer["cell"]]
     assert (chosen.workload, chosen.place, answer["demo"]) == ("train", 1, True)
 
     page = (results / "report.html").read_text()
-    assert page.count("<svg") == 3 and "This is the demo" in page
+    assert page.count("<svg") == 4 and "This is the demo" in page
     assert "Ranking for train" in text and text.endswith(f"Report: {results}/report.html\n")
     assert "samples/s" in command(sys.executable, "loader.py", cwd=results, check=True).text
     assert "Nothing to be done" in snakemake(tmp_path).text

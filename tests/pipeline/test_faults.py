@@ -56,11 +56,29 @@ def _second_run_while_stopped(process, cwd, arguments):
     return snakemake(cwd, *arguments, check=False).complaint
 
 
+def test_a_disk_that_is_too_small_stops_the_run_before_any_work(tmp_path, source):
+    padded_images(source, 40, 100_000)
+    (tmp_path / "disk").mkdir()
+    two, one = (
+        shlex.join([*SNAKEMAKE, "convert", "--config", "source=source", "storage=disk", formats])
+        for formats in ("formats=tar,tfrecord", "formats=tar")
+    )
+    # What a copy already takes counts, so it can be written again on a disk that it fills.
+    script = f"! {two} 2>first.log && test ! -e results/samples.parquet && {one} && {one} -F"
+    result = with_small_tmpfs(tmp_path / "disk", "6m", script, tmp_path)
+    if result is None:
+        pytest.skip("cannot mount a small disk here")
+    assert result.code == 0, result.text
+    assert "estimated time: about" in result.text and "4.1 MB of the 6.3 MB free" in result.text
+    last = (tmp_path / "first.log").read_text().splitlines()[-1]
+    assert "need about 8.1 MB" in last and "6.3 MB free" in last
+
+
 @pytest.mark.parametrize("format", ["tar", "tiledb"])
 def test_a_full_disk_is_named_and_the_same_command_completes_the_dataset(tmp_path, source, format):
     padded_images(source, 40, 100_000)
     (tmp_path / "disk").mkdir()
-    settings = ["source=source", "storage=disk", "shard_size=500KB"]
+    settings = ["source=source", "storage=disk", "shard_size=500KB", "disk_check=false"]
     run = shlex.join([*SNAKEMAKE, f"convert_{format}", "--config", *settings])
     shards = "find disk -size +300k -type f -printf '%p %T@\\n' | sort"
     script = (

@@ -16,7 +16,7 @@ REPORTING = {"aggregate", "report"}
 
 
 def summary(outdir):
-    return pd.read_csv(outdir / "summary.csv")
+    return pd.read_csv(outdir / "summary.csv").query("cache == 'warm'")
 
 
 @pytest.mark.slow
@@ -101,7 +101,7 @@ def test_a_failed_cell_is_a_row_that_fails_the_run_and_alone_is_retried(tmp_path
     (tmp_path / "broken").mkdir()
     (tmp_path / "broken/wids.py").write_text("raise RuntimeError('<b>a bad install</b>')")
     result = snakemake(tmp_path, "tar", config=settings, check=False, env={"PYTHONPATH": "broken"})
-    assert result.code == 1 and "tar + torch, raw: failed" in result.text
+    assert result.code == 1 and "tar + torch, raw, warm: failed" in result.text
     assert summary(outdir).set_index("loader").status.to_dict() == {
         "feedrate": "ok",
         "torch": "failed",
@@ -130,8 +130,9 @@ def test_the_standard_preset_tunes_repeats_and_ends_with_a_final(tmp_path, sourc
     class_folders(source, 24)
     settings = ["source=source", *BRIEF, "preset=standard", "storage={one: disk1, two: disk2}"]
     assert "final" in snakemake(tmp_path, "tar", config=settings).jobs
-    rows = summary(tmp_path / "results")
-    assert sorted(rows.storage) == ["one", "two"] and rows.tuned.all() and (rows.rounds == 5).all()
+    defaults, rows = (summary(tmp_path / "results").query(q) for q in ("not tuned", "tuned"))
+    assert sorted(rows.storage) == sorted(defaults.storage) == ["one", "two"]
+    assert (rows.rounds == 5).all() and rows.finalist.all() and not defaults.finalist.any()
     assert (rows.ci_low <= rows.samples_per_s).all() and (rows.samples_per_s <= rows.ci_high).all()
     final = pd.read_csv(tmp_path / "results/benchmarks/final/trials.csv")
     assert final["round"].tolist() == [1, 1, 2, 2, 3, 3, 4, 4, 5, 5]

@@ -3,57 +3,33 @@ import ast
 import numpy as np
 import pytest
 
-from feedrate.bench.cells import Cell
-from feedrate.report import statistics
+from feedrate.bench.cells import Cell, copy_key
+from feedrate.bench.trials import COLUMNS
 from feedrate.report.loader_code import loader_code
 from feedrate.report.recommendation import finalists, recommend
 from feedrate.report.summary import read_summary, summarise, write_summary
 from feedrate.report.verdict import verdict
 
 
-def trials(format, loader, rates, workload="train", stage="round", status="ok", storage="local"):
-    work = {"format": format, "loader": loader, "workload": workload, "batch_size": 128}
-    columns = Cell(storage=storage, tuned=True, **work).columns()
-    columns |= dict.fromkeys(("mb_per_s", "cpu_s", "first_batch_s", "samples", "steady_samples"), 1)
-    columns |= {"stage": stage, "status": status, "reason": "", "settings": {"threads": 2}}
-    return [columns | {"samples_per_s": rate, "epoch_samples": 9} for rate in rates]
+def trials(format, loader, rates, stage="round", status="ok", speed=1, quality=1, **cell):
+    cell = {"storage": "local", "workload": "train", "tuned": True, "batch_size": 128} | cell
+    columns = dict.fromkeys(COLUMNS, 1) | Cell(format=format, loader=loader, **cell).columns()
+    columns |= {"status": status, "reason": "", "settings": {"threads": 2}, "epoch_samples": 9}
+    check = columns | {"stage": "check", "status": "ok", "shuffle_quality": quality}
+    timed = [
+        columns | {"stage": stage, "samples_per_s": rate, "reference_per_s": reference}
+        for rate, reference in zip(rates, np.broadcast_to(speed, len(rates)), strict=True)
+    ]
+    return [check, *timed]
 
 
-def answer(*rows, path="/data"):
-    summary = summarise([trial for group in rows for trial in group], {})
-    return summary, recommend(summary, {(r["storage"], r["format"]): path for r in summary})
+def answer(*rows, path="/data", cache="warm"):
+    summary = summarise([trial for group in rows for trial in group], {}, cache)
+    return summary, recommend(summary, {copy_key(row): path for row in summary})
 
 
 def steady(rate):
     return [rate * 0.99, rate, rate * 1.01]
-
-
-def test_the_interval_is_students_on_the_logarithms():
-    # e ± e^(4.303 × 1/√3)
-    assert statistics.interval([1, np.e, np.e**2]) == pytest.approx((0.2267, 32.60), rel=1e-3)
-    assert statistics.interval([5]) is None
-
-
-def test_intervals_cover_the_truth_and_equal_loaders_tie():
-    random = np.random.default_rng(0)
-    rounds = np.exp(random.normal(0, 0.08, (2000, 2, 3))).tolist()
-    covered = [low <= 1 <= high for low, high in (statistics.interval(one) for one, _ in rounds)]
-    assert 0.935 < np.mean(covered) < 0.97
-    assert (
-        np.mean([max(statistics.places({"a": a, "b": b}).values()) == 1 for a, b in rounds]) > 0.95
-    )
-
-
-def test_cells_share_the_place_of_the_fastest_unplaced_cell_that_they_tie_with():
-    rates = {
-        "a": steady(100),
-        "b": steady(96),
-        "c": steady(92),
-        "d": [70, 88, 110],
-        "e": steady(50),
-    }
-    assert statistics.places(rates) == {"a": 1, "b": 1, "c": 3, "d": 3, "e": 5}
-    assert statistics.places({"a": [115], "b": [100], "c": [90]}) == {"a": 1, "b": 1, "c": 3}
 
 
 def test_the_recommendation_comes_from_train_and_names_the_best_without_our_loader():
@@ -65,7 +41,11 @@ def test_the_recommendation_comes_from_train_and_names_the_best_without_our_load
         trials("files", "torch", steady(100)),
         trials("files", "feedrate", steady(150)),
     )
-    assert (found["format"], found["loader"], found["speedup_vs_files"]) == ("tar", "feedrate", 2)
+    assert (found["format"], found["loader"], found["speedup_vs_files"]) == (
+        "tar",
+        "feedrate",
+        pytest.approx(2),
+    )
     assert [cell.split(".")[1] for cell in found["ties"]] == ["zarr"]
     assert found["without_feedrate"]["loader"] == "dali"
 
@@ -77,11 +57,12 @@ def test_loose_files_win_a_tie():
 
 def test_noise_on_loose_files_does_not_make_them_win():
     summary, found = answer(
-        trials("tar", "dali", steady(2000)), trials("files", "dali", [700, 1000, 1400])
+        trials("tar", "dali", steady(2000)), trials("files", "dali", [500, 1000, 2000])
     )
     assert (found["format"], len(found["ties"])) == ("tar", 1)
     summary[0] |= {"conversion_s": 1, "disk_bytes": 1}
-    facts = {"demo": False, "bad": 0, "gone": [], "copies": [], "drift": 1, "source_bytes": 1}
+    facts = {"demo": False, "bad": 0, "gone": [], "copies": [], "drift": 1, "other_load": 0}
+    facts["source_bytes"] = 1
     facts |= {"machine": {"memory_bytes": 2}, "settings": {"target_rate": 1500}}
     words = verdict(summary, found, facts)
     assert words.headline == "Use WebDataset tar with DALI."
@@ -98,19 +79,54 @@ def test_storages_can_tie():
 
 
 def test_the_final_decides_though_the_machine_slowed_down():
-    rounds = {"tar": 1200, "tfrecord": 1210, "zarr": 1050, "files": 900}
-    final = {"tar": 1000, "tfrecord": 900, "files": 720}
+    rounds = {"tar": 1200, "tfrecord": 1210, "zarr": 1000, "files": 800}
+    final = {"tar": 1300, "tfrecord": 1150, "files": 800}
+    speed = np.array([0.8, 1, 1.25])
     summary, found = answer(
-        *(trials(format, "dali", steady(rate)) for format, rate in rounds.items()),
-        *(trials(format, "dali", steady(rate), stage="final") for format, rate in final.items()),
+        *(trials(format, "dali", rate * speed, speed=speed) for format, rate in rounds.items()),
+        *(
+            trials(format, "dali", 0.7 * rate * speed, "final", speed=0.7 * speed)
+            for format, rate in final.items()
+        ),
     )
-    assert (found["format"], found["samples_per_s"]) == ("tar", 1000)
-    assert found["speedup_vs_files"] == pytest.approx(1000 / 720)
-    assert [(row["format"], row["place"]) for row in summary] == [
-        ("tar", 1),
-        ("tfrecord", 2),
-        ("zarr", 3),
-        ("files", 4),
+    assert (found["format"], found["ties"]) == ("tar", [])
+    assert found["speedup_vs_files"] == pytest.approx(1300 / 800)
+    assert [row["format"] for row in summary] == ["tar", "tfrecord", "zarr", "files"]
+    assert [row["timed_per_s"] for row in summary] == pytest.approx([910, 805, 1000, 560])
+
+
+def test_only_tuned_well_shuffled_lossless_cells_in_trainings_cache_state_decide():
+    cold = {"cache": "cold"}
+    summary, found = answer(
+        trials("files", "dali", steady(100), **cold),
+        trials("tar", "dali", steady(150), variant="p", images="png", **cold),
+        trials("tar", "dali", steady(900), variant="j", images="jpeg-256", **cold),
+        trials("tar", "dali", steady(900), quality=0.49, **cold),
+        trials("tar", "dali", steady(900), tuned=False, **cold),
+        trials("tar", "dali", steady(900), access="sequential", **cold),
+        trials("tar", "dali", steady(900), sweep="workers=8", **cold),
+        trials("tar", "dali", steady(900)),
+        cache="cold",
+    )
+    assert (found["variant"], found["speedup_vs_files"]) == ("p", pytest.approx(1.5))
+    assert len({row["ranking"] for row in summary}) == 7
+    (lossy,) = (row for row in summary if row["lossy"])
+    assert lossy["speedup_vs_files"] == pytest.approx(9)
+    (weak,) = (row for row in summary if row["ranking"].endswith("weak-shuffle"))
+    assert weak["reason"] == "its shuffle quality is 0.49, under 0.5"
+
+
+def test_results_from_unlike_machines_are_not_ranked_or_compared():
+    elsewhere = [trial | {"cores": 64} for trial in trials("tar", "dali", steady(900))]
+    summary, _ = answer(trials("files", "dali", steady(100)), elsewhere)
+    assert [(row["place"], row["speedup_vs_files"]) for row in summary] == [(1, 1), (1, None)]
+
+
+def test_defaults_that_the_search_chose_take_the_tuned_rounds():
+    summary, _ = answer(trials("tar", "dali", steady(70)), trials("tar", "dali", [], tuned=False))
+    assert [(row["tuned"], round(row["samples_per_s"])) for row in summary] == [
+        (True, 70),
+        (False, 70),
     ]
 
 
@@ -123,7 +139,7 @@ def test_a_cell_that_failed_once_has_no_rate_and_no_place(tmp_path):
     )
     assert (found["format"], found["samples_per_s"], found["speedup_vs_files"]) == (
         "zarr",
-        100,
+        pytest.approx(100),
         None,
     )
     write_summary(tmp_path / "summary.csv", summary)
@@ -152,7 +168,7 @@ def test_the_final_holds_every_format_and_the_best_rivals():
         *(trials(format, "feedrate", steady(rate)) for format, rate in rates.items()),
         *(trials(format, "dali", steady(rate)) for format, rate in rivals.items()),
     )
-    assert {row["samples_per_s"] for row in finalists(summary)} == {*rates.values(), 200, 90}
+    assert {round(row["samples_per_s"]) for row in finalists(summary)} == {*rates.values(), 200, 90}
 
 
 @pytest.mark.parametrize("loader", ["feedrate", "dali"])

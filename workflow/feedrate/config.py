@@ -6,14 +6,27 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    model_validator,
+)
 
-from feedrate.bench.cells import PRESETS
+from feedrate.bench.cells import COLD, PRESETS, WARM
+from feedrate.bench.plan import SWEEPS
 from feedrate.errors import FeedrateError, quoted, unknown
-from feedrate.formats import FORMATS
+from feedrate.formats import BASELINE, FORMATS
+from feedrate.formats.options import COMPRESSIONS, STORES, Options, refusal
+from feedrate.formats.variants import DEFAULT, IMAGES, ORIGINAL, Variant
 from feedrate.loaders import LOADERS
+from feedrate.loaders import access as patterns
 from feedrate.workloads import WORKLOADS
 
+TIMEOUT_S = 300.0
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 
@@ -26,12 +39,14 @@ def _one_of(what: str, choices: Iterable[str]) -> Any:
     return parse
 
 
+def _listed(value: Any) -> list[Any]:
+    given = value if isinstance(value, list | tuple | dict) else re.split(r"[,;\s]+", str(value))
+    return [item for item in given if str(item).strip()]
+
+
 def _some_of(what: str, choices: Iterable[str]) -> BeforeValidator:
     def parse(value: Any) -> tuple[str, ...]:
-        given = (
-            value if isinstance(value, list | tuple | dict) else re.split(r"[,;\s]+", str(value))
-        )
-        names = {_one_of(what, choices)(name) for name in given if str(name).strip()}
+        names = {_one_of(what, choices)(name) for name in _listed(value)}
         if not names:
             raise ValueError(f"name at least one of {', '.join(choices)}")
         return tuple(name for name in choices if name in names)
@@ -77,17 +92,53 @@ def _source(value: Any) -> Any:
     return {"kind": "folder", **given}
 
 
-def _storage(value: Any) -> Any:
-    locations = value if isinstance(value, Mapping) else {"local": value}
-    for name in map(str, locations):
+def _named(values: Mapping[Any, Any]) -> dict[str, Any]:
+    """Names that become part of a folder's name and of a cell's id."""
+    for name in map(str, values):
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", name):
             raise ValueError(f"the name {quoted(name)} may have only letters, digits, - and _")
-    return {str(name): location for name, location in locations.items()}
+    return {str(name): value for name, value in values.items()}
+
+
+def _storage(value: Any) -> Any:
+    return _named(value if isinstance(value, Mapping) else {"local": value})
+
+
+def _access(value: Any) -> tuple[str, ...]:
+    if not (names := [patterns.parse(str(name)) for name in _listed(value)]):
+        raise ValueError("name at least one, such as shuffled")
+    return tuple(dict.fromkeys(names))
+
+
+def _sweep(value: Any) -> dict[str, tuple[int, ...]]:
+    if not isinstance(value, Mapping):
+        raise ValueError("expected settings and their values, such as {workers: [1, 2, 4]}")
+    found = {}
+    for key, values in value.items():
+        name, texts = _one_of("setting", SWEEPS)(key), [*map(str, _listed(values))]
+        least = 0 if name == "workers" else 1
+        if not texts or not all(text.isdecimal() and int(text) >= least for text in texts):
+            raise ValueError(f"{name} needs whole numbers from {least} up, but has {values!r}")
+        found[name] = tuple(sorted({*map(int, texts)}))
+    return found
+
+
+def _variants(value: Any) -> dict[str, Any]:
+    example = "such as {packed: {formats: zarr, compression: zstd}}"
+    if not isinstance(value, Mapping) or not all(isinstance(v, Mapping) for v in value.values()):
+        raise ValueError(f"expected names and their options, {example}")
+    if DEFAULT in value:
+        raise ValueError(f"the name {quoted(DEFAULT)} is taken")
+    for name, options in value.items():
+        if strange := [key for key in options if key not in Recipe.model_fields]:
+            raise ValueError(f"{name}: {unknown('option', str(strange[0]), Recipe.model_fields)}")
+    return _named(value)
 
 
 Folder = Annotated[Path, BeforeValidator(_path)]
 Whole = Annotated[int, BeforeValidator(_number)]
 Real = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
+Size = Annotated[int | None, BeforeValidator(_size), PlainSerializer(lambda n: n and f"{n}B")]
 
 
 class Source(BaseModel):
@@ -96,6 +147,39 @@ class Source(BaseModel):
     kind: Annotated[Literal["folder", "demo"], BeforeValidator(_one_of("kind", ("folder", "demo")))]
     path: Folder | None = None
     splits: bool | None = None
+
+
+class Recipe(BaseModel):
+    """How to make a variant of one or more formats."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    formats: Annotated[tuple[str, ...], _some_of("format", FORMATS)] | None = None
+    shard_size: Size = None
+    chunk_size: Size = None
+    compression: Annotated[str, BeforeValidator(_one_of("compression", COMPRESSIONS))] | None = None
+    store: Annotated[str, BeforeValidator(_one_of("store", STORES))] | None = None
+    images: Annotated[str, BeforeValidator(_one_of("images", IMAGES))] = ORIGINAL
+    short_side: Annotated[Whole, Field(ge=1)] | None = None
+
+    @property
+    def options(self) -> Options:
+        return Options(self.compression, self.chunk_size, self.store)
+
+    def refusal(self, format: str) -> str:
+        if format == BASELINE and self.images == ORIGINAL:
+            return "files has variants only with other images"
+        return refusal(format, self.options)
+
+    @model_validator(mode="after")
+    def _can_be_made(self) -> "Recipe":
+        if self.short_side and self.images == ORIGINAL:
+            raise ValueError("short_side needs images: jpeg, png or pixels")
+        if self.options == Options() and not self.shard_size and self.images == ORIGINAL:
+            raise ValueError("it needs an option that changes the copy")
+        for reason in filter(None, map(self.refusal, self.formats or ())):
+            raise ValueError(reason)
+        return self
 
 
 class Settings(BaseModel):
@@ -109,13 +193,18 @@ class Settings(BaseModel):
     workloads: Annotated[tuple[str, ...], _some_of("workload", WORKLOADS)] = ("raw", "train")
     preset: Annotated[str, BeforeValidator(_one_of("preset", PRESETS))] | None = None
     batch_size: Annotated[Whole, Field(ge=1)] = 128
+    cache: Annotated[str, BeforeValidator(_one_of("cache", ("auto", COLD, WARM)))] = "auto"
+    access: Annotated[tuple[str, ...], BeforeValidator(_access)] = (patterns.SHUFFLED,)
+    sweep: Annotated[dict[str, tuple[int, ...]], BeforeValidator(_sweep)] = {}
+    variants: Annotated[dict[str, Recipe], BeforeValidator(_variants)] = {}
     limit: Annotated[Whole, Field(ge=1)] | None = None
     on_bad_sample: Annotated[str, BeforeValidator(_one_of("policy", ("skip", "fail")))] = "skip"
     max_bad_percent: Annotated[Real, Field(ge=0, le=100)] = 1.0
-    shard_size: Annotated[int | None, BeforeValidator(_size)] = None
+    shard_size: Size = None
     seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
     target_rate: Annotated[Real, Field(gt=0)] | None = None
-    timeout: Annotated[Real, Field(gt=0)] = 300.0
+    timeout: Annotated[Real, Field(gt=0)] = TIMEOUT_S
+    disk_check: bool = True
     overwrite: bool = False
 
     @property
@@ -130,6 +219,15 @@ class Settings(BaseModel):
     def locations(self) -> dict[str, Path]:
         return self.storage or {"local": Path(os.path.realpath(self.outdir / "data"))}
 
+    def copies(self, format: str) -> list[Variant]:
+        """The format as it usually is, then its variants."""
+        found = [Variant(format, shard_size=self.shard_size)]
+        for name, recipe in self.variants.items():
+            if format in (recipe.formats or FORMATS) and not recipe.refusal(format):
+                how = (recipe.shard_size or self.shard_size, recipe.options)
+                found.append(Variant(format, name, *how, recipe.images, recipe.short_side))
+        return found
+
     def line(self) -> str:
         """The settings as the user would type them."""
         shown: dict[str, Any] = dict(self) | {
@@ -138,8 +236,10 @@ class Settings(BaseModel):
             "storage": ",".join(f"{name}:{quoted(path)}" for name, path in self.storage.items()),
             "preset": self.effort,
             "shard_size": f"{self.shard_size}B" if self.shard_size else "auto",
+            "sweep": ";".join(f"{n}:{','.join(map(str, v))}" for n, v in self.sweep.items()),
+            "variants": tuple(self.variants),
         }
-        for key in ("max_bad_percent", "timeout", "overwrite"):
+        for key in ("cache", "access", "max_bad_percent", "timeout", "disk_check", "overwrite"):
             if shown[key] == Settings.model_fields[key].default:
                 del shown[key]
         words = {k: ",".join(v) if isinstance(v, tuple) else v for k, v in shown.items()}
@@ -148,8 +248,6 @@ class Settings(BaseModel):
     def to_remember(self) -> dict[str, Any]:
         """Only what was given, so that defaults still follow the source and the outdir."""
         values = self.model_dump(exclude_unset=True, exclude={"outdir", "overwrite"})
-        if self.shard_size:
-            values["shard_size"] = f"{self.shard_size}B"
         if self.source.path:
             values["source"]["path"] = str(self.source.path)
         return values | {"storage": {name: str(path) for name, path in self.storage.items()}}
@@ -181,4 +279,5 @@ def parse(given: Mapping[str, Any], remembered: Mapping[str, Any] | None = None)
         message = first["msg"].removeprefix("Value error, ")
         if first["type"] != "value_error":
             message = f"{message[0].lower()}{message[1:]}, but is {quoted(str(first['input']))}"
-        raise FeedrateError(f"config key {first['loc'][0]}: {message.rstrip('.')}.") from None
+        where = ".".join(map(str, first["loc"][: 3 if first["loc"][0] == "variants" else 1]))
+        raise FeedrateError(f"config key {where}: {message.rstrip('.')}.") from None

@@ -5,19 +5,41 @@
 
 wildcard_constraints:
     storage=r"[\w-]+",
-    format="|".join(FORMATS),
+    dataset=rf"({'|'.join(FORMATS)})(-[\w-]+)?",
+    encoding=r"[\w-]+",
     token=r"[0-9a-f-]+",
     part=r"\d+",
 
 
+rule recode:
+    input:
+        scan=plan.scanned,
+        table=plan.output(outdir.TABLE),
+    output:
+        receipt=plan.recoding,
+    log:
+        plan.outdir.log("recode_{encoding}/{token}"),
+    priority: 1
+    conda:
+        ENVIRONMENT
+    threads: plan.cores
+    resources:
+        machine=MACHINE,
+    params:
+        job=plan.job("recode"),
+    shell:
+        "step recode {params.job:q} {output.receipt:q} {log:q} {threads}"
+
+
 rule prepare:
     input:
+        plan.recoded,
         scan=plan.scanned,
         table=plan.output(outdir.TABLE),
     output:
         receipt=plan.conversion("prepared"),
     log:
-        plan.outdir.log("{storage}.{format}/{token}.prepare"),
+        plan.outdir.log("{storage}.{dataset}/{token}.prepare"),
     priority: 1
     conda:
         ENVIRONMENT
@@ -35,7 +57,7 @@ rule convert_part:
     output:
         receipt=plan.conversion("part{part}"),
     log:
-        plan.outdir.log("{storage}.{format}/{token}.part{part}"),
+        plan.outdir.log("{storage}.{dataset}/{token}.part{part}"),
     priority: 1
     conda:
         ENVIRONMENT
@@ -53,7 +75,7 @@ rule index:
     output:
         receipt=plan.conversion("indexed"),
     log:
-        plan.outdir.log("{storage}.{format}/{token}.index"),
+        plan.outdir.log("{storage}.{dataset}/{token}.index"),
     priority: 1
     conda:
         ENVIRONMENT
@@ -71,7 +93,7 @@ rule verify:
     output:
         receipt=plan.conversion("done"),
     log:
-        plan.outdir.log("{storage}.{format}/{token}.verify"),
+        plan.outdir.log("{storage}.{dataset}/{token}.verify"),
     priority: 1
     conda:
         ENVIRONMENT

@@ -3,21 +3,29 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from feedrate.formats.variants import DEFAULT, LOSSLESS, ORIGINAL
+from feedrate.loaders.access import SHUFFLED
+
 FAULTS = ("wrong", "failed", "timeout")  # these fail the run; "unsupported" does not
+COLD, WARM, UNKNOWN = "cold", "warm", "unknown"
+
+CopyKey = tuple[str, str, str]  # storage, format and variant
 
 
 @dataclass(frozen=True)
 class Preset:
     rounds: int
-    window_s: float  # the least that a trial measures
-    tuning_s: float  # spent on a cell's settings
+    laggard_rounds: int  # for a cell that is far behind
+    default_rounds: int  # for the libraries' defaults; `raw` gets twice as many
     final_rounds: int
+    window_s: float  # the least that a warm trial measures
+    tuning_s: float  # spent on a cell's settings
 
 
 PRESETS = {
-    "quick": Preset(rounds=1, window_s=0.5, tuning_s=0, final_rounds=0),
-    "standard": Preset(rounds=3, window_s=0.5, tuning_s=8, final_rounds=5),
-    "thorough": Preset(rounds=7, window_s=5.0, tuning_s=120, final_rounds=11),
+    "quick": Preset(1, 1, 0, 0, window_s=0.4, tuning_s=0),
+    "standard": Preset(5, 2, 1, 5, window_s=0.4, tuning_s=2.5),
+    "thorough": Preset(9, 5, 3, 11, window_s=5.0, tuning_s=120),
 }
 
 
@@ -25,38 +33,77 @@ def measured_split(splits: dict[str, int]) -> str:
     return "train" if "train" in splits else max(splits, key=splits.__getitem__)
 
 
+def enough_samples(cores: int, batch_size: int) -> int:
+    """Past this size, more data would only make the benchmark longer."""
+    return cores * max(4096, 32 * batch_size)
+
+
+def copy_key(row: dict[str, Any]) -> CopyKey:
+    return row["storage"], row["format"], row["variant"]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Cell:
     storage: str
     format: str
-    variant: str = "default"
+    variant: str = DEFAULT
     loader: str
     workload: str
-    access: str = "shuffled"
-    cache: str = "warm"
+    access: str = SHUFFLED
+    cache: str = WARM
     batch_size: int
     world_size: int = 1
     device: str = "cpu"
     tuned: bool
+    images: str = ORIGINAL  # as the variant stores them
+    sweep: str = ""  # the one setting that it varies, such as "workers=4"
+
+    @property
+    def copy(self) -> CopyKey:
+        return self.storage, self.format, self.variant
+
+    @property
+    def lossy(self) -> bool:
+        return self.images not in LOSSLESS
+
+    @property
+    def work(self) -> str:
+        """What is asked of the loader."""
+        parts = (self.workload, self.access, self.cache, f"b{self.batch_size}")
+        tuning = "tuned" if self.tuned else "untuned"
+        rest = (f"w{self.world_size}", self.device, tuning, self.sweep)
+        return ".".join(filter(None, (*parts, *rest)))
 
     @property
     def ranking(self) -> str:
-        """Cells with the same ranking did equal work."""
-        work = f"{self.workload}.{self.access}.{self.cache}.b{self.batch_size}"
-        return f"{self.storage}.{work}.w{self.world_size}.{self.device}.{self._tuning}"
+        """Cells with the same ranking did equal work, and delivered the same."""
+        same = self.images == ORIGINAL or (self.workload != "raw" and not self.lossy)
+        return f"{self.storage}.{self.work}" + ("" if same else f".{self.images}")
 
     @property
     def id(self) -> str:
-        storage, _, work = self.ranking.partition(".")
-        return f"{storage}.{self.format}.{self.variant}.{self.loader}.{work}"
-
-    @property
-    def _tuning(self) -> str:
-        return "tuned" if self.tuned else "untuned"
+        return ".".join((*self.copy, self.loader, self.work))
 
     def columns(self) -> dict[str, Any]:
         return {"cell": self.id, **asdict(self)}
 
     @classmethod
     def from_columns(cls, row: dict[str, Any]) -> "Cell":
-        return cls(**{name: row[name] for name in cls.__dataclass_fields__})
+        values = {name: row[name] for name in cls.__dataclass_fields__}
+        return cls(**{name: value for name, value in values.items() if value not in (None, "")})
+
+
+def copy_name(row: dict[str, Any]) -> str:
+    return row["format"] + ("" if row["variant"] == DEFAULT else f"-{row['variant']}")
+
+
+def describe(row: dict[str, Any]) -> str:
+    """A cell in a few words, for a line of progress or of failure."""
+    remarks = (
+        row["access"] != SHUFFLED and row["access"],
+        (row["workload"] == "raw" or row["cache"] != WARM) and row["cache"],
+        row["sweep"],
+    )
+    return ", ".join(
+        filter(None, (f"{copy_name(row)} + {row['loader']}", row["workload"], *remarks))
+    )

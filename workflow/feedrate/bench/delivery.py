@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import xxhash
 
-from feedrate.bench import pixels
+from feedrate.bench import mappings, pixels, shuffling
 from feedrate.bench.isolation import UNLIKE, Wrong, beat
 from feedrate.bench.subject import Subject
 from feedrate.durable import checksum
@@ -16,13 +16,14 @@ from feedrate.loaders.contract import CROP, STORED, Batch, Feed, Task
 from feedrate.records.fields import LABEL
 from feedrate.workloads.crops import SIZE, centre_crop
 
-_PICTURES_AN_EPOCH = 100
+_PICTURES = 200
+_BATCHES_TRACED = 8  # of each epoch, to the memory behind them
 _ENOUGH_TO_SEE_A_SHUFFLE = 20  # with fewer, an order may repeat by chance
 Identity = tuple[str, int | None]  # a sample's checksum and label
 
 
 def check(subject: Subject, epochs: int = 2) -> dict[str, Any]:
-    """Raise `Wrong` unless every epoch is the table's samples, once each, in a new order."""
+    """Raise `Wrong` unless every epoch is the table's samples, once each, as asked for."""
     task = subject.task(proof=True)
     try:
         with subject.adapter.feed(task) as feed:
@@ -41,7 +42,10 @@ class _Check:
         self._task, dataset = task, task.dataset
         self._stored: list[Identity] = []
         self._names: dict[str, str] = {}
-        for row in dataset.table.rows(dataset.start, dataset.stop):
+        wanted = set(task.indices.tolist())
+        first, last = min(wanted), max(wanted)
+        rows = dataset.table.rows(dataset.start + first, dataset.start + last + 1)
+        for row in (row for index, row in enumerate(rows, first) if index in wanted):
             label = None if dataset.labels is None else row.values.get(LABEL, -1)
             self._stored.append((row.values["image"].checksum, label))
             self._names[row.values["image"].checksum] = row.name
@@ -50,24 +54,30 @@ class _Check:
 
     def run(self, feed: Feed, epochs: int) -> dict[str, Any]:
         orders = [self._stored]
+        sizes: list[list[int]] = []
         # The first batch is held to the end, which outlasts any ring of buffers.
         first: list[tuple[Batch, int]] = []
         recent: deque[tuple[Batch, int]] = deque()
         for epoch in range(1, epochs + 1):
             order: list[Identity] = []
+            sizes.append([])
             for batch in feed:
                 beat()
+                if len(sizes[-1]) < _BATCHES_TRACED and (file := mappings.file_behind(batch)):
+                    raise Wrong(f"a batch is an unread view of {quoted(file)}, and no copy of it")
                 identities = self._identities(batch)
                 if self._task.workload != "raw":
-                    self._pictures(batch, identities[: max(0, _PICTURES_AN_EPOCH - len(order))])
+                    self._pictures(batch, identities, _PICTURES * epoch // epochs)
                 order += identities
+                sizes[-1].append(len(identities))
                 (recent if first else first).append((batch, _digest(batch)))
                 if len(recent) > 1:
                     _unchanged(*recent.popleft())
                 if len(order) > 2 * len(self._stored):
                     break
             self._same_samples(epoch, order)
-            if order in orders and len(self._names) >= _ENOUGH_TO_SEE_A_SHUFFLE:
+            must_differ = self._task.shuffle and len(self._names) >= _ENOUGH_TO_SEE_A_SHUFFLE
+            if must_differ and order in orders:
                 raise Wrong(f"epoch {epoch} was not shuffled anew")
             orders.append(order)
         for held in (*first, *recent):
@@ -80,7 +90,10 @@ class _Check:
                 f"{UNLIKE} for {some(unlike, 20)}: "
                 f"{min(self._likeness.values()):.0f} dB, under {pixels.LEAST_DB:.0f}"
             )
-        return {"least_db": min(self._likeness.values(), default=None), "note": feed.note}
+        found: dict[str, Any] = {"least_db": min(self._likeness.values(), default=None)}
+        if self._task.shuffle and epochs > 1:
+            found["shuffle_quality"] = shuffling.quality(orders[1:3], sizes[:2])
+        return found | {"note": feed.note}
 
     def _identities(self, batch: Batch) -> list[Identity]:
         images, count = batch["image"], len(batch["image"])
@@ -100,17 +113,19 @@ class _Check:
             labels = batch[LABEL].tolist()
         return list(zip(map(checksum, images), labels, strict=True))
 
-    def _pictures(self, batch: Batch, identities: list[Identity]) -> None:
+    def _pictures(self, batch: Batch, identities: list[Identity], enough: int) -> None:
+        """Compare pictures that are new to the check, until it has seen `enough`."""
         for position, (digest, _) in enumerate(identities):
-            if digest not in self._names:
-                continue  # reported with the epoch
+            if len(self._likeness) >= enough:
+                return
+            if digest not in self._names or self._names[digest] in self._likeness:
+                continue  # a stranger is reported with the epoch
             name, crop = self._names[digest], batch[CROP][position]
             whole, self._plain[name] = pixels.upright(batch[STORED][position])
             if self._task.workload == "eval" and crop != centre_crop(*whole.shape[1::-1]):
                 raise Wrong(f"the crop of {quoted(name)} is not its centre")
             made = batch["image"][position].permute(1, 2, 0).numpy()
-            likeness = pixels.likeness(made, pixels.reference(whole, crop))
-            self._likeness[name] = min(likeness, self._likeness.get(name, likeness))
+            self._likeness[name] = pixels.likeness(made, pixels.reference(whole, crop))
 
     def _same_samples(self, epoch: int, order: list[Identity]) -> None:
         expected, found = Counter(self._stored), Counter(order)

@@ -11,7 +11,8 @@ def check(subject: Subject, epochs: int = 2) -> dict[str, Any]:
     return delivery.check(subject, epochs)
 
 
-def residency(subject: Subject) -> float:
+def doubts(subject: Subject) -> dict[str, str]:
     from feedrate.bench import cache
 
-    return cache.warm(cache.data_files(subject.task().dataset))
+    task = subject.task()
+    return cache.doubts(task.dataset.data_files(task.indices))

@@ -11,7 +11,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
+
+import psutil
 
 from feedrate.errors import FeedrateError, Unsupported, describe
 
@@ -68,11 +71,25 @@ def isolated(function: Callable[..., Any], *arguments: Any, timeout: float) -> O
         process.join(5)
         return Outcome("failed", _death(process.exitcode))
     finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+        _end_tree(process.pid)
         process.kill()
         process.join()
         receiver.close()
+
+
+def _end_tree(pid: int) -> None:
+    """Waits for the ends too: a page that a dying worker still maps cannot be evicted."""
+    members: list[psutil.Process] = []
+    with suppress(psutil.Error):
+        members = psutil.Process(pid).children(recursive=True)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+    deadline = time.monotonic() + 5
+    for member in members:  # one may have left the group
+        with suppress(psutil.Error):
+            member.kill()
+            while member.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.002)
 
 
 def _death(code: int | None) -> str:
@@ -94,6 +111,8 @@ def _child(sender: Connection, pulse: Any, function: Callable[..., Any], argumen
     global _pulse
     _pulse = pulse
     os.setsid()
+    with suppress(OSError):  # when memory runs out, the kernel should end a trial and not the run
+        Path("/proc/self/oom_score_adj").write_text("1000")
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         outcome = Outcome("ok", value=function(*arguments))

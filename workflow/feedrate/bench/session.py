@@ -1,118 +1,141 @@
-"""A timed job: checks, tunes and times cells, each trial in a fresh process."""
+"""A timed job: settles its cells, and times them in interleaved rounds."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import groupby
+from statistics import median
 
-from feedrate import machine
-from feedrate.bench import cache, entry
-from feedrate.bench.cells import PRESETS, Cell
-from feedrate.bench.isolation import UNLIKE, Outcome, isolated
-from feedrate.bench.subject import Subject, choices
-from feedrate.bench.trial import run_trial
-from feedrate.bench.trials import Trial, TrialLog
-from feedrate.bench.tuning import Settings, tune
+from feedrate.bench import settling
+from feedrate.bench.cells import UNKNOWN, Cell, CopyKey, describe
+from feedrate.bench.isolation import Outcome
+from feedrate.bench.plan import main_cells, side_cells
+from feedrate.bench.runner import Runner
+from feedrate.bench.trials import Trial
+from feedrate.bench.tuning import Settings
 from feedrate.console import say
+from feedrate.loaders.access import SHUFFLED
+
+_FAR_BEHIND = 0.75  # a cell's best round, as a share of the leader's usual one
 
 
-@dataclass
 class Session:
-    log: TrialLog
-    folders: dict[tuple[str, str], Path]  # by storage and format
-    preset: str
-    seed: int
-    timeout: float
-
-    def __post_init__(self) -> None:
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._log, self._brief = runner, runner.log, runner.brief
+        self._remarks: dict[Cell, str] = {}
+        self._reading: dict[tuple[CopyKey, str, str, str], Settings] = {}
         # A cell that failed starts afresh. The others keep their trials.
-        failed = {row["cell"] for row in self.log.faults}
-        self.log.rows = [row for row in self.log.rows if row["cell"] not in failed]
-        self.log.save()
+        failed = {row["cell"] for row in self._log.faults}
+        self._log.keep(lambda row: row["cell"] not in failed)
 
-    def _subject(self, cell: Cell, settings: Settings) -> Subject:
-        folder = self.folders[cell.storage, cell.format]
-        work = (cell.loader, cell.workload, cell.batch_size)
-        return Subject(folder, *work, self.seed, machine.cores(), settings)
+    def refuse(self, copy: CopyKey, images: str, reason: str) -> None:
+        for cell in main_cells(self._brief, copy, images):
+            if not self._log.of(cell):
+                self._tell(self._log.add(cell, "check", {}, Outcome("unsupported", reason)))
 
-    def _run(self, function: Any, cell: Cell, settings: Settings, *arguments: Any) -> Outcome:
-        return isolated(function, self._subject(cell, settings), *arguments, timeout=self.timeout)
+    def measure(self, copies: Mapping[CopyKey, str]) -> None:
+        """Every cell of these copies. Each comes with how it stores images."""
+        plan: dict[Cell, Cell | None] = {}
+        for copy, images in copies.items():
+            plan |= self._plan(copy, images)
+        # The cache may not allow what it did when the job first ran.
+        ids = {cell.id for cell in plan}
+        self._log.keep(lambda r: r["cell"] in ids or Cell.from_columns(r).copy not in copies)
 
-    def _trial(self, cell: Cell, stage: str, settings: Settings) -> Trial:
-        outcome = self._run(run_trial, cell, settings, PRESETS[self.preset].window_s)
-        if (
-            outcome.status == "ok"
-            and cell.cache == "warm"
-            and outcome.value["resident"] < cache.WARM
-        ):
-            outcome = Outcome("failed", "the data did not stay in the page cache; is memory short?")
-        return self.log.add(cell, stage, settings, outcome)
+        def work(cell: Cell) -> tuple[bool, str, str, str]:
+            return cell.workload != "raw", cell.workload, cell.access, cell.cache
 
-    def _check(self, cell: Cell, settings: Settings) -> Trial:
-        outcome = self._run(entry.check, cell, settings)
-        # Shrinking a JPEG while decoding it blurs fine lines, so it does not suit all data.
-        if outcome.reason.startswith(UNLIKE) and settings.get("scaled_decoding"):
-            return self._check(cell, settings | {"scaled_decoding": False})
-        return self.log.add(cell, "check", settings, outcome)
+        settled: dict[Cell, Settings | None] = {}
+        for _, group in groupby(sorted(plan, key=work), work):
+            cells = [*group]
+            for cell in cells:
+                self._settle(cell, plan, settled)
+            passed = {cell: found for cell in cells if (found := settled[cell]) is not None}
+            most = {cell: self._rounds(cell, plan[cell], settled) for cell in passed}
+            self.time(passed, "round", most, self._brief.effort.laggard_rounds)
 
-    def cache_state(self, cell: Cell) -> str:
-        """Warm, unless the page cache cannot hold the data or cannot be seen."""
-        outcome = self._run(entry.residency, cell, {})
-        return "unknown" if outcome.status == "ok" and outcome.value < cache.WARM else "warm"
+    def _rounds(self, cell: Cell, main: Cell | None, settled: dict[Cell, Settings | None]) -> int:
+        if not main or cell.sweep:
+            return self._brief.effort.rounds
+        if settled[cell] == settled[main]:  # the defaults won, so the main cell's rounds serve
+            return 0
+        return self._brief.effort.default_rounds * (2 if cell.workload == "raw" else 1)
 
-    def refuse(self, cell: Cell, reason: str) -> None:
-        if not self.log.of(cell):
-            self._tell(cell, self.log.add(cell, "check", {}, Outcome("unsupported", reason)))
+    def _plan(self, copy: CopyKey, images: str) -> dict[Cell, Cell | None]:
+        """The cells as the cache allows them, each with the main cell that it stands beside."""
+        wanted = [*main_cells(self._brief, copy, images)]
+        usual = replace(wanted[0], access=SHUFFLED, batch_size=self._brief.batch_size)
+        doubts = self._runner.doubts(usual)
 
-    def settle(self, cell: Cell) -> Settings | None:
-        """The cell's settings, once they have passed the check. None if it is out."""
-        if self.log.is_out(cell):
-            return None
-        if rounds := self.log.of(cell, "round"):
-            return rounds[0]["settings"]
-        self.log.rows = [row for row in self.log.rows if row["cell"] != cell.id]
-        offered = self._run(choices, cell, {})
-        if offered.status != "ok":
-            self._tell(cell, self.log.add(cell, "check", {}, offered))
-            return None
-        row = self._check(cell, {name: values[0] for name, values in offered.value.items()})
-        if row["status"] == "ok":
+        def allowed(cell: Cell) -> Cell:
+            if doubt := doubts.get(cell.cache):
+                remark, cell = f"not proven {cell.cache}: {doubt}", replace(cell, cache=UNKNOWN)
+                self._remarks[cell] = remark
+            return cell
 
-            def rate_of(candidate: Settings) -> float:
-                return self._trial(cell, "tuning", candidate)["samples_per_s"] or 0.0
+        plan: dict[Cell, Cell | None] = {}
+        for main in wanted:
+            plan[allowed(main)] = None
+            plan |= {allowed(side): allowed(main) for side in side_cells(self._brief, main)}
+        return plan
 
-            options = {n: [row["settings"][n], *values[1:]] for n, values in offered.value.items()}
-            if (best := tune(options, rate_of, PRESETS[self.preset].tuning_s)) != row["settings"]:
-                row = self._check(cell, best)
-        if row["status"] != "ok" or cell.tuned:
-            self._tell(cell, row)
-        return row["settings"] if row["status"] == "ok" else None
+    def _settle(
+        self, cell: Cell, plan: dict[Cell, Cell | None], settled: dict[Cell, Settings | None]
+    ) -> None:
+        """Note the cell's settings, once they have passed the check; or None, if it is out."""
+        if cell in settled:
+            return
+        if main := plan[cell]:
+            self._settle(main, plan, settled)
+        reader = (cell.copy, cell.loader, cell.access, cell.cache)
+        if self._log.is_out(cell) or (main and settled[main] is None):
+            settled[cell] = None
+            return
+        if not (checks := self._log.of(cell, "check")):
+            self._log.keep(lambda row: row["cell"] != cell.id)
+            settings: Settings = {}
+            if (outcome := self._runner.offer(cell)).status == "ok":
+                find = settling.beside if main else settling.best
+                start = settled[main] if main else self._reading.get(reader)
+                settings, outcome = find(self._runner, cell, outcome.value, start or {})
+            if outcome.status == "ok" and cell in self._remarks:
+                outcome = replace(outcome, value=outcome.value | {"note": self._remarks[cell]})
+            checks = [self._log.add(cell, "check", settings, outcome)]
+            if outcome.status != "ok":
+                self._tell(checks[0])
+        settled[cell] = checks[0]["settings"] if checks[0]["status"] == "ok" else None
+        if cell.workload == "raw" and not main:
+            self._reading[reader] = checks[0]["settings"]
 
-    def time(self, cells: dict[Cell, Settings], stage: str, rounds: int) -> None:
-        """Interleave the cells, each round from another start, so that drift hits all alike."""
-        order = list(cells)
+    def time(
+        self, cells: dict[Cell, Settings], stage: str, most: Mapping[Cell, int], least: int
+    ) -> None:
+        """Interleave the cells, each round from another start, so that drift hits all alike.
+
+        A cell gets `most` rounds, or only `least` if it is far behind.
+        """
+        order, rounds = list(cells), max(most.values(), default=0)
         for number in range(rounds):
             start = number * len(order) // rounds
+            behind = self._far_behind(order, stage) if number >= least else set()
             for cell in order[start:] + order[:start]:
-                if len(self.log.of(cell, stage)) <= number and not self.log.is_out(cell):
-                    self._tell(cell, self._trial(cell, stage, cells[cell]), rounds)
+                due = len(self._log.of(cell, stage)) <= number < most[cell]
+                if due and cell not in behind and not self._log.is_out(cell):
+                    self._tell(self._runner.trial(cell, stage, cells[cell]))
 
-    def measure(self, cells: Sequence[Cell]) -> None:
-        """One format's cells on one storage."""
-        state = self.cache_state(cells[0])
-        cells = [replace(cell, cache=state) for cell in cells]
-        for workload in dict.fromkeys(cell.workload for cell in cells):
-            settled = {cell: self.settle(cell) for cell in cells if cell.workload == workload}
-            passed = {cell: settings for cell, settings in settled.items() if settings is not None}
-            self.time(passed, "round", PRESETS[self.preset].rounds)
+    def _far_behind(self, cells: Iterable[Cell], stage: str) -> set[Cell]:
+        rates = {c: [*map(settling.levelled, self._log.of(c, stage))] or [0.0] for c in cells}
+        leaders: dict[str, float] = {}
+        for cell, own in rates.items():
+            leaders[cell.ranking] = max(leaders.get(cell.ranking, 0), median(own))
+        return {c for c, own in rates.items() if max(own) < _FAR_BEHIND * leaders[c.ranking]}
 
-    def _tell(self, cell: Cell, row: Trial, rounds: int = 1) -> None:
-        several = len({storage for storage, _ in self.folders}) > 1
-        what = f"{cell.storage}: " * several + f"{cell.format} + {cell.loader}, {cell.workload}"
+    def _tell(self, row: Trial) -> None:
+        several = len({storage for storage, _, _ in self._runner.folders}) > 1
+        what = f"{row['storage']}: " * several + describe(row)
+        if self._brief.effort.tuning_s and not row["tuned"]:
+            what += ", defaults"
         if row["status"] != "ok":
             say(f"{what}: {row['status']}: {row['reason']}")
-        elif row["stage"] == "check":
-            say(f"{what}: checked and tuned")
         else:
-            which = f" ({row['stage']} {row['round']} of {rounds})" if rounds > 1 else ""
+            which = f" ({row['stage']} {row['round']})" if self._brief.effort.rounds > 1 else ""
             say(f"{what}: {row['samples_per_s']:,.0f} samples/s{which}")

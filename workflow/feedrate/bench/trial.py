@@ -1,26 +1,44 @@
 """One timing of one loader."""
 
+import itertools
 import mmap
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 
-from feedrate.bench import cache
+from feedrate import console
+from feedrate.bench import cache, usage
+from feedrate.bench.cells import COLD, WARM, enough_samples
 from feedrate.bench.isolation import Wrong, beat
-from feedrate.bench.subject import Subject, enough_samples
-from feedrate.loaders.contract import Batch, Feed, Task
+from feedrate.bench.subject import Subject
+from feedrate.loaders.contract import BUFFER, BUFFERS_IN_A_TRIAL, Batch, Feed, Task
 
 # A window of this many queues is off by at most one part in that many, however full the queue is
-# at either end. A shorter epoch is timed whole: the queue is in the same state at both its ends.
+# at either end. Shorter epochs are timed whole, from a batch to the same batch of a later epoch:
+# the queue is then in the same state at both ends.
 LONG = 8
+
+Clock = Callable[[], float]
+
+
+class _Step(NamedTuple):
+    samples: int
+    epoch: int
+    position: int  # the batch's number in its epoch, from 1
+    last: bool
+
+
+class Start(NamedTuple):
+    """The moment before a loader is built, since building may read."""
+
+    used: usage.Snapshot
+    time: float
 
 
 def _consume(batch: Batch) -> int:
-    """Touch every page, so that memory which was only mapped is paid for."""
+    """Touch every page, so that memory which was only reserved is paid for."""
     images = batch["image"]
     if hasattr(images, "numpy"):
         images.permute(0, 2, 3, 1).numpy().reshape(-1)[:: mmap.PAGESIZE].sum()
@@ -31,77 +49,124 @@ def _consume(batch: Batch) -> int:
     return len(images)
 
 
-def _steps(feed: Feed, expected: int) -> Iterator[tuple[int, bool]]:
-    """For each batch of endless epochs: its size, and whether it completes an epoch."""
-    while True:
-        count = 0
+def _steps(feed: Feed, expected: int) -> Iterator[_Step]:
+    """The batches of endless epochs. The next epoch starts only when it is asked for."""
+    for epoch in itertools.count():
+        count = position = 0
         for batch in feed:
             size = _consume(batch)
-            count += size
+            count, position = count + size, position + 1
             del batch  # a consumer that is done with a batch lets the loader have its memory
-            yield size, count == expected
             if count > expected:
                 break
+            yield _Step(size, epoch, position, count == expected)
         if count != expected:
             raise Wrong(f"a timed epoch gave {count:,} samples for {expected:,}")
 
 
-def _cpu_seconds() -> float:
-    total = time.process_time()
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            total += sum(child.cpu_times()[:2])
-    return total
+def _window(feed: Feed, task: Task) -> int:
+    """The batches that a steady rate needs."""
+    buffered = BUFFERS_IN_A_TRIAL * task.settings.get(BUFFER, 0)
+    return max(LONG * max(feed.queue, 1), -(-buffered // task.batch_size))
 
 
-def measure(
-    feed: Feed, task: Task, window_s: float, clock: Callable[[], float] = time.perf_counter
-) -> dict[str, Any]:
-    window = LONG * max(feed.queue, 1)
-    whole_epochs = task.batches <= 2 * window
-    steps, started = _steps(feed, len(task.dataset)), clock()
-    _, boundary = next(steps)
-    first_batch_s, batches = clock() - started, 1
-    while not (boundary if whole_epochs else batches >= 2 * feed.queue + 2):
-        _, boundary = next(steps)
-        batches += 1
-
-    # Counting CPU takes milliseconds, in which a queue would fill, so it is inside the window.
-    samples, times = 0, [clock()]
-    cpu_before = _cpu_seconds()
-    for size, boundary in steps:
-        samples += size
-        times.append(clock())
-        if times[-1] - times[0] >= window_s and (boundary if whole_epochs else len(times) > window):
-            break
+def _values(samples: int, times: list[float], used: usage.Snapshot) -> dict[str, Any]:
     seconds, waits = times[-1] - times[0], np.diff(times)
-    return {
+    return usage.between(used, usage.snapshot()) | {
+        "peak_memory_bytes": usage.peak_memory(),
         "samples_per_s": samples / seconds,
         "samples": samples,
         "seconds": seconds,
-        "cpu_s": _cpu_seconds() - cpu_before,
-        "first_batch_s": first_batch_s,
         "wait_p50_s": float(np.median(waits)),
         "wait_p99_s": float(np.percentile(waits, 99)),
         "wait_max_s": float(waits.max()),
-        "steady_samples": min(
-            window * task.batch_size, enough_samples(task.cores, task.batch_size)
-        ),
     }
 
 
-def run_trial(subject: Subject, window_s: float) -> dict[str, Any]:
-    task = subject.task()
-    resident = cache.warm(cache.data_files(task.dataset))
-    adapter, started = subject.adapter, time.perf_counter()
+def steady(
+    feed: Feed, task: Task, window_s: float, hasty: bool = False, clock: Clock = time.perf_counter
+) -> dict[str, Any]:
+    """The rate after a warm-up. A `hasty` one, for the search, may be a single batch."""
+    window = _window(feed, task)
+    whole_epochs = task.batches <= 2 * window
+    steps, started = _steps(feed, len(task.indices)), clock()
+    mark, first_batch_s = next(steps), clock() - started
+    batches = 2 * feed.queue + 2
+    if whole_epochs:
+        batches = 1 if hasty else min(task.batches, feed.queue + 1)
+    while (mark.epoch == 0 and mark.position < batches) or clock() - started < window_s / 2:
+        mark = next(steps)
+
+    # A snapshot takes milliseconds, in which a queue would fill, so it is inside the window.
+    samples, times = 0, [clock()]
+    used = usage.snapshot()
+    for step in steps:
+        samples += step.samples
+        times.append(clock())
+        if whole_epochs:  # where workers end on short batches, their number varies
+            short = step.last and (mark.last or step.position < mark.position)
+            alike = step.position == mark.position and not mark.last
+            enough = step.epoch > mark.epoch and (alike or short)
+        else:
+            enough = len(times) > window
+        if enough and times[-1] - times[0] >= window_s:
+            break
+    return _values(samples, times, used) | {"first_batch_s": first_batch_s}
+
+
+def from_start(
+    feed: Feed, task: Task, epochs: int, start: Start, clock: Clock = time.perf_counter
+) -> dict[str, Any]:
+    """The rate over whole epochs, with the building of the loader and its first batch."""
+    samples, times, built = 0, [start.time], clock()
+    steps = _steps(feed, len(task.indices))  # kept, so that the loader stays as it is
+    for step in steps:
+        samples += step.samples
+        times.append(clock())
+        if step.last and step.epoch + 1 == epochs:
+            break
+    return _values(samples, times, start.used) | {"first_batch_s": times[1] - built}
+
+
+def _doubt(state: str, values: dict[str, Any], least_read: float) -> str:
+    """Why the trial was not in the state that it claims, or ""."""
+    share, read = values["resident"], values["bytes_read"]
+    if state == COLD and (share or 0) >= cache.MOST_WHEN_COLD:
+        return f"{share:.0%} of the data stayed in the page cache; is another program reading it?"
+    if state == COLD and read < least_read:
+        return f"only {console.size(read)} came from the device, of {console.size(least_read)}"
+    delivered = values["mb_per_s"] * 1e6 * values["seconds"]
+    lost = read > (1 - cache.LEAST_WHEN_WARM) * delivered + 2**20  # code is paged in too
+    if state == WARM and (lost or (share is not None and share < cache.LEAST_WHEN_WARM)):
+        return "the data did not stay in the page cache; is memory short?"
+    return ""
+
+
+def run_trial(
+    subject: Subject, window_s: float, epochs: int = 0, hasty: bool = False
+) -> dict[str, Any]:
+    """With `epochs`, or on a cache that is not warm, the clock starts before the first read."""
+    task, adapter = subject.task(), subject.adapter
+    paths = task.dataset.data_files(task.indices)
+    payload = int(task.dataset.spans["image"]["length"][task.indices].sum())
+    # How far some samples shrank is not known, so for them any read has to do.
+    compressed = "compression" in task.dataset.manifest.layout
+    least_read = 1 if compressed else cache.FROM_THE_DEVICE * min(payload, cache.size(paths))
+    resident = cache.evict(paths) if task.cold else cache.warm(paths)
+    start = Start(usage.snapshot(), time.perf_counter())
     with adapter.feed(task) as feed:
-        build_s = time.perf_counter() - started
-        values = measure(feed, task, window_s)
-    mean_size = float(task.dataset.spans["image"]["length"].mean())
-    return values | {
-        "mb_per_s": values["samples_per_s"] * mean_size / 1e6,
+        build_s = time.perf_counter() - start.time
+        if epochs or task.cold:
+            values = from_start(feed, task, epochs or 1, start)
+        else:
+            values = steady(feed, task, window_s, hasty)
+    needed = min(_window(feed, task) * task.batch_size, enough_samples(task.cores, task.batch_size))
+    values |= {
+        "mb_per_s": values["samples_per_s"] * payload / len(task.indices) / 1e6,
         "build_s": build_s,
-        "epoch_samples": len(task.dataset),
+        "epoch_samples": len(task.indices),
+        "steady_samples": 0 if task.on_demand else needed,
         "resident": resident,
         "note": feed.note,
     }
+    return values | {"doubt": _doubt(subject.cache, values, least_read)}

@@ -4,25 +4,27 @@ import csv
 import io
 import json
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from feedrate import machine
-from feedrate.bench.cells import FAULTS, Cell
+from feedrate.bench.cells import FAULTS, WARM, Cell
 from feedrate.bench.isolation import Outcome
 from feedrate.durable import write_text
 
 Trial = dict[str, Any]
 
-_COLUMNS: dict[str, Callable[[str], Any]] = {
+COLUMNS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("cell", "storage", "format", "variant", "loader", "workload", "access"), str),
     "cache": str,
     "batch_size": int,
     "world_size": int,
     "device": str,
     "tuned": lambda text: text == "True",
+    "images": str,
+    "sweep": str,
     "stage": str,  # check, tuning, round or final
     "round": int,
     "status": str,
@@ -32,6 +34,8 @@ _COLUMNS: dict[str, Callable[[str], Any]] = {
     "samples": int,
     **dict.fromkeys(("seconds", "cpu_s", "build_s", "first_batch_s"), float),
     **dict.fromkeys(("wait_p50_s", "wait_p99_s", "wait_max_s", "resident", "least_db"), float),
+    **dict.fromkeys(("shuffle_quality", "reference_per_s", "other_load"), float),
+    **dict.fromkeys(("bytes_read", "peak_memory_bytes"), int),
     "epoch_samples": int,
     "steady_samples": int,
     "settings": json.loads,
@@ -61,10 +65,21 @@ def read_trials(path: Path) -> list[Trial]:
         return [
             {
                 name: parse(text) if (text := row.get(name) or "") or parse is str else None
-                for name, parse in _COLUMNS.items()
+                for name, parse in COLUMNS.items()
             }
             for row in csv.DictReader(file)
         ]
+
+
+def other_load(trials: Sequence[Trial]) -> float:
+    """The share of the processors that other programs took.
+
+    Cold reading is left out: a device's work is done by kernel threads, which look like others'.
+    """
+    timed = [t for t in trials if t["other_load"] is not None]
+    timed = [t for t in timed if t["cache"] == WARM or t["workload"] != "raw"]
+    seconds = sum(trial["seconds"] for trial in timed)
+    return sum(t["other_load"] * t["seconds"] for t in timed) / seconds if timed else 0.0
 
 
 class TrialLog:
@@ -85,6 +100,10 @@ class TrialLog:
         """The rows that fail the run, and whose cells the next one retries."""
         return [r for r in self.rows if r["status"] in FAULTS and r["stage"] != "tuning"]
 
+    def keep(self, wanted: Callable[[Trial], bool]) -> None:
+        self.rows = [*filter(wanted, self.rows)]
+        self.save()
+
     def is_out(self, cell: Cell) -> bool:
         """A setting that fails in the search is only passed over."""
         return any(row["status"] != "ok" and row["stage"] != "tuning" for row in self.of(cell))
@@ -92,7 +111,7 @@ class TrialLog:
     def add(self, cell: Cell, stage: str, settings: dict[str, Any], outcome: Outcome) -> Trial:
         values = dict(outcome.value or {})
         reason = values.pop("note", "") or outcome.reason
-        row = dict.fromkeys(_COLUMNS) | cell.columns() | self._constant | values
+        row = dict.fromkeys(COLUMNS) | cell.columns() | self._constant | values
         row |= {
             "stage": stage,
             "round": len(self.of(cell, stage)) + 1,
@@ -107,7 +126,7 @@ class TrialLog:
 
     def save(self) -> None:
         text = io.StringIO()
-        writer = csv.DictWriter(text, list(_COLUMNS))
+        writer = csv.DictWriter(text, list(COLUMNS))
         writer.writeheader()
         for row in self.rows:
             writer.writerow(

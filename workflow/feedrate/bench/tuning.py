@@ -2,29 +2,48 @@
 
 import time
 from collections.abc import Callable
+from statistics import fmean
 from typing import Any
 
 Settings = dict[str, Any]
 _WORTH_A_CHANGE = 1.05  # anything less may be noise
+_WORTH_IT_UNCONFIRMED = 1.15  # when the budget allows no second trial
+_BEYOND_DOUBT = 1.5
+_LEAST_TRIALS = 3  # however slow they are
 
 
 def tune(
     choices: dict[str, list[Any]],
     rate_of: Callable[[Settings], float],
     budget_s: float,
+    effective: Callable[[Settings], Settings] = dict,
     clock: Callable[[], float] = time.monotonic,
 ) -> Settings:
     """Start from each setting's first value. `rate_of` gives 0 for settings that fail."""
     best = {name: values[0] for name, values in choices.items()}
-    if not budget_s:
-        return best
-    best_rate = rate_of(best)
+    rates: dict[str, list[float]] = {}
     deadline = clock() + budget_s
-    for name, values in choices.items():
-        for value in dict.fromkeys(v for v in values[1:] if v != values[0]):
-            if clock() >= deadline:
-                return best
-            candidate = best | {name: value}
-            if (rate := rate_of(candidate)) > best_rate * _WORTH_A_CHANGE:
-                best, best_rate = candidate, rate
-    return best
+
+    def spent() -> bool:
+        return clock() >= deadline and sum(map(len, rates.values())) >= _LEAST_TRIALS
+
+    def rate(settings: Settings, trials: int = 1) -> float:
+        own = rates.setdefault(repr(effective(settings)), [])
+        if len(own) < trials:
+            own.append(rate_of(effective(settings)))
+        return fmean(own)
+
+    if not budget_s or not rate(best):  # the check will say why it fails
+        return effective(best)
+    # Every setting gets a first try before any gets a second.
+    for position in range(1, max(map(len, choices.values()), default=0)):
+        for name in (name for name, values in choices.items() if position < len(values)):
+            if spent():
+                return effective(best)
+            candidate = best | {name: choices[name][position]}
+            gain, needed = rate(candidate) / rate(best), _WORTH_IT_UNCONFIRMED
+            if _WORTH_A_CHANGE < gain < _BEYOND_DOUBT and not spent():
+                gain, needed = rate(candidate, trials=2) / rate(best), _WORTH_A_CHANGE
+            if gain > needed:
+                best = candidate
+    return effective(best)

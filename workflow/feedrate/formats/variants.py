@@ -1,8 +1,9 @@
 """A variant is another copy in the same format, laid out or encoded in another way."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from typing import Any
 
-from feedrate.formats.options import Options
+from feedrate.formats.options import DEFAULTS, Options
 
 DEFAULT = "default"
 ORIGINAL = "original"
@@ -15,9 +16,13 @@ class Variant:
     format: str
     name: str = DEFAULT
     shard_size: int | None = None
-    options: Options = field(default_factory=Options)
+    options: Options = DEFAULTS
     images: str = ORIGINAL
     short_side: int | None = None
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> "Variant":
+        return replace(cls(**value), options=Options(**value["options"]))
 
     @property
     def folder(self) -> str:

@@ -3,9 +3,14 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from feedrate.formats.dataset import Dataset
+from feedrate.loaders import access as patterns
 
 Batch = dict[str, Any]
 Settings = dict[str, Any]
@@ -13,6 +18,9 @@ Settings = dict[str, Any]
 # Extra outputs of a batch for the delivery check. The pipeline is otherwise the one that is timed.
 STORED = "stored"  # each sample's stored bytes
 CROP = "crop"  # each sample's x, y, width, height and flip
+
+BUFFER = "shuffle_buffer"  # the setting's name, in every loader that has one
+BUFFERS_IN_A_TRIAL = 10  # a larger buffer would only measure memory
 
 
 @dataclass(frozen=True)
@@ -24,15 +32,43 @@ class Task:
     cores: int
     settings: Settings = field(default_factory=dict)
     proof: bool = False
+    access: str = patterns.SHUFFLED
+    cold: bool = False
+
+    @property
+    def shuffle(self) -> bool:
+        return self.access == patterns.SHUFFLED
+
+    @property
+    def on_demand(self) -> bool:
+        """Whether each batch is a request that nothing may foresee."""
+        return patterns.request_size(self.access) is not None
+
+    @cached_property
+    def requests(self) -> list[range]:
+        return patterns.requests(self.access, len(self.dataset), self.seed)
+
+    @cached_property
+    def indices(self) -> NDArray[np.int64]:
+        """The records of one epoch."""
+        return np.concatenate([np.arange(r.start, r.stop) for r in self.requests])
 
     @property
     def batches(self) -> int:
-        return -(-len(self.dataset) // self.batch_size)
+        return -(-len(self.indices) // self.batch_size)
 
-    @property
-    def shuffle_buffer(self) -> int:
-        """For loaders that stream: with more than a tenth of the data they would measure memory."""
-        return max(16, min(2000, len(self.dataset) // 10))
+    def buffer(self, wanted: int) -> int:
+        """The nearest size of a shuffle buffer that is allowed."""
+        return max(1, min(wanted, len(self.dataset) // BUFFERS_IN_A_TRIAL))
+
+    def buffers(self, readers: int = 1) -> list[int]:
+        """The sizes that are worth a try, for a buffer that is split among `readers`."""
+        usual = self.buffer(max(4, 2 * readers) * self.batch_size)
+        return [usual, max(1, usual // 2)]
+
+    def parallelism(self) -> list[int]:
+        """Counts of threads or workers. A device is only kept busy by many reads at once."""
+        return [self.cores * n for n in ((1, 2, 4) if self.cold else (1, 2))]
 
 
 class Feed(Protocol):
@@ -40,15 +76,19 @@ class Feed(Protocol):
     note: str  # anything about how it runs that the user should know
 
     def __iter__(self) -> Iterator[Batch]:
-        """One shuffled epoch, in a new order each time."""
+        """One epoch. If it is shuffled, in a new order each time."""
 
 
 class Adapter(Protocol):
     def choices(self, task: Task) -> dict[str, list[Any]]:
         """Each setting's values that are worth a try, the likeliest best first."""
 
+    def defaults(self, task: Task) -> Settings:
+        """What someone gets who sets only what the library requires."""
+
     def feed(self, task: Task) -> AbstractContextManager[Feed]:
         """Raise `Unsupported` for a true limit of the library or the machine."""
 
     # Optional:
     #   undecodable(task, beat) -> list[str], the samples to blame when the decoder fails.
+    #   IDLE: for a setting, the other setting and its value that leave it without effect.

@@ -13,7 +13,7 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 from feedrate.errors import Unsupported, describe, some
-from feedrate.loaders.contract import CROP, STORED, Batch, Feed, Task
+from feedrate.loaders.contract import BUFFER, CROP, STORED, Batch, Feed, Settings, Task
 from feedrate.records.fields import LABEL
 from feedrate.workloads import crops
 
@@ -35,12 +35,28 @@ def choices(task: Task) -> dict[str, list[Any]]:
     _require_dali()
     from feedrate.loaders.dali_readers import NATIVE
 
-    settings: dict[str, list[Any]] = {"threads": [task.cores, 2 * task.cores], "prefetch": [2, 4]}
-    if task.dataset.manifest.format in NATIVE:
+    manifest = task.dataset.manifest
+    if task.on_demand:
+        raise Unsupported("DALI's readers stream, and cannot be asked for a sample")
+    settings: dict[str, list[Any]] = {"threads": task.parallelism(), "prefetch": [2, 4]}
+    if manifest.format in NATIVE:
+        if "compression" in manifest.layout:
+            raise Unsupported("DALI reads no compressed shards")
         # Mapping pays for shards, and costs for each of many small files.
-        mapped = task.dataset.manifest.format != "files"
-        settings |= {"mmap": [mapped, not mapped], "read_ahead": [False, True]}
+        mapped = manifest.format != "files"
+        reading = {"mmap": [mapped, not mapped], "read_ahead": [False, True]}
+        # What matters most is tried first, as the budget may end early.
+        settings = reading | settings if task.workload == "raw" else settings | reading
+    if task.shuffle and manifest.format != "files":
+        settings[BUFFER] = task.buffers()
     return settings
+
+
+def defaults(task: Task) -> Settings:
+    """DALI has no default count of threads."""
+    usual = {"threads": task.cores, "prefetch": 2, "mmap": True, "read_ahead": False}
+    usual[BUFFER] = task.buffer(1024)
+    return {name: usual[name] for name in choices(task)}
 
 
 def _refuse_undecodable_types(task: Task) -> None:

@@ -15,7 +15,7 @@ from nvidia.dali import tfrecord as features
 from feedrate.errors import Unsupported
 from feedrate.formats import recordio, tar, tfrecord
 from feedrate.loaders import streams
-from feedrate.loaders.contract import Task
+from feedrate.loaders.contract import BUFFER, Task
 from feedrate.sequences import batched
 
 
@@ -30,17 +30,18 @@ def _numbers(labels: Any) -> NDArray[np.int64]:
     return labels.as_array().reshape(-1).astype(np.int64)
 
 
-def _options(task: Task, buffered: bool = True) -> dict[str, Any]:
+def _options(task: Task) -> dict[str, Any]:
     # Without padding, a batch would run on into the next epoch. The feed cuts the padding off.
     options = {
         "pad_last_batch": True,
-        "shuffle_after_epoch": True,
+        "shuffle_after_epoch": task.shuffle,
         "shuffle_after_epoch_seed": task.seed % 2**31,
         "dont_use_mmap": not task.settings["mmap"],
         "read_ahead": task.settings.get("read_ahead", False),
     }
-    buffer = {"random_shuffle": True, "initial_fill": task.shuffle_buffer}
-    return options | buffer if buffered else options
+    if BUFFER in task.settings:
+        options |= {"random_shuffle": True, "initial_fill": task.settings[BUFFER]}
+    return options
 
 
 def _paths(task: Task, ending: str) -> list[str]:
@@ -58,7 +59,7 @@ def _files(task: Task, scratch: Path) -> Reader:
             os.symlink(path, scratch / str(number))
             names.append(str(scratch / str(number)))
     # DALI's labels have 32 bits, so it numbers the files and we look the labels up.
-    data, numbers = fn.readers.file(files=names, **_options(task, buffered=False))
+    data, numbers = fn.readers.file(files=names, **_options(task))
     labels = np.full(len(dataset), -1) if dataset.labels is None else dataset.labels
     return Reader(data, numbers, lambda numbers: labels[_numbers(numbers)])
 
@@ -119,7 +120,7 @@ def _external(task: Task, scratch: Path) -> Reader:
 
     def batches() -> Iterator[tuple[list[Any], Any]]:
         for epoch in count():
-            samples = streams.shuffled(source, task.shuffle_buffer, task.seed, epoch)
+            samples = streams.epoch_samples(source, task.settings.get(BUFFER, 0), task.seed, epoch)
             for batch in batched(samples, task.batch_size):
                 labels = np.array([[label] for _, label in batch], np.int64)
                 yield [np.frombuffer(data, np.uint8) for data, _ in batch], labels

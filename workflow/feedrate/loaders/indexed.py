@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from feedrate.durable import Buffer
-from feedrate.formats import recordio, tar
+from feedrate.formats import recordio, tar, tfrecord
 from feedrate.formats.dataset import Dataset
 from feedrate.records.fields import LABEL
 
@@ -35,13 +35,14 @@ class LooseFiles:
             return file.readall(), -1 if dataset.labels is None else dataset.labels[index]
 
 
-class RecordFiles:
-    """As MXNet's MXIndexedRecordIO: seek to the offset that the shard's .idx gives."""
+class _ShardFiles:
+    """Seeks to the offset that a shard's .idx gives in its `column`."""
 
-    def __init__(self, dataset: Dataset) -> None:
-        self._manifest = dataset.manifest
-        self._paths = [dataset.manifest.folder / f"{shard.name}.rec" for shard in dataset.shards]
-        offsets = [np.loadtxt(p.with_suffix(".idx"), np.int64, ndmin=2)[:, 1] for p in self._paths]
+    def __init__(self, dataset: Dataset, ending: str, column: int) -> None:
+        self.manifest = dataset.manifest
+        self._paths = [dataset.manifest.folder / f"{s.name}.{ending}" for s in dataset.shards]
+        indices = (np.loadtxt(path.with_suffix(".idx"), np.int64, ndmin=2) for path in self._paths)
+        offsets = [index[:, column] for index in indices]
         self._offsets = np.concatenate(offsets)
         self._shards = np.repeat(np.arange(len(offsets)), [*map(len, offsets)])
         self._open: dict[int, BinaryIO] = {}  # filled in each worker, since a position is shared
@@ -49,16 +50,45 @@ class RecordFiles:
     def __len__(self) -> int:
         return len(self._offsets)
 
-    def __getitem__(self, index: int) -> Sample:
+    def at(self, index: int) -> BinaryIO:
         shard = self._shards[index]
         if shard not in self._open:
             if len(self._open) == 128:
                 self._open.popitem()[1].close()
             self._open[shard] = open(self._paths[shard], "rb")  # noqa: SIM115
         self._open[shard].seek(self._offsets[index])
-        data = recordio.read_record(self._open[shard])
-        record = recordio.unpack(self._manifest.schema, self._manifest.layout["packed"], data)
+        return self._open[shard]
+
+
+class RecordFiles(_ShardFiles):
+    """As MXNet's MXIndexedRecordIO."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        super().__init__(dataset, "rec", column=1)
+
+    def __getitem__(self, index: int) -> Sample:
+        data = recordio.read_record(self.at(index))
+        record = recordio.unpack(self.manifest.schema, self.manifest.layout["packed"], data)
         return record["image"], record.get(LABEL, -1)
+
+
+class Examples(_ShardFiles):
+    """The `tfrecord` package only streams, so this seeks and lets it parse."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        from tfrecord import example_pb2
+
+        super().__init__(dataset, "tfrecord", column=0)
+        schema, self._parse = dataset.manifest.schema, example_pb2.Example.FromString
+        self._image = tfrecord.feature_name(schema, schema.payloads[0])
+        self._label = tfrecord.feature_name(schema, schema.label) if schema.label else None
+
+    def __getitem__(self, index: int) -> Sample:
+        file = self.at(index)
+        length = int.from_bytes(file.read(12)[:8], "little")  # its CRC follows it
+        features = self._parse(file.read(length)).features.feature
+        label = features[self._label].int64_list.value[0] if self._label else -1
+        return features[self._image].bytes_list.value[0], label
 
 
 class Wids:

@@ -15,36 +15,58 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from feedrate import console
+from feedrate.errors import Unsupported
 from feedrate.loaders import indexed, streams
-from feedrate.loaders.contract import CROP, STORED, Batch, Feed, Task
+from feedrate.loaders.contract import BUFFER, CROP, STORED, Batch, Feed, Settings, Task
 from feedrate.loaders.indexed import Sample
+from feedrate.loaders.on_demand import Requests
 from feedrate.records.fields import LABEL
 from feedrate.workloads import crops, image
 from feedrate.workloads.raw import Blobs
 
+IDLE = {"prefetch": ("workers", 0), BUFFER: ("library", "wids")}
+
+
+def _libraries(task: Task) -> list[str]:
+    """wids maps its shards, so it takes no compressed ones."""
+    if task.dataset.manifest.format != "tar":
+        return []
+    return (
+        ["webdataset"] if "compression" in task.dataset.manifest.layout else ["wids", "webdataset"]
+    )
+
 
 def choices(task: Task) -> dict[str, list[Any]]:
-    settings: dict[str, list[Any]] = {"workers": [task.cores, 2 * task.cores], "prefetch": [2, 4]}
+    if task.on_demand:
+        return {}
+    settings: dict[str, list[Any]] = {"library": _libraries(task)} if _libraries(task) else {}
+    settings |= {"workers": task.parallelism(), "prefetch": [2, 4]}
     if task.workload == "raw":
         # Handing a batch to another process can cost more than reading it.
         settings["workers"].insert(0 if task.cores <= 2 else 2, 0)
     else:
         settings["scaled_decoding"] = [True]
-    if task.dataset.manifest.format == "tar":
-        settings = {"library": ["wids", "webdataset"], **settings}
+    if task.shuffle and task.dataset.manifest.format in streams.STREAMS:
+        settings[BUFFER] = task.buffers(readers=task.cores)
     return settings
+
+
+def defaults(task: Task) -> Settings:
+    usual = {"library": "webdataset", "workers": 0, "prefetch": 2, "scaled_decoding": False}
+    usual[BUFFER] = task.buffer(1000)  # as in webdataset
+    return {name: usual[name] for name in choices(task)}
 
 
 class _Stream(IterableDataset[Sample]):
     def __init__(self, source: streams.Blocks, buffer: int, seed: int) -> None:
         self.blocks = source.blocks
-        self._shuffled = partial(streams.shuffled, source, buffer, seed)
+        self._samples = partial(streams.epoch_samples, source, buffer, seed)
         self._epoch = -1  # workers are persistent, so each counts the epochs itself
 
     def __iter__(self) -> Iterator[Sample]:
         self._epoch += 1
         worker = get_worker_info()
-        return self._shuffled(self._epoch, *((worker.id, worker.num_workers) if worker else ()))
+        return self._samples(self._epoch, *((worker.id, worker.num_workers) if worker else ()))
 
 
 @dataclass
@@ -113,7 +135,7 @@ def _shared_memory_shortage(task: Task, queue: int) -> str:
 
 class _Feed:
     def __init__(self, task: Task, dataset: Any) -> None:
-        workers, prefetch = task.settings["workers"], task.settings["prefetch"]
+        workers, prefetch = task.settings["workers"], task.settings.get("prefetch", 2)
         self.queue = workers * prefetch
         self.note = _shared_memory_shortage(task, self.queue) if workers else ""
         self._task = task
@@ -124,8 +146,8 @@ class _Feed:
             self.note = f"an epoch has work for only {shares} of its {workers} workers"
         options: dict[str, Any] = {}
         if workers:
-            # TileDB's threads do not survive a fork.
-            forks = sys.platform == "linux" and task.dataset.manifest.format != "tiledb"
+            # TileDB's threads do not survive a fork, so only the workers may open it.
+            forks = sys.platform == "linux"
             options = {
                 "prefetch_factor": prefetch,
                 "persistent_workers": True,
@@ -134,7 +156,7 @@ class _Feed:
         self._loader: Any = DataLoader(
             dataset,
             task.batch_size,
-            shuffle=not isinstance(dataset, IterableDataset),
+            shuffle=task.shuffle and not isinstance(dataset, IterableDataset),
             num_workers=workers,
             collate_fn=_Collate(task.workload, scaled, task.proof, bool(shared), task.seed),
             generator=torch.Generator().manual_seed(task.seed),
@@ -157,19 +179,37 @@ class _Feed:
         self._loader = None  # its workers end with it
 
 
+def _map_style(task: Task, stack: ExitStack) -> Any:
+    """None where the library is used as a stream."""
+    name = task.dataset.manifest.format
+    if name == "files":
+        return indexed.LooseFiles(task.dataset)
+    if name == "recordio":
+        return indexed.RecordFiles(task.dataset)
+    if name == "tar" and (task.on_demand or task.settings["library"] == "wids"):
+        return stack.enter_context(indexed.wids_samples(task.dataset))
+    return indexed.Examples(task.dataset) if name == "tfrecord" and task.on_demand else None
+
+
+def _on_demand(task: Task, stack: ExitStack) -> Feed:
+    manifest = task.dataset.manifest
+    if manifest.format in ("tar", "tfrecord") and "compression" in manifest.layout:
+        raise Unsupported("its library reads a compressed shard only from the start")
+    if (samples := _map_style(task, stack)) is not None:
+        return Requests(task, lambda request: [samples[index] for index in request])
+    array = streams.STREAMS[manifest.format](task.dataset)
+    return Requests(task, lambda request: array.read((request.start, request.stop)))
+
+
 @contextmanager
 def feed(task: Task) -> Iterator[Feed]:
-    name = task.dataset.manifest.format
     with ExitStack() as stack:
-        dataset: Any
-        if name == "files":
-            dataset = indexed.LooseFiles(task.dataset)
-        elif name == "recordio":
-            dataset = indexed.RecordFiles(task.dataset)
-        elif task.settings.get("library") == "wids":
-            dataset = stack.enter_context(indexed.wids_samples(task.dataset))
-        else:
-            dataset = _Stream(streams.STREAMS[name](task.dataset), task.shuffle_buffer, task.seed)
+        if task.on_demand:
+            yield _on_demand(task, stack)
+            return
+        if (dataset := _map_style(task, stack)) is None:
+            blocks = streams.STREAMS[task.dataset.manifest.format](task.dataset)
+            dataset = _Stream(blocks, task.settings[BUFFER] if task.shuffle else 0, task.seed)
         result = _Feed(task, dataset)
         stack.callback(result.close)
         yield result

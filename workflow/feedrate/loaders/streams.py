@@ -1,8 +1,9 @@
 """Libraries that read well only in order: shuffle the blocks, and mix them through a buffer."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from random import Random
 from typing import Any, Protocol
 
@@ -22,11 +23,14 @@ class Blocks(Protocol):
     """Made in the parent. It opens nothing until a worker reads."""
 
     blocks: Sequence[Any]
+    whole: bool  # a block is read in one piece, so its samples can come in any order
 
     def read(self, block: Any) -> Iterator[Sample]: ...
 
 
 class TarShards:
+    whole = False
+
     def __init__(self, dataset: Dataset) -> None:
         self._manifest, schema = dataset.manifest, dataset.manifest.schema
         self._endings = tar.suffixes(schema, schema.payloads[0])
@@ -36,19 +40,22 @@ class TarShards:
         from webdataset.tariterators import group_by_keys, tar_file_expander
 
         # Opened here, since WebDataset takes a path for a URL and cuts it at a "#" or "?".
-        with open(self._manifest.folder / f"{block.name}.tar", "rb", buffering=1 << 20) as file:
+        with open(tar.shard_path(self._manifest, block), "rb", buffering=1 << 20) as file:
             for sample in group_by_keys(tar_file_expander([{"url": block.name, "stream": file}])):
                 data = next(sample[ending] for ending in self._endings if ending in sample)
                 yield data, int(sample.get("cls", -1))
 
 
 class TFRecordShards:
+    whole = False
+
     def __init__(self, dataset: Dataset) -> None:
-        self._folder, schema = dataset.manifest.folder, dataset.manifest.schema
+        self._manifest, schema = dataset.manifest, dataset.manifest.schema
+        self._compression = dataset.manifest.layout.get("compression")
         self._image = tfrecord.feature_name(schema, schema.payloads[0])
         self._label = tfrecord.feature_name(schema, schema.label) if schema.label else None
         # With few shards, workers take pieces of them, which the library finds by the index.
-        wanted = -(-2 * machine.cores() // len(dataset.shards))
+        wanted = 1 if self._compression else -(-2 * machine.cores() // len(dataset.shards))
         counts = [(shard, max(1, min(wanted, len(shard) // 16))) for shard in dataset.shards]
         self.blocks: Sequence[Any] = [(s, n, count) for s, count in counts for n in range(count)]
 
@@ -56,15 +63,18 @@ class TFRecordShards:
         from tfrecord.reader import tfrecord_loader
 
         shard, piece, pieces = block
-        path = str(self._folder / shard.name)
+        path = str(tfrecord.shard_path(self._manifest, shard))
         # Given an index and no piece, it would start at a random record.
-        index, part = (f"{path}.idx", (piece, pieces)) if pieces > 1 else (None, None)
-        for example in tfrecord_loader(f"{path}.tfrecord", index, shard=part):
+        index = str(self._manifest.folder / f"{shard.name}.idx") if pieces > 1 else None
+        part = (piece, pieces) if index else None
+        for example in tfrecord_loader(path, index, shard=part, compression_type=self._compression):
             yield example[self._image], example[self._label][0] if self._label else -1
 
 
 class ZarrChunks:
     """A block is the records that start in one chunk, since zarr reads whole chunks."""
+
+    whole = True
 
     def __init__(self, dataset: Dataset) -> None:
         self._manifest, self._split = dataset.manifest, dataset.split
@@ -89,6 +99,8 @@ class ZarrChunks:
 
 
 class TileDBRanges:
+    whole = True
+
     def __init__(self, dataset: Dataset) -> None:
         self._manifest, self._split = dataset.manifest, dataset.split
         self._names = ["image"] if dataset.labels is None else ["image", LABEL]
@@ -114,15 +126,23 @@ STREAMS: dict[str, Callable[[Dataset], Blocks]] = {
 }
 
 
-def shuffled(
+def epoch_samples(
     source: Blocks, buffer: int, seed: int, epoch: int, worker: int = 0, workers: int = 1
 ) -> Iterator[Sample]:
-    """One worker's part of an epoch. All workers deal the blocks alike, so none is read twice."""
+    """One worker's part of an epoch. All workers deal the blocks alike, so none is read twice.
+
+    Without a buffer, it comes in order.
+    """
     blocks = list(source.blocks)
-    Random(f"{seed} {epoch}").shuffle(blocks)
+    if buffer:
+        Random(f"{seed} {epoch}").shuffle(blocks)
+    readers: Iterable[Iterator[Sample]] = (source.read(block) for block in blocks[worker::workers])
+    if not buffer:
+        return chain.from_iterable(readers)
     random = Random(f"{seed} {epoch} {worker}")
-    readers = (source.read(block) for block in blocks[worker::workers])
-    return _buffered(_interleaved(readers, random), max(8, buffer // workers), random)
+    if source.whole:
+        readers = (_buffered(reader, sys.maxsize, random) for reader in readers)
+    return _buffered(_interleaved(readers, random), max(1, buffer // workers), random)
 
 
 def _interleaved(readers: Iterable[Iterator[Sample]], random: Random) -> Iterator[Sample]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from feedrate import console
+from feedrate.bench.cells import copy_name
 from feedrate.durable import read_json
 from feedrate.errors import quoted
 from feedrate.formats.claim import MANIFEST
@@ -34,15 +35,15 @@ def say_last_lines(run: Run) -> None:
 def _copies(run: Run) -> Iterator[str]:
     for receipt in filter(None, (read_json(Path(path)) for path in run.verified(*run.converted))):
         if "refused" in receipt:
-            yield f"{receipt['format']}: unsupported: {receipt['refused']}"
+            yield f"{copy_name(receipt)}: unsupported: {receipt['refused']}"
         else:
             size = "in place" if receipt["in_place"] else console.size(receipt["disk_bytes"])
-            yield f"{receipt['format']}: verified, {size}: {receipt['folder']}"
+            yield f"{copy_name(receipt)}: verified, {size}: {receipt['folder']}"
 
 
 def _stale(run: Run, report_is_current: bool) -> Iterator[str]:
-    for (storage, format), current in run.copies().items():
-        path = run.folder(storage, format)
+    for (storage, variant), current in run.copies().items():
+        path, format = run.folder(storage, variant), variant.format
         if not current and format not in run.converted and (path / MANIFEST).exists():
             yield f"{quoted(path)} is out of date. The target {format} renews it."
     if not report_is_current and Path(run.output(REPORT)).exists():

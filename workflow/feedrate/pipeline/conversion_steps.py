@@ -1,6 +1,7 @@
 """The steps from the source to a verified dataset. Each gives its receipt's content."""
 
 import shutil
+import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from feedrate.console import counted, say
 from feedrate.durable import read_json
 from feedrate.errors import FeedrateError, Unsupported, quoted
 from feedrate.formats.convert import Conversion
+from feedrate.formats.variants import LOSSLESS, Variant
 from feedrate.pipeline.job import Job
 from feedrate.pipeline.outdir import SKIPPED, TABLE
 from feedrate.records.table import Table
@@ -20,7 +22,7 @@ Receipt = dict[str, Any]
 
 
 def scan(job: Job) -> Receipt:
-    root = Path(job.source or job.outdir.state / f"demo-{job.seed}")
+    root = Path(job.source or job.outdir.demo(job.seed))
     if not job.source:
         demo.make_demo(root, demo.SURVEY.files, job.seed, job.threads)
     ours = job.outdir.written_folders(map(Path, job.locations)) if job.source else []
@@ -67,7 +69,7 @@ def scan(job: Job) -> Receipt:
     }
 
 
-def _table(job: Job) -> Table:
+def _scanned(job: Job) -> Table:
     scanned = read_json(Path(job.scan))
     table = Table(job.outdir.path / TABLE, Path(scanned["source"]))
     if table.id != scanned["table"]:
@@ -77,8 +79,26 @@ def _table(job: Job) -> Table:
     return table
 
 
+def recode(job: Job) -> Receipt:
+    from feedrate.sources.recode import recode as encode_anew
+
+    images, _, side = job.encoding.partition("-")
+    staging, start = job.outdir.recoded(job.encoding), time.perf_counter()
+    short_side = int(side) if side else None
+    table = encode_anew(_scanned(job), images, short_side, staging, staging / TABLE, job.threads)
+    say(f"{job.encoding}: {counted(len(table), 'image')} encoded, {console.size(table.bytes)}")
+    return {"seconds": time.perf_counter() - start}
+
+
+def _table(job: Job) -> Table:
+    if not job.recoded:
+        return _scanned(job)
+    staging = job.outdir.recoded(Variant.from_json(job.variant).encoding)
+    return Table(staging / TABLE, staging)
+
+
 def _work(job: Job) -> Path:
-    return job.outdir.conversions / f"{job.storage}.{job.format}"
+    return job.outdir.conversions / f"{job.storage}.{job.dataset}"
 
 
 def _refusal(job: Job) -> Receipt:
@@ -87,14 +107,15 @@ def _refusal(job: Job) -> Receipt:
 
 
 def prepare(job: Job) -> Receipt:
+    variant = Variant.from_json(job.variant)
+    where, how = (Path(job.folder), _work(job)), (variant.shard_size, variant.options)
     try:
-        conversion = Conversion.prepare(
-            _table(job), job.format, Path(job.folder), _work(job), job.shard_size
-        )
+        conversion = Conversion.prepare(_table(job), variant.format, *where, *how)
     except Unsupported as refusal:
-        say(f"{job.format}: unsupported: {refusal}")
+        say(f"{job.dataset}: unsupported: {refusal}")
         return {"refused": str(refusal)}
-    job.outdir.note_provenance(conversion.id, job.storage, read_json(Path(job.scan))["provenance"])
+    provenance = read_json(Path(job.scan))["provenance"]
+    job.outdir.note_provenance(conversion.id, _work(job).name, provenance)
     return {}
 
 
@@ -111,10 +132,19 @@ def index(job: Job) -> Receipt:
 
 
 def verify(job: Job) -> Receipt:
-    receipt = {"storage": job.storage, "format": job.format, "folder": job.folder}
+    variant = Variant.from_json(job.variant)
+    receipt = {
+        "storage": job.storage,
+        "format": variant.format,
+        "variant": variant.name,
+        "images": variant.encoding,
+        "lossy": variant.encoding not in LOSSLESS,
+        "folder": job.folder,
+    }
     if refusal := _refusal(job):
         return receipt | refusal
     table = _table(job)
     cost = Conversion(table, _work(job)).finish()
-    say(f"{job.format}: {counted(len(table), 'record')} verified in {quoted(job.folder)}")
+    cost["write_s"] += sum(read_json(Path(path))["seconds"] for path in job.recoded)
+    say(f"{job.dataset}: {counted(len(table), 'record')} verified in {quoted(job.folder)}")
     return receipt | cost

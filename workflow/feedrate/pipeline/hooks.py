@@ -14,7 +14,7 @@ from feedrate.console import say
 from feedrate.durable import read_json, write_json
 from feedrate.errors import FeedrateError, describe, quoted
 from feedrate.formats import FORMATS
-from feedrate.pipeline import closing, guards, invocation, replacement
+from feedrate.pipeline import closing, estimate, guards, invocation, replacement
 from feedrate.pipeline.outdir import FINAL, Outdir, trials_name
 from feedrate.pipeline.run import Run
 from feedrate.sources import demo, folder
@@ -50,7 +50,12 @@ def _start(given: Mapping[str, Any], home: Path) -> Run:
             f"outdir {quoted(outdir.path)} has no benchmarks for this source and these settings. "
             "Run with no target, or with a format's name."
         )
+    needs = estimate.disk(run)
+    if asked.executes and settings.disk_check:
+        estimate.refuse_small_disks(needs)
     say(f"feedrate: {settings.line()}")
+    if line := estimate.line(run, needs):
+        say(f"feedrate: {line}")
     if asked.executes:
         write_json(outdir.settings, settings.to_remember())
         outdir.errors.unlink(missing_ok=True)

@@ -78,7 +78,7 @@ def read(snakefile: Path) -> Invocation:
 def _refuse_unknown(targets: list[str]) -> None:
     public = ["all", "scan", "convert", "report", *FORMATS]
     named = [f"{step}_{format}" for step in ("convert", "bench") for format in FORMATS]
-    inner = ("prepare", "convert_part", "index", "verify", "final", "aggregate")
+    inner = ("recode", "prepare", "convert_part", "index", "verify", "final", "aggregate")
     for target in targets:
         if target.isidentifier() and target not in (*public, *named, *inner):
             step, _, format = target.partition("_")

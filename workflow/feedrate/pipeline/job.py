@@ -16,7 +16,8 @@ from feedrate.pipeline.outdir import Outdir
 Job = SimpleNamespace  # what `Run.job` describes, with `outdir`, `receipt` and `threads`
 
 _MODULES = {
-    **dict.fromkeys(("scan", "prepare", "convert", "index", "verify"), "conversion_steps"),
+    **dict.fromkeys(("scan", "recode"), "conversion_steps"),
+    **dict.fromkeys(("prepare", "convert", "index", "verify"), "conversion_steps"),
     **dict.fromkeys(("bench", "final"), "timed_steps"),
     **dict.fromkeys(("aggregate", "report"), "report_steps"),
 }

@@ -12,6 +12,7 @@ from typing import Any
 from feedrate.durable import measure, read_json, write_json
 from feedrate.errors import FeedrateError, quoted
 from feedrate.formats import FORMATS
+from feedrate.formats.claim import claimed_id
 
 FINAL = "final"
 TABLE, SKIPPED = "samples.parquet", "skipped.csv"
@@ -25,6 +26,13 @@ SUMMARY, RECOMMENDATION, LOADER, REPORT = (
 
 def trials_name(format: str) -> str:
     return f"benchmarks/{format}/trials.csv"
+
+
+def dataset_folders(locations: Iterable[Path]) -> list[Path]:
+    """Each format's folder, and those of the variants that were made there at some time."""
+    usual = [location / name for location in locations for name in FORMATS]
+    variants = (path for folder in usual for path in folder.parent.glob(f"{folder.name}-*"))
+    return [*usual, *filter(claimed_id, variants)]
 
 
 _OUTPUTS = [TABLE, SKIPPED, SUMMARY, RECOMMENDATION, LOADER, REPORT]
@@ -58,9 +66,16 @@ class Outdir:
     def conversions(self) -> Path:
         return self.state / "conversions"
 
-    def note_provenance(self, dataset_id: str, storage: str, provenance: Any) -> None:
-        """Each storage has a file of its own, as their jobs write at the same time."""
-        write_json(self.state / "provenance" / f"{dataset_id}.{storage}.json", provenance)
+    def demo(self, seed: int) -> Path:
+        return self.state / f"demo-{seed}"
+
+    def recoded(self, encoding: str) -> Path:
+        """Where the images are staged for the variants that store them in this way."""
+        return self.state / "recoded" / encoding
+
+    def note_provenance(self, dataset_id: str, copy: str, provenance: Any) -> None:
+        """Each copy has a file of its own, as their jobs write at the same time."""
+        write_json(self.state / "provenance" / f"{dataset_id}.{copy}.json", provenance)
 
     def provenance(self, dataset_id: str) -> Any:
         """What a dataset was last made from, or None if this outdir did not make it."""
@@ -68,7 +83,7 @@ class Outdir:
         return read_json(max(paths, key=os.path.getmtime)) if paths else None
 
     def written_folders(self, locations: Iterable[Path]) -> list[Path]:
-        datasets = [location / name for location in locations for name in FORMATS]
+        datasets = dataset_folders(locations)
         return [folder.resolve() for folder in (self.state, self.path / "benchmarks", *datasets)]
 
     def _mark(self, name: str) -> Path:

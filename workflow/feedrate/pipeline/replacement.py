@@ -6,8 +6,8 @@ from typing import Any
 
 from feedrate.config import Settings
 from feedrate.errors import FeedrateError, quoted
-from feedrate.formats import FORMATS, claim
-from feedrate.pipeline.outdir import Outdir
+from feedrate.formats import claim
+from feedrate.pipeline.outdir import Outdir, dataset_folders
 from feedrate.sources.folder import Survey
 
 _FEW = 10  # losing this many images is taken for an edit, whatever their share
@@ -23,14 +23,15 @@ def check(
     settings: Settings, before: Settings, survey: Survey, outdir: Outdir, formats: Iterable[str]
 ) -> None:
     """`formats` are those that the run converts, and `before` the outdir's last settings."""
-    written = [location / name for location in settings.locations.values() for name in formats]
+    names = [variant.folder for format in formats for variant in settings.copies(format)]
+    written = [location / name for location in settings.locations.values() for name in names]
     for folder in written:
         claim.refuse_foreign(folder)
     if settings.overwrite:
         return
     # A new source makes all of the outdir's datasets stale, not only those that this run writes.
     locations = (*before.locations.values(), *settings.locations.values())
-    others = [location / name for location in locations for name in FORMATS]
+    others = dataset_folders(locations)
     for folder in written + others * (identity(settings) != identity(before)):
         if not (folder / claim.MANIFEST).exists():
             continue

@@ -1,17 +1,20 @@
 """The steps that turn trials into results. They read only CSV and JSON."""
 
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from feedrate.bench.cells import measured_split
-from feedrate.bench.trials import Trial, read_trials
+from feedrate.bench.cells import copy_key, measured_split
+from feedrate.bench.trials import Trial, other_load, read_trials
 from feedrate.durable import read_json, write_json, write_text
 from feedrate.formats import FORMATS
 from feedrate.pipeline.job import Job
 from feedrate.pipeline.outdir import FINAL, LOADER, RECOMMENDATION, REPORT, SUMMARY, trials_name
+from feedrate.report.levelling import drift
 from feedrate.report.loader_code import loader_code
 from feedrate.report.recommendation import recommend
-from feedrate.report.summary import Conversions, drift, read_summary, summarise, write_summary
+from feedrate.report.summary import Conversions, read_summary, summarise, write_summary
 from feedrate.report.terminal import closing_lines
 from feedrate.report.verdict import verdict
 
@@ -21,12 +24,12 @@ def gather(job: Job, with_final: bool) -> tuple[list[Trial], Conversions]:
     names = map(trials_name, formats + [FINAL] * with_final)
     trials = [trial for name in names for trial in read_trials(job.outdir.path / name)]
     copies = [copy for name in formats for copy in read_json(Path(job.benchmarks[name]))["copies"]]
-    return trials, {(copy["storage"], copy["format"]): copy for copy in copies}
+    return trials, {copy_key(copy): copy for copy in copies}
 
 
 def aggregate(job: Job) -> dict[str, Any]:
     trials, copies = gather(job, job.final)
-    scanned, summary = read_json(Path(job.scan)), summarise(trials, copies)
+    scanned, summary = read_json(Path(job.scan)), summarise(trials, copies, job.cache)
     answer = recommend(summary, {key: copy["folder"] for key, copy in copies.items()})
     write_summary(job.outdir.output(SUMMARY), summary)
     write_json(job.outdir.output(RECOMMENDATION), answer | {"demo": job.demo})
@@ -49,6 +52,9 @@ def report(job: Job) -> dict[str, Any]:
             for key in ("demo", "source_bytes", "settings", "settings_line", "gone")
         },
         "drift": drift(trials),
+        "other_load": max(
+            other_load([*own]) for _, own in groupby(trials, itemgetter("conditions"))
+        ),
         "copies": list(copies.values()),
         "machine": trials[-1],
         "measured_from": times[0],

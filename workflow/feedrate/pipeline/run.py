@@ -9,19 +9,22 @@ deleted, or a cell failed), we give it a new token.
 import json
 import secrets
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import feedrate
 from feedrate import machine
-from feedrate.bench.cells import PRESETS
+from feedrate.bench.cells import COLD, WARM
+from feedrate.bench.plan import Brief
 from feedrate.config import Settings
 from feedrate.durable import fingerprint, read_json
 from feedrate.formats import FORMATS
 from feedrate.formats.claim import MANIFEST, is_in_place
+from feedrate.formats.variants import DEFAULT, ORIGINAL, Variant
 from feedrate.pipeline.invocation import Invocation
-from feedrate.pipeline.outdir import FINAL, REPORT, Outdir, trials_name
+from feedrate.pipeline.outdir import FINAL, REPORT, TABLE, Outdir, trials_name
 from feedrate.pipeline.replacement import identity
 from feedrate.sources.folder import Survey
 
@@ -38,7 +41,7 @@ class Run:
         self.cores = machine.cores()
         # `--cores 8` on two cores would start eight jobs; this holds it to two.
         self.one_core = max(1, MACHINE // self.cores)
-        self._survey = survey
+        self.survey = survey
         share = min(1.0, (settings.limit or survey.files) / survey.files)
         work = share * max(survey.bytes / _PART_BYTES, survey.files / _PART_FILES)
         self.parts = max(1, min(_MOST_PARTS, int(work**0.5 + 1)))
@@ -47,13 +50,24 @@ class Run:
         self.scanned = self._receipt(
             "scan", fingerprint(_LAYOUT, self._scanning, survey.fingerprint)
         )
+        self._variants = {v.folder: v for format in FORMATS for v in settings.copies(format)}
         self._conversions = {
-            (storage, format): self._conversion_token(storage, format)
+            (storage, variant): self._conversion_receipt(storage, variant)
             for storage in settings.locations
-            for format in FORMATS
+            for variant in self._variants.values()
         }
-        self._timing = self._values("loaders", "workloads", "batch_size", "seed")
-        self._timing["preset"] = settings.effort
+        self._recodings = {
+            variant.encoding: self._recoding_receipt(variant.encoding)
+            for variant in self._variants.values()
+            if variant.images != ORIGINAL
+        }
+        # Training reads the whole dataset, whatever `limit` leaves for the benchmark.
+        usual = COLD if survey.bytes > machine.memory() else WARM
+        self.brief = Brief(
+            **self._values("loaders", "workloads", "batch_size", "seed", "access", "sweep"),
+            preset=settings.effort,
+            cache=usual if settings.cache == "auto" else settings.cache,
+        )
         self.measured = {format: self._bench_receipt(format) for format in FORMATS}
 
     def _values(self, *keys: str) -> dict[str, Any]:
@@ -69,11 +83,28 @@ class Run:
                 return path.name.partition(".")[0]
         return f"{key}-{secrets.token_hex(4)}"
 
-    def folder(self, storage: str, format: str) -> Path:
-        return self.settings.locations[storage] / format
+    def folder(self, storage: str, variant: Variant) -> Path:
+        return self.settings.locations[storage] / variant.folder
 
-    def _conversion_token(self, storage: str, format: str) -> str:
-        folder = self.folder(storage, format)
+    def _recoding_receipt(self, encoding: str) -> str:
+        def holds(receipt: dict[str, Any]) -> bool:
+            return (self.outdir.recoded(encoding) / TABLE).exists()
+
+        step = f"recode_{encoding}"
+        return self._receipt(step, self._token(step, fingerprint(self.scanned), holds))
+
+    @property
+    def recoding(self) -> str:
+        """The pattern of a recoding's receipt."""
+        return self._receipt("recode_{encoding}", "{token}")
+
+    def recoded(self, wildcards: Any) -> list[str]:
+        """The receipt of the images that a copy is made from, unless they are the source's."""
+        receipt = self._recodings.get(self._variants[wildcards.dataset].encoding)
+        return [receipt] if receipt else []
+
+    def _conversion_receipt(self, storage: str, variant: Variant) -> str:
+        folder, format = self.folder(storage, variant), variant.format
 
         def holds(receipt: dict[str, Any]) -> bool:
             if format not in self.converted:  # its results stay in the report without its data
@@ -82,8 +113,9 @@ class Run:
                 return False
             return "refused" in receipt or is_in_place(folder, receipt["seal"])
 
-        key = fingerprint(self.scanned, folder, self.settings.shard_size)
-        return self._token(f"{storage}.{format}", key, holds)
+        how = variant.shard_size if variant.name == DEFAULT else asdict(variant)
+        step = f"{storage}.{variant.folder}"
+        return self._receipt(step, self._token(step, fingerprint(self.scanned, folder, how), holds))
 
     def remeasures(self, format: str) -> bool:
         """Whether the user asked for new trials, in place of those that could be kept."""
@@ -101,30 +133,23 @@ class Run:
             )
 
         # Results from another machine or other libraries are never ranked with this one's.
-        key = fingerprint(self.verified(format), self._timing, self._machine)
+        key = fingerprint(self.verified(format), asdict(self.brief), self._machine)
         return self._receipt(f"bench_{format}", self._token(f"bench_{format}", key, holds))
 
     @cached_property
     def _machine(self) -> list[Any]:
-        return [machine.processor(), self.cores, machine.versions()]
+        return [machine.processor(), self.cores, machine.memory(), machine.versions()]
 
     def conversion(self, stage: str) -> str:
         """The pattern of a conversion's receipts."""
-        return self._receipt("{storage}.{format}", "{token}", stage)
+        return self._receipt("{storage}.{dataset}", "{token}", stage)
 
     def verified(self, *formats: str) -> list[str]:
-        return [
-            self._receipt(f"{storage}.{format}", token)
-            for (storage, format), token in self._conversions.items()
-            if format in formats
-        ]
+        return [path for (_, copy), path in self._conversions.items() if copy.format in formats]
 
-    def copies(self) -> dict[tuple[str, str], bool]:
-        """By storage and format: whether it has been converted from the source as it is now."""
-        return {
-            (storage, format): Path(self._receipt(f"{storage}.{format}", token)).exists()
-            for (storage, format), token in self._conversions.items()
-        }
+    def copies(self) -> dict[tuple[str, Variant], bool]:
+        """By storage and variant: whether it has been converted from the source as it is now."""
+        return {copy: Path(path).exists() for copy, path in self._conversions.items()}
 
     @property
     def benchmarks(self) -> list[str]:
@@ -149,7 +174,7 @@ class Run:
     @cached_property
     def finals(self) -> list[str]:
         """The final's receipt, if this run must have it."""
-        wanted = PRESETS[self.settings.effort].final_rounds and self.invocation.decides
+        wanted = self.brief.effort.final_rounds and self.invocation.decides
         return [self.final] if wanted else []
 
     @cached_property
@@ -158,15 +183,16 @@ class Run:
             "benchmarks": self.reported,
             "final": bool(self.finals) or Path(self.final).exists(),
             "gone": [
-                str(self.folder(storage, format))
-                for storage, format in self._conversions
-                if format in self.reported
-                and format not in self.converted
-                and not (self.folder(storage, format) / MANIFEST).exists()
+                str(self.folder(storage, variant))
+                for storage, variant in self._conversions
+                if variant.format in self.reported
+                and variant.format not in self.converted
+                and not (self.folder(storage, variant) / MANIFEST).exists()
             ],
             "scan": self.scanned,
+            "cache": self.brief.cache,
             "demo": self.settings.demo,
-            "source_bytes": self._survey.bytes,
+            "source_bytes": self.survey.bytes,
             "settings": self._values("target_rate", "seed"),
             "settings_line": self.settings.model_copy(update={"overwrite": False}).line(),
         }
@@ -193,18 +219,23 @@ class Run:
                 values |= self._scanning | {
                     "locations": [*map(str, self.settings.locations.values())]
                 }
+            elif step == "recode":
+                values |= {"scan": self.scanned, "encoding": wildcards.encoding}
             elif step == "convert":
+                variant = self._variants[wildcards.dataset]
                 values |= {
                     **{key: value for key, value in wildcards.items() if key != "token"},
-                    "folder": str(self.folder(wildcards.storage, wildcards.format)),
+                    "variant": asdict(variant),
+                    "folder": str(self.folder(wildcards.storage, variant)),
                     "scan": self.scanned,
+                    "recoded": self.recoded(wildcards),
                     "parts": self.parts,
-                    "shard_size": self.settings.shard_size,
                 }
             elif step == "bench":
-                values |= self._timing | {"format": format, "conversions": self.verified(format)}
+                values |= {"brief": asdict(self.brief), "format": format}
+                values["conversions"] = self.verified(format)
             elif step == FINAL:
-                values |= self._timing | {"benchmarks": self.reported}
+                values |= {"brief": asdict(self.brief), "benchmarks": self.reported}
             else:
                 values |= self._reporting
             return json.dumps(values, sort_keys=True)

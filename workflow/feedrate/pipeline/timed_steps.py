@@ -5,9 +5,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from feedrate.bench.cells import PRESETS, Cell
+from feedrate.bench.cells import Cell, copy_key, copy_name, describe
+from feedrate.bench.plan import Brief
+from feedrate.bench.runner import Runner
 from feedrate.bench.session import Session
-from feedrate.bench.trials import TrialLog, environment
+from feedrate.bench.trials import TrialLog, environment, other_load
+from feedrate.bench.usage import BUSY
+from feedrate.config import TIMEOUT_S
 from feedrate.console import say
 from feedrate.durable import fingerprint, read_json
 from feedrate.formats.claim import is_in_place
@@ -15,45 +19,31 @@ from feedrate.pipeline.job import Job
 from feedrate.pipeline.outdir import FINAL, trials_name
 
 
-def _session(job: Job, name: str, copies: Iterable[dict[str, Any]], data: Any) -> Session:
-    timing = (job.loaders, job.workloads, job.batch_size, job.seed, job.preset)
-    log = TrialLog(job.outdir.output(trials_name(name)), fingerprint(data, timing, environment()))
-    folders = {(copy["storage"], copy["format"]): Path(copy["folder"]) for copy in copies}
-    return Session(
-        log, folders, job.preset, job.seed, float(os.environ.get("FEEDRATE_TIMEOUT", 300))
+def _runner(job: Job, name: str, copies: Iterable[dict[str, Any]], data: Any) -> Runner:
+    log = TrialLog(
+        job.outdir.output(trials_name(name)), fingerprint(data, job.brief, environment())
     )
+    folders = {copy_key(copy): Path(copy["folder"]) for copy in copies}
+    timeout = float(os.environ.get("FEEDRATE_TIMEOUT", TIMEOUT_S))
+    return Runner(log, folders, Brief(**job.brief), timeout)
 
 
-def _faults(log: TrialLog) -> list[str]:
-    return [
-        f"{row['format']} + {row['loader']}, {row['workload']}: {row['status']}: {row['reason']}"
-        for row in log.faults
-    ]
+def _close(log: TrialLog) -> dict[str, Any]:
+    if (load := other_load(log.rows)) > BUSY:
+        say(f"warning: other programs used {load:.0%} of the processors during these trials")
+    faults = (f"{describe(row)}: {row['status']}: {row['reason']}" for row in log.faults)
+    return {"faults": [*dict.fromkeys(faults)]}
 
 
 def bench(job: Job) -> dict[str, Any]:
     copies = [read_json(Path(path)) for path in job.conversions]
-    data = [(copy["storage"], copy["folder"], copy.get("writing")) for copy in copies]
-    session = _session(job, job.format, copies, data)
-    shared = {"format": job.format, "batch_size": job.batch_size}
-    for copy in copies:
-        cells = [
-            Cell(
-                storage=copy["storage"],
-                loader=loader,
-                workload=workload,
-                tuned=bool(PRESETS[job.preset].tuning_s),
-                **shared,
-            )
-            for workload in job.workloads
-            for loader in job.loaders
-        ]
-        if "refused" in copy:
-            for cell in cells:
-                session.refuse(cell, copy["refused"])
-        else:
-            session.measure(cells)
-    return {"copies": copies, "faults": _faults(session.log)}
+    data = [(copy_key(copy), copy["folder"], copy.get("writing")) for copy in copies]
+    runner = _runner(job, job.format, copies, data)
+    session = Session(runner)
+    for copy in (copy for copy in copies if "refused" in copy):
+        session.refuse(copy_key(copy), copy["images"], copy["refused"])
+    session.measure({copy_key(copy): copy["images"] for copy in copies if "refused" not in copy})
+    return {"copies": copies, **_close(runner.log)}
 
 
 def final(job: Job) -> dict[str, Any]:
@@ -68,10 +58,12 @@ def final(job: Job) -> dict[str, Any]:
         for key, copy in copies.items()
         if "seal" in copy and is_in_place(Path(copy["folder"]), copy["seal"])
     }
-    rows = [row for row in summarise(trials, copies) if (row["storage"], row["format"]) in there]
-    cells = {Cell.from_columns(row): row["settings"] for row in finalists(rows)}
-    session = _session(job, FINAL, there.values(), [trials, [cell.id for cell in cells]])
-    if cells:
-        say(f"final: {', '.join(f'{cell.format} + {cell.loader}' for cell in cells)}")
-    session.time(cells, FINAL, PRESETS[job.preset].final_rounds)
-    return {"faults": _faults(session.log)}
+    summary = summarise(trials, copies, job.brief["cache"])
+    rows = finalists([row for row in summary if copy_key(row) in there])
+    cells = {Cell.from_columns(row): row["settings"] for row in rows}
+    runner = _runner(job, FINAL, there.values(), [trials, [cell.id for cell in cells]])
+    if rows:
+        say("final: " + ", ".join(f"{copy_name(row)} + {row['loader']}" for row in rows))
+    rounds = runner.brief.effort.final_rounds
+    Session(runner).time(cells, FINAL, dict.fromkeys(cells, rounds), least=rounds)
+    return _close(runner.log)

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
 from feedrate import console
+from feedrate.bench.cells import copy_name
 from feedrate.formats import FORMATS
 from feedrate.loaders import LOADERS
 from feedrate.report.summary import Summary
@@ -38,14 +39,15 @@ def ranking_chart(rows: Summary) -> str:
     rows = [row for row in rows if row["status"] == "ok"]
     if not rows:
         return ""
-    formats = [name for name in FORMATS if any(row["format"] == name for row in rows)]
+    in_order = sorted(rows, key=lambda row: ([*FORMATS].index(row["format"]), copy_name(row)))
+    formats = [*dict.fromkeys(map(copy_name, in_order))]
     loaders = [name for name in LOADERS if any(row["loader"] == name for row in rows)]
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     axes, width = figure.subplots(), 0.84 / len(loaders)
     top = 1.35 * max(row["samples_per_s"] for row in rows)
     for slot, loader in enumerate(loaders):
         own = [row for row in rows if row["loader"] == loader]
-        places = [formats.index(r["format"]) + (slot + 0.5) * width - 0.42 for r in own]
+        places = [formats.index(copy_name(r)) + (slot + 0.5) * width - 0.42 for r in own]
         rates = [row["samples_per_s"] for row in own]
         axes.bar(places, rates, 0.92 * width, color=_COLOURS[loader], label=loader)
         for place, rate, row in zip(places, rates, own, strict=True):
@@ -58,7 +60,7 @@ def ranking_chart(rows: Summary) -> str:
             colour = "white" if inside and loader != "torch" else "black"
             height = 0.01 * top + (0 if inside else high)
             axes.text(place, height, text, ha="center", va="bottom", fontsize=8.5, color=colour)
-    axes.set_xticks(range(len(formats)), formats)
+    axes.set_xticks(range(len(formats)), [name.replace("-", "\n", 1) for name in formats])
     axes.set(ylabel="samples/s (higher is better)", ylim=(0, top))
     axes.set_xlim(-0.6, max(len(formats), 3) - 0.4)
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
@@ -73,7 +75,7 @@ def conversion_chart(copies: list[dict[str, Any]]) -> str:
     if not copies:
         return ""
     several = len({copy["storage"] for copy in copies}) > 1
-    names = [f"{c['format']} ({c['storage']})" if several else c["format"] for c in copies]
+    names = [copy_name(copy) + f" ({copy['storage']})" * several for copy in copies]
     figure = Figure(figsize=(9, 0.7 + 0.32 * len(copies)), layout="constrained")
     panels = (
         ("Conversion time", [c["write_s"] + c["index_s"] for c in copies], console.duration),

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from feedrate.bench.cells import copy_key, copy_name
 from feedrate.loaders import OURS
 from feedrate.report.recommendation import deciding
 from feedrate.report.summary import Summary
@@ -50,17 +51,17 @@ if __name__ == "__main__":
 
 def loader_code(summary: Summary, answer: dict[str, Any], seed: int, split: str) -> str:
     if answer["cell"] is None:
-        return 'raise SystemExit("No loader passed its check. See report.html.")\n'
-    about = f"The recommended loader: feedrate.Loader on the {answer['format']} dataset."
+        return 'raise SystemExit("There is no recommendation. See report.html.")\n'
+    about = f"The recommended loader: feedrate.Loader on the {copy_name(answer)} dataset."
     settings = answer["settings"]
     if answer["loader"] != OURS:
         about = (
-            f"feedrate.Loader on the recommended dataset, {answer['format']}.\n\n"
+            f"feedrate.Loader on the recommended dataset, {copy_name(answer)}.\n\n"
             f"The recommended loader is {answer['loader']}, for which no code is generated.\n"
             "Its settings are in recommendation.json."
         )
-        same = (answer["storage"], answer["format"], OURS)
-        ours = (r for r in deciding(summary) if (r["storage"], r["format"], r["loader"]) == same)
+        same = (copy_key(answer), OURS)
+        ours = (row for row in deciding(summary) if (copy_key(row), row["loader"]) == same)
         settings = next((row["settings"] for row in ours), {})
     values = {"batch_size": answer["batch_size"], "seed": seed, **settings}
     arguments = "".join(f"        {name}={value!a},\n" for name, value in values.items())

@@ -6,9 +6,10 @@ from typing import Any
 import jinja2
 
 from feedrate import console
-from feedrate.report import charts
+from feedrate.bench.cells import copy_name
+from feedrate.bench.shuffling import LEAST_QUALITY
+from feedrate.report import charts, sections
 from feedrate.report.summary import Summary
-from feedrate.report.terminal import rankings
 from feedrate.report.verdict import Verdict, settings_text
 
 
@@ -23,6 +24,8 @@ def render(
         "duration": console.duration,
         "counted": console.counted,
         "settings": settings_text,
+        "copy": copy_name,
+        "wait": lambda seconds: f"{1000 * seconds:,.{0 if seconds >= 0.01 else 2}f}",
         "number": "{:,.0f}".format,
     }
     source = resources.files("feedrate.report").joinpath("page.html.jinja").read_text("utf-8")
@@ -30,7 +33,9 @@ def render(
         verdict=verdict,
         answer=answer,
         facts=facts,
-        rankings=[(rows, charts.ranking_chart(rows)) for rows in rankings(summary)],
+        rankings=[(r, charts.ranking_chart(r.rows)) for r in sections.rankings(summary)],
+        sweeps=sections.sweeps(summary),
+        least_quality=LEAST_QUALITY,
         conversion_chart=charts.conversion_chart(facts["copies"]),
         measured=max((row["epoch_samples"] or 0 for row in summary), default=0),
     )

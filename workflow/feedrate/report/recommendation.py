@@ -3,50 +3,52 @@
 import math
 from typing import Any
 
-from feedrate.formats import BASELINE
+from feedrate.bench.cells import UNKNOWN, CopyKey, copy_key
 from feedrate.loaders import OURS
-from feedrate.report.statistics import CLOSE, CLOSE_IN_ONE_ROUND
-from feedrate.report.summary import Summary
+from feedrate.report.statistics import CLOSE
+from feedrate.report.summary import Summary, is_baseline
 
-WORKLOAD_ORDER = ("train", "eval", "raw")
 _KEYS = (
-    "cell format loader storage settings workload batch_size cache samples_per_s ci_low ci_high "
-    "speedup_vs_files indicative"
+    "cell format variant loader storage settings workload batch_size cache samples_per_s ci_low "
+    "ci_high speedup_vs_files indicative shuffle_quality"
 ).split()
 _LEADERS = 3
+_LARGE_LEAD = 1.2
 
 
 def deciding(summary: Summary) -> Summary:
-    """The cells that passed in the deciding workload, on every storage, best first.
+    """The cells that decide, on every storage, best first.
 
-    The final decides. And a cell whose cache state is unknown may have done other work.
+    The final decides. And a cell whose cache state is unknown may have done less work.
     """
-    passed = [row for row in summary if row["status"] == "ok"]
-    for workload in WORKLOAD_ORDER:
-        if rows := [row for row in passed if row["workload"] == workload]:
-            return sorted(
-                rows, key=lambda r: (r["cache"] != "warm", not r["finalist"], -r["samples_per_s"])
-            )
-    return []
+    rows = [row for row in summary if row["decides"]]
+    return sorted(
+        rows, key=lambda r: (r["cache"] == UNKNOWN, not r["finalist"], -r["samples_per_s"])
+    )
 
 
 def _ties(leader: dict[str, Any], row: dict[str, Any]) -> bool:
+    if row["finalist"] != leader["finalist"]:  # the final has settled it
+        return False
     if row["ranking"] == leader["ranking"]:
+        if leader["ties_with_fastest"]:
+            return row["ties_with_fastest"]
         return row["place"] <= leader["place"]
     # On another storage, the same work.
-    alike = all(row[key] == leader[key] for key in ("cache", "finalist"))
-    close = CLOSE if leader["ci_low"] else CLOSE_IN_ONE_ROUND
+    alike = row["ranking"].partition(".")[2] == leader["ranking"].partition(".")[2]
+    close = CLOSE if leader["ci_low"] else _LARGE_LEAD
     near = leader["samples_per_s"] < close * row["samples_per_s"]
-    return alike and (near or (row["ci_high"] or 0) > (leader["ci_low"] or math.inf))
+    overlaps = (row["ci_high"] or 0) > (leader["ci_low"] or math.inf)
+    return alike and (near or overlaps)
 
 
 def _pick(rows: Summary) -> tuple[dict[str, Any], Summary]:
     """The fastest, unless loose files tie with it: they need no conversion. And the other ties."""
     leader, tied = rows[0], [row for row in rows if _ties(rows[0], row)]
     # Noisy rounds tie with anything, which is no reason to give up a large lead.
-    least = leader["samples_per_s"] / CLOSE_IN_ONE_ROUND
-    near = (r for r in tied if r["finalist"] == leader["finalist"] and r["samples_per_s"] > least)
-    choice = next((row for row in near if row["format"] == BASELINE), leader)
+    least = leader["samples_per_s"] / _LARGE_LEAD
+    near = (r for r in tied if r["samples_per_s"] > least)
+    choice = next(filter(is_baseline, near), leader)
     return choice, [row for row in tied if row is not choice]
 
 
@@ -58,20 +60,17 @@ def finalists(summary: Summary) -> Summary:
     rows = deciding(summary)
     others = [row for row in rows if row["loader"] != OURS]
     best = {row["format"]: row for row in reversed(rows)}
-    baseline = [row for row in others if row["format"] == BASELINE]
-    wanted = [*rows[:_LEADERS], *best.values(), *others[:1], *baseline[:1]]
+    baselines = [[*filter(is_baseline, some)][:1] for some in (rows, others)]
+    wanted = [*rows[:_LEADERS], *best.values(), *others[:1], *baselines[0], *baselines[1]]
     chosen = {row["cell"]: row for row in wanted}
     return list(chosen.values()) if len(chosen) > 1 else []
 
 
-def recommend(summary: Summary, paths: dict[tuple[str, str], str]) -> dict[str, Any]:
+def recommend(summary: Summary, paths: dict[CopyKey, str]) -> dict[str, Any]:
     def answer(rows: Summary) -> dict[str, Any]:
         choice, ties = _pick(rows)
-        path = paths[choice["storage"], choice["format"]]
-        return {key: choice[key] for key in _KEYS} | {
-            "path": path,
-            "ties": [r["cell"] for r in ties],
-        }
+        found = {"path": paths[copy_key(choice)], "ties": [row["cell"] for row in ties]}
+        return {key: choice[key] for key in _KEYS} | found
 
     rows = deciding(summary)
     others = [row for row in rows if row["loader"] != OURS]

@@ -1,61 +1,114 @@
-"""Intervals and ties. Rates vary by factors, so the sums are done on their logarithms."""
+"""Rates, intervals, ties and places. Rates vary by factors, so the sums are done on logarithms."""
 
 import math
-from collections.abc import Sequence
-from statistics import fmean, median, variance
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TypeVar
+
+import numpy as np
 
 CLOSE = 1.05  # a lead under this is not worth a change of format
-# One trial has no spread to judge by. On a shared host, repeats often differ by this much.
-CLOSE_IN_ONE_ROUND = 1.2
+_SURE, _LIKELY = 0.995, 0.95  # one-sided. A ranking makes many comparisons, so a lead needs 99%.
+# With one round there is no spread to judge by. This one makes cells within 20% tie.
+_ASSUMED_VARIANCE, _ASSUMED_FREEDOM = 0.05**2, 1000
+_BORROWED = 8  # rounds' worth of the spread that all cells show, added to each cell's own
+_RIDGE = 0.01  # holds the slope at 0 until the reference has varied enough to show one
 
-# Student's t for a two-sided 95% interval, by degrees of freedom.
-_T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365, 8: 2.306, 9: 2.262}
-_T |= {10: 2.228, 12: 2.179, 15: 2.131, 20: 2.086, 30: 2.042}
-
-Rates = Sequence[float]
-
-
-def _t(freedom: float) -> float:
-    return _T[max((known for known in _T if known <= freedom + 1e-9), default=1)]
+Key = TypeVar("Key", bound=Hashable)
 
 
-def _mean_and_its_variance(rates: Rates) -> tuple[float, float]:
-    logs = [math.log(rate) for rate in rates]
-    return fmean(logs), variance(logs) / len(logs)
+@dataclass(frozen=True)
+class Rounds:
+    """One cell's trials in one job, and the reference trial's rate around each."""
+
+    rates: Sequence[float]
+    references: Sequence[float]
+    job: str = ""
 
 
-def interval(rates: Rates) -> tuple[float, float] | None:
-    """95% for the typical rate, and wide enough to hold the median. One trial gives none."""
-    if len(rates) < 2:
-        return None
-    mean, spread = _mean_and_its_variance(rates)
-    half, middle = _t(len(rates) - 1) * math.sqrt(spread), median(rates)
-    return min(math.exp(mean - half), middle), max(math.exp(mean + half), middle)
+@dataclass(frozen=True)
+class Estimate:
+    rate: float  # the median of the levelled rounds
+    mean: float  # of their logarithms
+    variance: float  # of that mean
+    freedom: int  # 0 if there is no spread to judge by
+    reference: float  # the mean logarithm of the machine's speed in these rounds
+    job: str
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """95% for the typical rate, and wide enough to hold the median."""
+        if not self.freedom:
+            return None
+        half = student(0.975, self.freedom) * math.sqrt(self.variance)
+        return min(math.exp(self.mean - half), self.rate), max(
+            math.exp(self.mean + half), self.rate
+        )
 
 
-def tie(faster: Rates, slower: Rates) -> bool:
-    """Within 5%, or not told apart by Welch's test."""
-    if min(len(faster), len(slower)) < 2:
-        return median(faster) < CLOSE_IN_ONE_ROUND * median(slower)
-    if median(faster) < CLOSE * median(slower):
-        return True
-    (high, one), (low, other) = _mean_and_its_variance(faster), _mean_and_its_variance(slower)
-    if one + other == 0:
-        return False
-    freedom = (one + other) ** 2 / (one**2 / (len(faster) - 1) + other**2 / (len(slower) - 1))
-    return high - low <= _t(freedom) * math.sqrt(one + other)
+@cache
+def student(probability: float, freedom: int) -> float:
+    """A quantile of Student's t. With t = sqrt(n) tan(a), the density of a is cos(a) ** (n - 1)."""
+    edges = np.linspace(0, math.pi / 2, 20_001)
+    mass = np.cumsum([0, *np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1)])
+    return math.sqrt(freedom) * math.tan(np.interp(2 * probability - 1, mass / mass[-1], edges))
 
 
-def places(rates: dict[str, Rates]) -> dict[str, int]:
+def estimates(cells: Mapping[Key, Rounds], usual: float) -> dict[Key, Estimate]:
+    """For cells that do one kind of work, levelled to a machine whose reference gives `usual`.
+
+    How far a rate follows the reference is fitted from the differences between each cell's own
+    rounds, so no difference between cells enters it. Work that waits for a disk does not follow.
+    """
+    logs = {
+        key: (np.log(rounds.rates), np.log(np.divide(rounds.references, usual)))
+        for key, rounds in cells.items()
+    }
+    ys, xs = (np.concatenate([pair[n] - pair[n].mean() for pair in logs.values()]) for n in (0, 1))
+    freedom = len(ys) - len(logs)
+    slope = float(np.clip(xs @ ys / (xs @ xs + _RIDGE), 0, 1)) if freedom > 2 else 0.0
+    freedom -= slope > 0
+    pooled = float(np.sum((ys - slope * xs) ** 2)) / freedom if freedom else _ASSUMED_VARIANCE
+    found = {}
+    for key, (y, x) in logs.items():
+        level, own = y - slope * x, len(y) - 1
+        variance = (_BORROWED * pooled + len(y) * float(level.var())) / (_BORROWED + own)
+        found[key] = Estimate(
+            rate=float(np.median(np.exp(level))),
+            mean=float(level.mean()),
+            variance=variance / len(y),
+            freedom=min(freedom, _BORROWED + own),
+            reference=float(x.mean()),
+            job=cells[key].job,
+        )
+    return found
+
+
+def _ahead(one: Estimate, other: Estimate, confidence: float, drift: float = 0.0) -> bool:
+    freedom = min(one.freedom, other.freedom) or _ASSUMED_FREEDOM
+    noise = student(confidence, freedom) * math.sqrt(one.variance + other.variance)
+    return one.rate >= CLOSE * other.rate and one.mean - other.mean > noise + drift
+
+
+def beats(one: Estimate, other: Estimate) -> bool:
+    """By 5% or more, beyond the noise, and across jobs also beyond the machine's drift."""
+    drift = 0.0 if one.job == other.job else abs(one.reference - other.reference)
+    return _ahead(one, other, _SURE, drift)
+
+
+def places(cells: Mapping[Key, Estimate]) -> dict[Key, int]:
     """Cells that tie with the fastest unplaced cell share its place.
 
-    A place ends at the first cell that the leader beats, so that a slow but noisy cell is never
-    placed above a faster one.
+    So do those between them, and a place never ends between two near neighbours: which of the two
+    came first would be chance, and the next run would put them the other way round.
     """
-    found: dict[str, int] = {}
-    leader = None
-    for cell in sorted(rates, key=lambda cell: -median(rates[cell])):
-        if leader is None or not tie(rates[leader], rates[cell]):
-            leader = cell
-        found[cell] = found.get(leader, len(found) + 1)
+    keys = sorted(cells, key=lambda key: -cells[key].rate)
+    ordered = [cells[key] for key in keys]
+    found: dict[Key, int] = {}
+    while (first := len(found)) < len(keys):
+        last = max(n for n in range(first, len(keys)) if not beats(ordered[first], ordered[n]))
+        while last + 1 < len(keys) and not _ahead(ordered[last], ordered[last + 1], _LIKELY):
+            last += 1
+        found |= dict.fromkeys(keys[first : last + 1], first + 1)
     return found

@@ -3,95 +3,173 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import median
 from typing import Any
 
 import pandas as pd
 
-from feedrate.bench.cells import Cell
+from feedrate.bench import shuffling
+from feedrate.bench.cells import UNKNOWN, WARM, Cell, CopyKey
 from feedrate.bench.trials import Trial
 from feedrate.durable import write_text
 from feedrate.formats import BASELINE
-from feedrate.report import statistics
+from feedrate.formats.variants import DEFAULT, ORIGINAL
+from feedrate.loaders.access import SHUFFLED
+from feedrate.report import levelling, statistics
 
 Summary = list[dict[str, Any]]
-Conversions = dict[tuple[str, str], dict[str, Any]]  # by storage and format
+Conversions = dict[CopyKey, dict[str, Any]]
 
+WORKLOAD_ORDER = ("train", "eval", "raw")  # the first that has a result decides
+WEAK = "weak-shuffle"
+
+_MEDIANS = "first_batch_s build_s wait_p50_s wait_p99_s".split()
 _RESULTS = (
     "status reason samples_per_s ci_low ci_high place ranking speedup_vs_files indicative rounds "
     "finalist mb_per_s cpu_ms_per_sample first_batch_s epoch_samples steady_samples conversion_s "
-    "disk_bytes settings"
+    "disk_bytes settings timed_per_s ties_with_fastest decides lossy shuffle_quality build_s "
+    "wait_p50_s wait_p99_s wait_max_s peak_memory_bytes bytes_read resident"
 ).split()
 _COLUMNS = ["cell", *Cell.__dataclass_fields__, *_RESULTS]
-_INTEGERS = ("place", "rounds", "epoch_samples", "steady_samples", "disk_bytes")
+_INTEGERS = "place rounds epoch_samples steady_samples disk_bytes peak_memory_bytes bytes_read"
 
 
-def _row(trials: pd.DataFrame, timed: pd.DataFrame, conversions: Conversions) -> dict[str, Any]:
-    last = trials.iloc[-1].to_dict()
-    cell = Cell.from_columns(last)
-    row = dict.fromkeys(_COLUMNS) | cell.columns() | {"ranking": cell.ranking}
-    conversion = conversions.get((cell.storage, cell.format), {})
-    if "write_s" in conversion:
-        row["conversion_s"] = conversion["write_s"] + conversion["index_s"]
-        row["disk_bytes"] = conversion["disk_bytes"]
-    if len(faults := trials[trials.status != "ok"]):
-        return row | faults.iloc[0][["status", "reason", "settings"]].to_dict()
-    low, high = statistics.interval(timed.samples_per_s.tolist()) or (None, None)
-    return row | {
-        **{name: last[name] for name in ("status", "reason", "settings")},
-        **{name: int(last[name]) for name in ("epoch_samples", "steady_samples")},
-        **{n: float(timed[n].median()) for n in ("samples_per_s", "mb_per_s", "first_batch_s")},
+def _measured(timed: list[Trial], estimate: statistics.Estimate) -> dict[str, Any]:
+    def known(name: str) -> list[Any]:
+        return [trial[name] for trial in timed if trial[name] is not None]
+
+    low, high = estimate.interval or (None, None)
+    last = timed[-1]
+    worst = min if last["cache"] == WARM else max
+    return {
+        **{name: last[name] for name in ("settings", "epoch_samples", "steady_samples")},
+        **{name: median(known(name)) for name in _MEDIANS},
+        **{name: max(known(name), default=None) for name in ("wait_max_s", "peak_memory_bytes")},
+        "status": "ok",
+        "samples_per_s": estimate.rate,
         "ci_low": low,
         "ci_high": high,
+        "timed_per_s": median(known("samples_per_s")),
+        "mb_per_s": estimate.rate * last["mb_per_s"] / last["samples_per_s"],
         "rounds": len(timed),
-        "indicative": bool(len(timed) < 2 or last["epoch_samples"] < last["steady_samples"]),
-        "cpu_ms_per_sample": float(1000 * timed.cpu_s.sum() / timed.samples.sum()),
+        "indicative": len(timed) < 2 or last["epoch_samples"] < last["steady_samples"],
+        "cpu_ms_per_sample": 1000 * sum(known("cpu_s")) / sum(known("samples")),
+        "bytes_read": int(median(known("bytes_read"))),
+        "resident": worst(known("resident"), default=None),
     }
 
 
-def drift(trials: Sequence[Trial]) -> float:
-    """How much faster the finalists ran in their own rounds than in the final."""
-    rates: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
+def _described(own: list[Trial], conversions: Conversions) -> dict[str, Any]:
+    cell = Cell.from_columns(own[0])
+    row: dict[str, Any] = dict.fromkeys(_COLUMNS) | cell.columns()
+    row |= {"ranking": cell.ranking, "lossy": cell.lossy, "decides": False}
+    conversion = conversions.get(cell.copy, {})
+    if "write_s" in conversion:
+        row["conversion_s"] = conversion["write_s"] + conversion["index_s"]
+        row["disk_bytes"] = conversion["disk_bytes"]
+    remarks = [*dict.fromkeys(filter(None, (trial["reason"] for trial in own)))]
+    quality = next((t["shuffle_quality"] for t in own if t["stage"] == "check"), None)
+    if not shuffling.admitted(quality):
+        row["ranking"] += f".{WEAK}"
+        remarks.append(f"its shuffle quality is {quality:.2f}, under {shuffling.LEAST_QUALITY}")
+    return row | {"shuffle_quality": quality, "reason": "; ".join(remarks)}
+
+
+def summarise(trials: Sequence[Trial], conversions: Conversions, cache: str = WARM) -> Summary:
+    """Tuning does not count, nor a finalist's own rounds: the best of several is partly luck.
+
+    `cache` is the state that training would meet.
+    """
+    by_cell: defaultdict[str, list[Trial]] = defaultdict(list)
     for trial in trials:
-        if trial["status"] == "ok":
-            rates[trial["cell"], trial["stage"]].append(trial["samples_per_s"])
-    finalists = [cell for cell, stage in rates if stage == "final"]
-    ratios = [median(rates[cell, "round"]) / median(rates[cell, "final"]) for cell in finalists]
-    return geometric_mean(ratios or [1.0])
+        if trial["stage"] != "tuning":
+            by_cell[trial["cell"]].append(trial)
+    levelled = levelling.level(trials)
+    machines = [*dict.fromkeys(map(levelling.machine_of, trials))]
+    rows, estimates, machine = [], {}, {}
+    for cell, own in by_cell.items():
+        if all(trial["stage"] == "check" and trial["status"] == "ok" for trial in own):
+            # Defaults that the search chose as well are not timed twice.
+            own = own + by_cell[replace(Cell.from_columns(own[0]), tuned=True).id]
+        stage = "final" if any(trial["stage"] == "final" for trial in own) else "round"
+        row = _described(own, conversions)
+        row["finalist"] = stage == "final" and own[-1]["cell"] == cell
+        machine[cell] = levelling.machine_of(own[-1])
+        if len(machines) > 1:
+            row["ranking"] += f".machine{machines.index(machine[cell]) + 1}"
+        if fault := next((trial for trial in own if trial["status"] != "ok"), None):
+            row |= {name: fault[name] for name in ("status", "reason", "settings")}
+        else:
+            estimates[cell] = levelled[own[-1]["cell"], stage]
+            row |= _measured([t for t in own if t["stage"] == stage], estimates[cell])
+        rows.append(row)
+    passed = [row for row in rows if row["status"] == "ok"]
+    _place(passed, estimates)
+    _compare_with_files(passed, machine)
+    _mark_deciding(passed, cache)
+    return sorted(rows, key=lambda row: (row["ranking"], -(row["samples_per_s"] or 0)))
 
 
-def summarise(trials: Sequence[Trial], conversions: Conversions) -> Summary:
-    """Tuning does not count, nor a finalist's own rounds: the best of several is partly luck."""
-    frame = pd.DataFrame([trial for trial in trials if trial["stage"] != "tuning"])
-    rows: Summary = []
-    rates, factor = {}, drift(trials)
-    for cell, own in frame.groupby("cell", sort=False):
-        finalist = bool((own.stage == "final").any())
-        timed = own[own.stage == ("final" if finalist else "round")]
-        rows.append(_row(own, timed, conversions) | {"finalist": finalist})
-        # Rates are shown as measured. They are compared as if the machine had kept its speed.
-        rates[cell] = (timed.samples_per_s.astype(float) * (factor if finalist else 1)).tolist()
-    typical = {row["cell"]: median(rates[row["cell"]]) for row in rows if row["status"] == "ok"}
+def _place(rows: Summary, estimates: dict[str, statistics.Estimate]) -> None:
     for ranking in {row["ranking"] for row in rows}:
-        ranked = [row for row in rows if row["ranking"] == ranking and row["status"] == "ok"]
-        places = statistics.places({row["cell"]: rates[row["cell"]] for row in ranked})
-        loose = [(r["finalist"], typical[r["cell"]]) for r in ranked if r["format"] == BASELINE]
-        for row in ranked:
+        ranked = {r["cell"]: estimates[r["cell"]] for r in rows if r["ranking"] == ranking}
+        places, fastest = statistics.places(ranked), max(ranked.values(), key=lambda e: e.rate)
+        for row in (row for row in rows if row["cell"] in ranked):
             row["place"] = places[row["cell"]]
-            row["speedup_vs_files"] = typical[row["cell"]] / max(loose)[1] if loose else None
-    return sorted(rows, key=lambda row: (row["ranking"], -typical.get(row["cell"], 0)))
+            row["ties_with_fastest"] = not statistics.beats(fastest, ranked[row["cell"]])
+
+
+def _compare_with_files(rows: Summary, machines: dict[str, str]) -> None:
+    """Re-encoded copies are ranked apart, but their ratio is to the user's own files too."""
+
+    def work(row: dict[str, Any]) -> tuple[str, ...]:
+        return row["storage"], Cell.from_columns(row).work, machines[row["cell"]]
+
+    loose: defaultdict[tuple[str, ...], list[tuple[bool, float]]] = defaultdict(list)
+    for row in rows:
+        if is_baseline(row) and shuffling.admitted(row["shuffle_quality"]):
+            loose[work(row)].append((row["finalist"], row["samples_per_s"]))
+    for row in (row for row in rows if loose[work(row)]):
+        row["speedup_vs_files"] = row["samples_per_s"] / max(loose[work(row)])[1]
+
+
+def is_baseline(row: dict[str, Any]) -> bool:
+    return (row["format"], row["variant"]) == (BASELINE, DEFAULT)
+
+
+def _mark_deciding(rows: Summary, cache: str) -> None:
+    """Those nearest to training: tuned if any are, well shuffled, and with nothing lost."""
+    fit = [
+        row
+        for row in rows
+        if row["access"] == SHUFFLED
+        and row["cache"] in (cache, UNKNOWN)
+        and not (row["sweep"] or row["lossy"])
+        and shuffling.admitted(row["shuffle_quality"])
+        and (row["workload"] != "raw" or row["images"] == ORIGINAL)
+    ]
+
+    def distance(row: dict[str, Any]) -> tuple[int, bool]:
+        return WORKLOAD_ORDER.index(row["workload"]), not row["tuned"]
+
+    nearest = min(map(distance, fit), default=None)
+    for row in fit:
+        row["decides"] = distance(row) == nearest
 
 
 def write_summary(path: Path, summary: Summary) -> None:
-    frame = pd.DataFrame(summary, columns=_COLUMNS).astype(dict.fromkeys(_INTEGERS, "Int64"))
+    frame = pd.DataFrame(summary, columns=_COLUMNS)
+    frame = frame.astype(dict.fromkeys(_INTEGERS.split(), "Int64"))
     frame["settings"] = frame["settings"].map(json.dumps)
     write_text(path, frame.to_csv(index=False, float_format="%.6g"))
 
 
 def read_summary(path: Path) -> Summary:
-    text = dict.fromkeys(("cell", "storage", "reason", "ranking"), str)
-    kinds = text | dict.fromkeys(_INTEGERS, "Int64") | {"indicative": "boolean"}
+    kinds: dict[str, Any] = dict.fromkeys(("cell", "storage", "variant", "reason", "ranking"), str)
+    kinds |= dict.fromkeys(_INTEGERS.split(), "Int64")
+    kinds |= dict.fromkeys(("indicative", "ties_with_fastest"), "boolean")
     frame = pd.read_csv(path, dtype=kinds, keep_default_na=False, na_values=[""])
     frame["settings"] = frame["settings"].map(json.loads)
     return frame.astype(object).where(frame.notna(), None).to_dict("records")

@@ -1,32 +1,38 @@
 """The last lines of a run."""
 
-from feedrate.report.recommendation import WORKLOAD_ORDER
+from collections.abc import Iterator
+
+from feedrate.bench.cells import copy_name
+from feedrate.report.sections import Ranking, rankings
 from feedrate.report.summary import Summary
 from feedrate.report.verdict import Verdict
 
 
-def rankings(summary: Summary) -> list[Summary]:
-    """Each ranking's cells, fastest first, with the deciding workload first."""
-    grouped: dict[str, Summary] = {}
-    for row in sorted(summary, key=lambda row: WORKLOAD_ORDER.index(row["workload"])):
-        grouped.setdefault(row["ranking"], []).append(row)
-    return list(grouped.values())
+def _table(ranking: Ranking) -> Iterator[str]:
+    first, width = ranking.first, max(9, *(len(copy_name(row)) for row in ranking.rows))
+    yield ""
+    yield f"Ranking for {first['workload']} on {first['storage']} ({ranking.title.lower()}):"
+    head = f"  place  {'format':<{width}} loader    samples/s  vs files  shuffle"
+    yield head + "  defaults" * bool(ranking.defaults)
+    for row in ranking.rows:
+        pair = f"{copy_name(row):<{width}} {row['loader']:<9}"
+        if row["status"] != "ok":
+            yield f"  {'-':>5}  {pair} {row['status']}: {row['reason']}"
+            continue
+        usual = ranking.defaults.get(row["cell"], {}).get("samples_per_s")
+        columns = (
+            f"{row['samples_per_s']:>9,.0f}{'*' if row['finalist'] else ' '}",
+            f"{row['speedup_vs_files']:7.2f}×" if row["speedup_vs_files"] else " " * 8,
+            f"{row['shuffle_quality']:8.2f}" if row["shuffle_quality"] is not None else " " * 8,
+            f"{usual:9,.0f}" if usual else "",
+        )
+        yield f"  {row['place']:>5}  {pair} {' '.join(columns)}  {row['reason'] or ''}".rstrip()
 
 
 def closing_lines(summary: Summary, verdict: Verdict) -> list[str]:
-    lines, ranked = [], rankings(summary)
-    for rows in (rows for rows in ranked if rows[0]["workload"] == ranked[0][0]["workload"]):
-        lines += ["", f"Ranking for {rows[0]['workload']} on {rows[0]['storage']}:"]
-        lines.append(f"  {'place':>5}  {'format':<9} {'loader':<9} {'samples/s':>9}  vs files")
-        for row in rows:
-            pair = f"{row['format']:<9} {row['loader']:<9}"
-            if row["status"] == "ok":
-                speedup = f"{row['speedup_vs_files']:7.2f}×" if row["speedup_vs_files"] else ""
-                rate = f"{row['samples_per_s']:>9,.0f}{'*' if row['finalist'] else ' '}"
-                line = f"  {row['place']:>5}  {pair} {rate} {speedup}  {row['reason'] or ''}"
-                lines.append(line.rstrip())
-            else:
-                lines.append(f"  {'-':>5}  {pair} {row['status']}: {row['reason']}")
+    ranked = rankings(summary)
+    shown = [r for r in ranked if any(row["decides"] for row in r.rows)] or ranked[:1]
+    lines = [line for ranking in shown for line in _table(ranking)]
     if any(row["finalist"] for row in summary):
-        lines.append("  * From the final. Places and ratios allow for the machine's drift.")
+        lines.append("  * From the final.")
     return [*lines, "", verdict.headline, *(f"  {s}" for s in verdict.reasons + verdict.cautions)]

@@ -1,0 +1,1 @@
+"""Checks of the benchmark itself, and the loaders that they enter."""

@@ -1,0 +1,107 @@
+"""What a timed job measures, in what order, and what it keeps."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from feedrate.bench import cells
+from feedrate.bench.cells import Cell, Preset
+from feedrate.bench.isolation import Outcome
+from feedrate.bench.plan import Brief
+from feedrate.bench.runner import Runner
+from feedrate.bench.session import Session
+from feedrate.bench.trials import TrialLog, read_trials
+from feedrate.report.summary import summarise
+from making import convert, encoded, table_of
+
+COPY = ("local", "tar", "default")
+
+
+@pytest.fixture(autouse=True)
+def short_presets(monkeypatch):
+    monkeypatch.setitem(cells.PRESETS, "quick", Preset(1, 1, 0, 0, 0.02, tuning_s=0))
+    monkeypatch.setitem(cells.PRESETS, "standard", Preset(2, 1, 1, 0, 0.02, tuning_s=0.01))
+
+
+def runner(folder, tmp_path, loaders, workload="train", preset="quick", **options):
+    brief = Brief(loaders, [workload], preset, 16, **options)
+    return Runner(TrialLog(tmp_path / "trials.csv", "conditions"), {COPY: folder}, brief, 60)
+
+
+def measure(folder, tmp_path, *arguments, **options):
+    Session(runner(folder, tmp_path, *arguments, **options)).measure({COPY: "original"})
+    return read_trials(tmp_path / "trials.csv")
+
+
+def test_a_cell_is_checked_before_it_is_timed_and_only_failures_run_again(
+    hundred_and_three, tmp_path
+):
+    job = (hundred_and_three[0]["tar"], tmp_path, ["feedrate", "no_such_loader"])
+    first = measure(*job)
+    assert [(row["loader"], row["stage"], row["status"]) for row in first] == [
+        ("feedrate", "check", "ok"),
+        ("no_such_loader", "check", "failed"),
+        ("feedrate", "round", "ok"),
+    ]
+    timed = first[2]
+    assert timed["samples"] % 103 == 0 and timed["resident"] >= 0.95
+    assert timed["peak_memory_bytes"] > 16 * 224 * 224 * 3 and timed["reference_per_s"] > 0
+    second = measure(*job)
+    assert second[:2] == [first[0], timed] and second[2]["loader"] == "no_such_loader"
+    assert TrialLog(tmp_path / "trials.csv", "other conditions").rows == []
+
+
+def test_a_loader_that_keeps_its_batches_together_is_ranked_apart(hundred_and_three, tmp_path):
+    trials = measure(hundred_and_three[0]["tar"], tmp_path, ["planted"], preset="standard")
+    tuned, defaults = summarise(trials, {})
+    assert tuned["shuffle_quality"] > 0.9 and tuned["decides"]
+    assert defaults["reason"] == "its shuffle quality is 0.00, under 0.5"
+    assert defaults["ranking"].endswith("untuned.weak-shuffle")
+
+
+def test_defaults_stand_beside_settings_that_are_measured_afresh(hundred_and_three, tmp_path):
+    trials = measure(hundred_and_three[0]["tar"], tmp_path, ["torch"], preset="standard")
+    stages = [row["stage"] for row in trials if row["tuned"]]
+    assert stages[:3] == ["tuning"] * 3 and stages[-3:] == ["check", "round", "round"]
+    _, defaults = summarise(trials, {})
+    assert defaults["settings"] == {
+        "library": "webdataset",
+        "workers": 0,
+        "scaled_decoding": False,
+        "shuffle_buffer": 10,
+    }
+
+
+def test_a_sweep_changes_one_setting_at_a_time(hundred_and_three, tmp_path):
+    sweep = {"batch_size": [50], "workers": [0, 1], "prefetch": [3], "epochs": [3]}
+    trials = measure(hundred_and_three[0]["tar"], tmp_path, ["feedrate"], sweep=sweep)
+    rows = {row["sweep"]: row for row in trials}
+    usual = rows[""]["settings"]
+    assert rows["workers=0"]["status"] == "unsupported"
+    assert rows["workers=1"]["settings"] == usual | {"threads": 1}
+    assert rows["prefetch=3"]["settings"] == usual | {"prefetch": 3}
+    assert (rows["batch_size=50"]["batch_size"], rows["epochs=3"]["samples"]) == (50, 309)
+    assert len({row["ranking"] for row in summarise(trials, {})}) == 6
+
+
+def test_rounds_take_turns_and_a_cell_that_is_far_behind_gets_fewer(tmp_path):
+    rates = {"a": 100, "b": 80, "c": 70}
+    work = {"storage": "local", "format": "tar", "workload": "train", "batch_size": 1}
+    entered = [Cell(loader=name, tuned=True, **work) for name in rates]
+    paced = runner(tmp_path, tmp_path, [])
+
+    def trial(cell, stage, settings):
+        values = {"samples_per_s": rates[cell.loader], "reference_per_s": 1}
+        return paced.log.add(cell, stage, settings, Outcome("ok", value=values))
+
+    paced.trial = trial
+    Session(paced).time({cell: {} for cell in entered}, "round", dict.fromkeys(entered, 3), 2)
+    assert "".join(row["loader"] for row in paced.log.rows) == "abc" + "bca" + "ab"
+
+
+def test_scaled_decoding_is_turned_off_for_pictures_that_it_would_change(out, tmp_path):
+    squares = np.random.default_rng(0).integers(0, 2, (300, 300), dtype=np.uint8) * 255
+    fine = Image.fromarray(squares).resize((520, 520), Image.Resampling.NEAREST)
+    folder = convert(table_of(out, [encoded(fine, quality=95)]), "tar", out)
+    timed = measure(folder, tmp_path, ["feedrate"], "eval")[-1]
+    assert (timed["status"], timed["settings"]["scaled_decoding"]) == ("ok", False)

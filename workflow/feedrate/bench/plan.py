@@ -1,0 +1,70 @@
+"""Which cells a run measures."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+
+from feedrate.bench.cells import COLD, PRESETS, WARM, Cell, CopyKey, Preset
+from feedrate.loaders.access import SHUFFLED, request_size
+
+SWEEPS = ("batch_size", "workers", "prefetch", "epochs")
+
+
+@dataclass(frozen=True)
+class Brief:
+    """The settings that matter to a timed job."""
+
+    loaders: Sequence[str]
+    workloads: Sequence[str]
+    preset: str
+    batch_size: int
+    seed: int = 0
+    cache: str = WARM  # the state that training would meet
+    access: Sequence[str] = (SHUFFLED,)
+    sweep: Mapping[str, Sequence[int]] = field(default_factory=dict)
+
+    @property
+    def effort(self) -> Preset:
+        return PRESETS[self.preset]
+
+
+def main_cells(brief: Brief, copy: CopyKey, images: str) -> Iterator[Cell]:
+    """`raw` comes first, as its trials are short and find how a reader is best set."""
+    storage, format, variant = copy
+    for access in brief.access:
+        size = request_size(access)
+        # A request is timed without decoding, which would hide its latency.
+        for workload in ["raw"] if size else sorted(brief.workloads, key=lambda w: w != "raw"):
+            states = (WARM, COLD) if workload == "raw" else (brief.cache,)
+            for cache, loader in product(states, brief.loaders):
+                yield Cell(
+                    storage=storage,
+                    format=format,
+                    variant=variant,
+                    images=images,
+                    loader=loader,
+                    workload=workload,
+                    access=access,
+                    cache=cache,
+                    batch_size=size or brief.batch_size,
+                    tuned=bool(brief.effort.tuning_s) and not size,
+                )
+
+
+def side_cells(brief: Brief, cell: Cell) -> Iterator[Cell]:
+    """Those that are shown beside a main cell: the library's defaults, and the sweeps."""
+    if cell.tuned:
+        yield replace(cell, tuned=False)
+    if cell.access == SHUFFLED and cell.cache == brief.cache:
+        for name, values in brief.sweep.items():
+            for value in values:
+                point = replace(cell, sweep=f"{name}={value}")
+                if name == "batch_size":
+                    point = replace(point, batch_size=value)
+                # A second epoch finds the first in the cache.
+                yield replace(point, cache=WARM) if name == "epochs" else point
+
+
+def swept(cell: Cell) -> tuple[str, int]:
+    name, _, value = cell.sweep.partition("=")
+    return name, int(value or 0)

@@ -1,0 +1,67 @@
+"""Finds a cell's settings, and has them checked."""
+
+from feedrate.bench import shuffling
+from feedrate.bench.cells import WARM, Cell
+from feedrate.bench.isolation import UNLIKE, Outcome
+from feedrate.bench.plan import swept
+from feedrate.bench.runner import Runner
+from feedrate.bench.subject import Offer
+from feedrate.bench.trials import Trial
+from feedrate.bench.tuning import Settings, tune
+from feedrate.loaders.contract import BUFFER
+
+_PARALLELISM = ("workers", "threads")
+_OF_THE_WORKLOAD = (*_PARALLELISM, "prefetch", BUFFER)  # the others are the reader's
+
+Settled = tuple[Settings, Outcome]
+
+
+def levelled(trial: Trial) -> float:
+    """Roughly what it would give on a machine of constant speed; 0 if it failed."""
+    if trial["status"] != "ok":
+        return 0.0
+    waits = trial["cache"] != WARM and trial["workload"] == "raw"
+    return trial["samples_per_s"] / (1 if waits else trial["reference_per_s"])
+
+
+def _checked(runner: Runner, cell: Cell, offer: Offer, settings: Settings) -> Settled:
+    outcome, remedy = runner.check(cell, settings), settings
+    # Shrinking a JPEG while decoding it blurs fine lines, so it does not suit all data.
+    if outcome.reason.startswith(UNLIKE) and settings.get("scaled_decoding"):
+        remedy = settings | {"scaled_decoding": False}
+    elif (
+        not shuffling.admitted((outcome.value or {}).get("shuffle_quality")) and BUFFER in settings
+    ):
+        remedy = settings | {BUFFER: min(2 * settings[BUFFER], offer.largest_buffer)}
+    return (settings, outcome) if remedy == settings else _checked(runner, cell, offer, remedy)
+
+
+def best(runner: Runner, cell: Cell, offer: Offer, reading: Settings) -> Settled:
+    """`reading` is what the search found for `raw`, whose reader's settings are tried first."""
+    choices = dict(offer.choices)
+    for name in (name for name in reading if name in choices and name not in _OF_THE_WORKLOAD):
+        values = choices.pop(name)  # and are changed last
+        choices[name] = [reading[name], *(value for value in values if value != reading[name])]
+
+    def rate_of(settings: Settings) -> float:
+        return levelled(runner.trial(cell, "tuning", settings))
+
+    budget_s = runner.brief.effort.tuning_s if cell.tuned else 0
+    return _checked(runner, cell, offer, tune(choices, rate_of, budget_s, offer.effective))
+
+
+def beside(runner: Runner, cell: Cell, offer: Offer, main: Settings) -> Settled:
+    """The library's defaults; or for a sweep, the main cell's settings with one changed."""
+    name, value = swept(cell)
+    if not name:
+        return _checked(runner, cell, offer, offer.effective(offer.defaults))
+    settings = {setting: values[0] for setting, values in offer.choices.items()} | main
+    if name == "workers":
+        name = next((setting for setting in _PARALLELISM if setting in settings), name)
+        if name == "threads" and not value:
+            return main, Outcome("unsupported", "it needs at least one thread")
+    if name in (*_PARALLELISM, "prefetch"):
+        settings[name] = value
+        if name not in offer.effective(settings) or name not in offer.choices:
+            return main, Outcome("unsupported", f"{name} has no effect with its other settings")
+    return _checked(runner, cell, offer, offer.effective(settings))

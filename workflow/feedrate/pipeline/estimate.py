@@ -1,0 +1,155 @@
+"""What a run will take, judged from the source's count and size alone, before any work."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from feedrate import console
+from feedrate.bench.cells import WARM, Cell, enough_samples
+from feedrate.bench.plan import main_cells, side_cells, swept
+from feedrate.errors import FeedrateError, quoted
+from feedrate.formats import BASELINE
+from feedrate.formats.variants import ORIGINAL, Variant
+from feedrate.loaders.access import request_size
+from feedrate.pipeline.run import Run
+
+# Bytes that a record takes beyond its image: headers and padding, or the rest of a disk block.
+_FRAMING = {"tar": 1900, BASELINE: 2048}
+_USUAL_FRAMING, _INDEX = 100, 100
+_BYTES_A_PIXEL = {ORIGINAL: 0.57, "jpeg": 0.4, "png": 1.7, "pixels": 3.0}  # of photographs
+
+# One core of a recent server, and a local SSD.
+_DECODE_S, _DECODE_BYTES_PER_S = 0.0007, 45e6
+_READ_S, _READ_BYTES_PER_S = 0.00003, 600e6
+_COPY_S, _COPY_BYTES_PER_S = 0.0002, 100e6  # written, then verified
+_JOB_S, _PROCESS_S = 4.0, 0.3
+
+
+def _records(run: Run) -> tuple[int, float]:
+    """Their number, and their mean size."""
+    files = run.survey.files
+    return min(run.settings.limit or files, files), run.survey.bytes / files
+
+
+def _image_bytes(variant: Variant, original: float) -> float:
+    pixels = original / _BYTES_A_PIXEL[ORIGINAL]
+    if variant.short_side:
+        pixels = min(pixels, variant.short_side**2 * 4 / 3)
+    return pixels * _BYTES_A_PIXEL[variant.images]
+
+
+def _to_convert(run: Run) -> Iterator[tuple[Path, Variant]]:
+    for (storage, variant), current in run.copies().items():
+        if variant.format in run.converted and not current:
+            yield run.folder(storage, variant), variant
+
+
+def _existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if folder.exists())
+
+
+def _taken(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        with suppress(OSError):
+            total += sum(os.lstat(f"{parent}/{name}").st_size for name in names)
+    return total
+
+
+def disk(run: Run) -> dict[Path, float]:
+    """The further bytes needed on each disk, by a folder on it. Compression is not counted on."""
+    (count, size), source = _records(run), run.settings.source.path
+    wanted: dict[Path, float] = {}
+    if not source and not Path(run.scanned).exists():
+        wanted[run.outdir.demo(run.settings.seed)] = run.survey.bytes
+    source_disk = _existing(source or run.outdir.path).stat().st_dev
+    for folder, variant in _to_convert(run):
+        images = count * _image_bytes(variant, size)
+        if variant.images != ORIGINAL:
+            wanted[run.outdir.recoded(variant.encoding)] = images
+        wanted[folder] = count * _INDEX
+        if variant.folder != BASELINE or _existing(folder).stat().st_dev != source_disk:
+            wanted[folder] += images + count * _FRAMING.get(variant.format, _USUAL_FRAMING)
+    disks: dict[int, Path] = {}
+    needs: Counter[Path] = Counter()
+    for folder, total in wanted.items():  # what a folder holds is kept or replaced
+        there = _existing(folder.parent)
+        needs[disks.setdefault(there.stat().st_dev, there)] += int(total) - _taken(folder)
+    return {folder: need for folder, need in needs.items() if need > 0}
+
+
+def refuse_small_disks(needs: dict[Path, float]) -> None:
+    for folder, need in needs.items():
+        space = shutil.disk_usage(folder)
+        if space.total and space.free < need:  # some mounts give no size
+            raise FeedrateError(
+                f"the copies need about {console.size(need)} on the disk of {quoted(folder)}, "
+                f"which has {console.size(space.free)} free. Set limit, formats or storage; or "
+                "disk_check=false if they will fit."
+            )
+
+
+def _trial_s(run: Run, cell: Cell, size: float) -> tuple[float, float]:
+    """The time of a cell's check, and of one trial."""
+    samples = min(_records(run)[0], enough_samples(run.cores, cell.batch_size))
+    if request_size(cell.access):
+        samples = min(samples, 2048)
+    epoch = samples * (_READ_S + size / _READ_BYTES_PER_S)
+    if cell.workload != "raw":
+        epoch = samples * (_DECODE_S + size / _DECODE_BYTES_PER_S) / run.cores
+    name, value = swept(cell)
+    timed = epoch * (value if name == "epochs" else 1)
+    if cell.cache == WARM and name != "epochs":
+        timed = 1.5 * max(epoch, run.brief.effort.window_s)
+    return _PROCESS_S + 3 * epoch, _PROCESS_S + timed
+
+
+def _benchmark_s(run: Run, variant: Variant) -> tuple[float, float]:
+    """The time of a copy's cells, and of its share of the final."""
+    effort, size = run.brief.effort, _image_bytes(variant, _records(run)[1])
+    total = longest = 0.0
+    for main in main_cells(run.brief, ("", variant.format, variant.name), variant.encoding):
+        check, trial = _trial_s(run, main, size)
+        tuning = max(effort.tuning_s, 3 * trial) if main.tuned else 0
+        total += check + tuning + trial * (effort.rounds + effort.laggard_rounds) / 2
+        longest = max(longest, trial)
+        for side in side_cells(run.brief, main):
+            check, trial = _trial_s(run, side, size)
+            total += check + trial * effort.rounds if side.sweep else trial * effort.default_rounds
+    return total, 1.3 * longest * effort.final_rounds
+
+
+def seconds(run: Run) -> float:
+    (count, size), total = _records(run), 0.0
+    decoding = count * (_DECODE_S + size / _DECODE_BYTES_PER_S) / run.cores
+    if not Path(run.scanned).exists():
+        total += _JOB_S + decoding * (10 if run.settings.demo else 1)
+    variants = [variant for _, variant in _to_convert(run)]
+    total += 4 * decoding * len({v.encoding for v in variants if v.images != ORIGINAL})
+    for variant in variants:
+        copying = count * (_COPY_S + _image_bytes(variant, size) / _COPY_BYTES_PER_S)
+        total += (_JOB_S + copying) / min(run.cores, run.parts * len(variants))
+    final = any(not Path(path).exists() for path in run.finals)
+    for format in run.benchmarked:
+        own, share = zip(*(_benchmark_s(run, v) for v in run.settings.copies(format)), strict=True)
+        if not Path(run.measured[format]).exists():
+            total += _JOB_S + sum(own) * len(run.settings.locations)
+        total += max(share) * final
+    return total
+
+
+def line(run: Run, needs: dict[Path, float]) -> str:
+    """Empty if there is nothing to do."""
+    if not (total := seconds(run)):
+        return ""
+    text = f"estimated time: about {console.duration(max(10, total))}"
+    text += f" on {console.counted(run.cores, 'core')}"
+    disks = (
+        f"{console.size(need)} of the {console.size(shutil.disk_usage(folder).free)} free "
+        f"at {quoted(folder)}"
+        for folder, need in needs.items()
+    )
+    return f"{text}; disk: {', '.join(disks) or 'no more than now'}"

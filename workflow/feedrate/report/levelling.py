@@ -1,0 +1,53 @@
+"""From trials to an estimate of each cell's rate, with the machine's drift taken out."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import geometric_mean
+
+from feedrate.bench.trials import Trial
+from feedrate.report.statistics import Estimate, Rounds, estimates
+
+Series = tuple[str, str]  # a cell's id, and the stage
+
+
+def machine_of(trial: Trial) -> str:
+    about = ("processor", "system", "cores", "memory_bytes", "versions")
+    return json.dumps([trial[key] for key in about], sort_keys=True)
+
+
+def _timed(trials: Sequence[Trial]) -> list[Trial]:
+    return [t for t in trials if t["stage"] in ("round", "final") and t["status"] == "ok"]
+
+
+def _job(trial: Trial) -> str:
+    return "final" if trial["stage"] == "final" else trial["format"]
+
+
+def level(trials: Sequence[Trial]) -> dict[Series, Estimate]:
+    kinds: defaultdict[tuple[str, ...], defaultdict[Series, list[Trial]]]
+    kinds = defaultdict(lambda: defaultdict(list))
+    references: defaultdict[str, list[float]] = defaultdict(list)
+    for trial in _timed(trials):
+        work = (trial[key] for key in ("storage", "workload", "access", "cache"))
+        kinds[machine_of(trial), *work][trial["cell"], trial["stage"]].append(trial)
+        references[machine_of(trial)].append(trial["reference_per_s"])
+    found: dict[Series, Estimate] = {}
+    for (machine, *_), series in kinds.items():
+        rounds = {
+            key: Rounds(
+                [t["samples_per_s"] for t in own], [t["reference_per_s"] for t in own], _job(own[0])
+            )
+            for key, own in series.items()
+        }
+        found |= estimates(rounds, geometric_mean(references[machine]))
+    return found
+
+
+def drift(trials: Sequence[Trial]) -> float:
+    """The reference trial's rate in the fastest job, over that in the slowest."""
+    jobs: defaultdict[str, list[float]] = defaultdict(list)
+    for trial in _timed(trials):
+        jobs[_job(trial)].append(trial["reference_per_s"])
+    speeds = [*map(geometric_mean, jobs.values())] or [1.0]
+    return max(speeds) / min(speeds)

@@ -1,0 +1,107 @@
+"""Arranges the summary's rows as a reader wants them: defaults and sweeps beside their cells."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from feedrate.bench.cells import COLD, UNKNOWN, WARM, Cell, copy_name
+from feedrate.bench.plan import swept
+from feedrate.loaders.access import SEQUENTIAL, SHUFFLED, SINGLE, slice_of
+from feedrate.report.summary import WEAK, WORKLOAD_ORDER, Summary
+
+Row = dict[str, Any]
+
+_WORKLOADS = {
+    "train": ("Training", "Read, decode, random resized crop to 224 and flip."),
+    "eval": ("Evaluation", "Read, decode, resize and crop the centre to 224."),
+    "raw": ("Reading alone", "The stored bytes copied into memory, with no decoding."),
+}
+_CACHES = {
+    COLD: "Cold: one epoch from the device, timed from before the loader is built.",
+    WARM: "Warm: from the page cache, after a warm-up.",
+    UNKNOWN: "Timed as if cold, but the cache's state could not be proven.",
+}
+
+
+@dataclass(frozen=True)
+class Ranking:
+    rows: Summary  # fastest first
+    defaults: dict[str, Row]  # by a tuned cell's id, the same with the library's defaults
+
+    @property
+    def first(self) -> Row:
+        return self.rows[0]
+
+    @property
+    def requests(self) -> bool:
+        """Whether it is about the wait for one request."""
+        return self.first["access"] not in (SHUFFLED, SEQUENTIAL)
+
+    @property
+    def apart(self) -> str:
+        """What sets it apart from the main ranking of the same work."""
+        cell = Cell.from_columns(self.first)
+        words = self.first["ranking"].removeprefix(f"{cell.storage}.{cell.work}").split(".")
+        names = {WEAK: "weakly shuffled", cell.images: f"{'lossy ' * cell.lossy}{cell.images}"}
+        return ", ".join(names.get(word, word) for word in words if word)
+
+    @property
+    def title(self) -> str:
+        access = self.first["access"]
+        how = {SHUFFLED: "", SEQUENTIAL: "in order", SINGLE: "one sample"}.get(access, access)
+        words = (_WORKLOADS[self.first["workload"]][0], self.first["cache"], how, self.apart)
+        return ", ".join(filter(None, words))
+
+    @property
+    def about(self) -> str:
+        row = self.first
+        order = "Shuffled" if row["access"] == SHUFFLED else "In stored order"
+        access = f"{order}, in batches of {row['batch_size']}."
+        if row["access"] == SINGLE:
+            access = "One random sample at a time, with nothing fetched ahead."
+        elif records := slice_of(row["access"]):
+            access = f"One request for records {records[0]:,} to {records[-1]:,}."
+        return f"{_WORKLOADS[row['workload']][1]} {access} {_CACHES[row['cache']]}"
+
+
+@dataclass(frozen=True)
+class Sweep:
+    title: str
+    values: list[int]
+    lines: dict[str, dict[int, Row]]  # by pair, then by the setting's value
+
+
+def rankings(summary: Summary) -> list[Ranking]:
+    """The deciding ones first."""
+    tuned = {row["cell"] for row in summary if row["tuned"]}
+    defaults: dict[str, Row] = {}
+    grouped: dict[str, Summary] = {}
+    for row in (row for row in summary if not row["sweep"]):
+        if not row["tuned"] and (twin := replace(Cell.from_columns(row), tuned=True).id) in tuned:
+            defaults[twin] = row
+        else:
+            grouped.setdefault(row["ranking"], []).append(row)
+
+    def order(rows: Summary) -> tuple[Any, ...]:
+        first, decides = rows[0], any(row["decides"] for row in rows)
+        return not decides, first["access"] != SHUFFLED, WORKLOAD_ORDER.index(first["workload"])
+
+    return [
+        Ranking(rows, {r["cell"]: defaults[r["cell"]] for r in rows if r["cell"] in defaults})
+        for rows in sorted(grouped.values(), key=order)
+    ]
+
+
+def sweeps(summary: Summary) -> list[Sweep]:
+    tables: dict[str, dict[str, dict[int, Row]]] = {}
+    for row in sorted(
+        summary, key=lambda row: (WORKLOAD_ORDER.index(row["workload"]), row["cell"])
+    ):
+        if row["sweep"]:
+            name, value = swept(Cell.from_columns(row))
+            title = f"{name} ({row['workload']}, {row['cache']}, on {row['storage']})"
+            pair = f"{copy_name(row)} + {row['loader']}"
+            tables.setdefault(title, {}).setdefault(pair, {})[value] = row
+    return [
+        Sweep(title, sorted({value for line in lines.values() for value in line}), lines)
+        for title, lines in tables.items()
+    ]
