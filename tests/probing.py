@@ -10,7 +10,7 @@ from feedrate.loaders.contract import CROP, STORED
 
 
 def _epochs(subject, count):
-    defaults = {name: values[0] for name, values in offer(subject).choices.items()}
+    defaults = offer(subject).first_guess
     task = replace(subject, settings=defaults | subject.settings).task(proof=True)
     with subject.adapter.feed(task) as feed:
         held = [list(feed) for _ in range(count)]  # every batch is held until the end

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from feedrate.bench import cells
+from feedrate.bench import cells, settling
 from feedrate.bench.cells import Cell, Preset
 from feedrate.bench.isolation import Outcome
-from feedrate.bench.plan import Brief
+from feedrate.bench.plan import Brief, main_cells
 from feedrate.bench.runner import Runner
 from feedrate.bench.session import Session
+from feedrate.bench.subject import Offer
 from feedrate.bench.trials import TrialLog, read_trials
 from feedrate.report.summary import summarise
 from making import convert, encoded, table_of
@@ -55,8 +56,19 @@ def test_a_loader_that_keeps_its_batches_together_is_ranked_apart(hundred_and_th
     trials = measure(hundred_and_three[0]["tar"], tmp_path, ["planted"], preset="standard")
     tuned, defaults = summarise(trials, {})
     assert tuned["shuffle_quality"] > 0.9 and tuned["decides"]
-    assert defaults["reason"] == "its shuffle quality is 0.00, under 0.5"
+    assert defaults["reason"] == "its shuffle quality is 0.00, under 0.6"
     assert defaults["ranking"].endswith("untuned.weak-shuffle")
+
+
+def test_the_search_does_not_trade_the_shuffle_for_speed(hundred_and_three, tmp_path):
+    job = runner(hundred_and_three[0]["tar"], tmp_path, ["planted"], preset="standard")
+    job.trial = lambda cell, stage, settings: {
+        "samples_per_s": 9 if settings["fault"] else 1,
+        **{"status": "ok", "cache": "warm", "reference_per_s": 1},
+    }
+    (cell,) = main_cells(job.brief, COPY, "original")
+    offer = Offer({"fault": [None, "same batches"]}, {}, 10, {})
+    assert settling.best(job, cell, offer, {})[0] == {"fault": None}
 
 
 def test_defaults_stand_beside_settings_that_are_measured_afresh(hundred_and_three, tmp_path):

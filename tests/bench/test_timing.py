@@ -25,7 +25,7 @@ class Paced:
 
 
 def task_of(batches, **settings):
-    sizes = {"indices": range(10 * batches), "batches": batches, "batch_size": 10}
+    sizes = {"indices": range(10 * batches), "batches": batches, "batch_size": 10, "cores": 2}
     return SimpleNamespace(settings=settings, **sizes)
 
 
@@ -33,12 +33,12 @@ def measure(feed, batches, **settings):
     return trial.steady(feed, task_of(batches, **settings), 0.5, clock=lambda: feed.now)
 
 
-@pytest.mark.parametrize("batches", [6, 64, 65, 100_000])
+@pytest.mark.parametrize("batches", [6, 64, 819, 820, 100_000])
 def test_neither_the_start_nor_a_full_queue_counts_towards_the_rate(batches):
     values = measure(Paced(batches), batches)
     assert values["samples_per_s"] == pytest.approx(100)
     assert values["first_batch_s"] == 30
-    assert values["samples"] == (10 * batches if batches <= 64 else 320)
+    assert values["samples"] == (10 * batches if batches < 820 else 320)
 
 
 def test_a_trial_holds_ten_times_its_shuffle_buffer():
@@ -77,6 +77,18 @@ def test_tuning_stops_at_its_budget():
     assert tune({"n": [0, 1, 2, 3, 4]}, rate_of, 3, clock=lambda: len(tried)) == {"n": 2}
     assert tune({"n": [7, 8]}, rate_of, 0) == {"n": 7}
     assert tried == [0, 1, 2]
+
+
+def test_with_no_time_left_each_unknown_setting_still_gets_a_try():
+    tried = []
+
+    def rate_of(settings):
+        tried.append(tuple(settings.values()))
+        return 1.0
+
+    choices = dict.fromkeys("abc", (0, 1, 2))
+    tune(choices, rate_of, 1, clock=lambda: len(tried), known=["b"])
+    assert tried == [(0, 0, 0), (1, 0, 0), (0, 0, 1)]
 
 
 def test_a_lucky_trial_does_not_change_a_setting():

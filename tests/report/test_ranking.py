@@ -113,7 +113,7 @@ def test_only_tuned_well_shuffled_lossless_cells_in_trainings_cache_state_decide
     (lossy,) = (row for row in summary if row["lossy"])
     assert lossy["speedup_vs_files"] == pytest.approx(9)
     (weak,) = (row for row in summary if row["ranking"].endswith("weak-shuffle"))
-    assert weak["reason"] == "its shuffle quality is 0.49, under 0.5"
+    assert weak["reason"] == "its shuffle quality is 0.49, under 0.6"
 
 
 def test_results_from_unlike_machines_are_not_ranked_or_compared():

@@ -25,6 +25,7 @@ Paths = Sequence[bytes]
 
 def _pages(path: bytes) -> tuple[int, int] | None:
     """The file's resident pages, and all its pages. None if the kernel does not tell."""
+    beat()
     with open(path, "rb", buffering=0) as file:
         status = os.fstat(file.fileno())
         if not status.st_size:

@@ -20,12 +20,16 @@ class Brief:
     batch_size: int
     seed: int = 0
     cache: str = WARM  # the state that training would meet
+    too_large: Sequence[str] = ()  # ways to store images in which the dataset exceeds memory
     access: Sequence[str] = (SHUFFLED,)
     sweep: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
     @property
     def effort(self) -> Preset:
         return PRESETS[self.preset]
+
+    def state(self, images: str) -> str:
+        return COLD if images in self.too_large else self.cache
 
 
 def main_cells(brief: Brief, copy: CopyKey, images: str) -> Iterator[Cell]:
@@ -35,7 +39,7 @@ def main_cells(brief: Brief, copy: CopyKey, images: str) -> Iterator[Cell]:
         size = request_size(access)
         # A request is timed without decoding, which would hide its latency.
         for workload in ["raw"] if size else sorted(brief.workloads, key=lambda w: w != "raw"):
-            states = (WARM, COLD) if workload == "raw" else (brief.cache,)
+            states = (WARM, COLD) if workload == "raw" else (brief.state(images),)
             for cache, loader in product(states, brief.loaders):
                 yield Cell(
                     storage=storage,
@@ -55,7 +59,7 @@ def side_cells(brief: Brief, cell: Cell) -> Iterator[Cell]:
     """Those that are shown beside a main cell: the library's defaults, and the sweeps."""
     if cell.tuned:
         yield replace(cell, tuned=False)
-    if cell.access == SHUFFLED and cell.cache == brief.cache:
+    if cell.access == SHUFFLED and cell.cache == brief.state(cell.images):
         for name, values in brief.sweep.items():
             for value in values:
                 point = replace(cell, sweep=f"{name}={value}")

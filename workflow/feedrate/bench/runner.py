@@ -6,7 +6,7 @@ from typing import Any
 
 from feedrate import machine
 from feedrate.bench import entry
-from feedrate.bench.cells import Cell, CopyKey
+from feedrate.bench.cells import COLD, FAULTS, WARM, Cell, CopyKey
 from feedrate.bench.isolation import Outcome, isolated
 from feedrate.bench.plan import Brief, swept
 from feedrate.bench.reference import Reference
@@ -37,7 +37,10 @@ class Runner:
 
     def doubts(self, cell: Cell) -> dict[str, str]:
         """By cache state, why it cannot be proven on the cell's data."""
-        return self._run(entry.doubts, cell, {}).value or {}
+        outcome = self._run(entry.doubts, cell, {})
+        if outcome.status in FAULTS:
+            return dict.fromkeys((COLD, WARM), f"the cache could not be probed: {outcome.reason}")
+        return outcome.value or {}
 
     def check(self, cell: Cell, settings: Settings) -> Outcome:
         """Cells that build the same pipeline share a check."""

@@ -24,38 +24,47 @@ def levelled(trial: Trial) -> float:
     return trial["samples_per_s"] / (1 if waits else trial["reference_per_s"])
 
 
-def _checked(runner: Runner, cell: Cell, offer: Offer, settings: Settings) -> Settled:
-    outcome, remedy = runner.check(cell, settings), settings
+def _checked(runner: Runner, cell: Cell, settings: Settings) -> Settled:
+    outcome = runner.check(cell, settings)
     # Shrinking a JPEG while decoding it blurs fine lines, so it does not suit all data.
     if outcome.reason.startswith(UNLIKE) and settings.get("scaled_decoding"):
-        remedy = settings | {"scaled_decoding": False}
-    elif (
-        not shuffling.admitted((outcome.value or {}).get("shuffle_quality")) and BUFFER in settings
-    ):
-        remedy = settings | {BUFFER: min(2 * settings[BUFFER], offer.largest_buffer)}
-    return (settings, outcome) if remedy == settings else _checked(runner, cell, offer, remedy)
+        return _checked(runner, cell, settings | {"scaled_decoding": False})
+    return settings, outcome
 
 
 def best(runner: Runner, cell: Cell, offer: Offer, reading: Settings) -> Settled:
-    """`reading` is what the search found for `raw`, whose reader's settings are tried first."""
+    """`reading` is what the search found for `raw`, whose reader's settings it starts from."""
     choices = dict(offer.choices)
-    for name in (name for name in reading if name in choices and name not in _OF_THE_WORKLOAD):
-        values = choices.pop(name)  # and are changed last
+    known = [name for name in reading if name in choices and name not in _OF_THE_WORKLOAD]
+    for name in known:
+        values = choices.pop(name)  # so that it is changed last
         choices[name] = [reading[name], *(value for value in values if value != reading[name])]
 
     def rate_of(settings: Settings) -> float:
         return levelled(runner.trial(cell, "tuning", settings))
 
     budget_s = runner.brief.effort.tuning_s if cell.tuned else 0
-    return _checked(runner, cell, offer, tune(choices, rate_of, budget_s, offer.effective))
+    fastest = tune(choices, rate_of, budget_s, offer.effective, known=known)
+    # The search sees only speed. If it has spoilt the shuffle, step back.
+    first = offer.effective(offer.first_guess)
+    steps = [fastest, first, first]
+    if BUFFER in fastest:
+        steps[1] = fastest | {BUFFER: offer.choices[BUFFER][0]}
+    if BUFFER in first:
+        steps.append(first | {BUFFER: offer.largest_buffer})
+    for settings in steps:
+        settings, outcome = _checked(runner, cell, settings)
+        if shuffling.admitted((outcome.value or {}).get("shuffle_quality")):
+            break
+    return settings, outcome
 
 
 def beside(runner: Runner, cell: Cell, offer: Offer, main: Settings) -> Settled:
     """The library's defaults; or for a sweep, the main cell's settings with one changed."""
     name, value = swept(cell)
     if not name:
-        return _checked(runner, cell, offer, offer.effective(offer.defaults))
-    settings = {setting: values[0] for setting, values in offer.choices.items()} | main
+        return _checked(runner, cell, offer.effective(offer.defaults))
+    settings = offer.first_guess | main
     if name == "workers":
         name = next((setting for setting in _PARALLELISM if setting in settings), name)
         if name == "threads" and not value:
@@ -64,4 +73,4 @@ def beside(runner: Runner, cell: Cell, offer: Offer, main: Settings) -> Settled:
         settings[name] = value
         if name not in offer.effective(settings) or name not in offer.choices:
             return main, Outcome("unsupported", f"{name} has no effect with its other settings")
-    return _checked(runner, cell, offer, offer.effective(settings))
+    return _checked(runner, cell, offer.effective(settings))

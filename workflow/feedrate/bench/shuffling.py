@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
-LEAST_QUALITY = 0.5  # admits a cell to the shuffled ranking
+# Admits a cell to the shuffled ranking. Shuffling only fixed runs of half a batch gives 0.5.
+LEAST_QUALITY = 0.6
 
 
 def _pairs(groups: Iterable[Hashable]) -> int:

@@ -61,6 +61,10 @@ class Offer:
     largest_buffer: int
     idle: dict[str, tuple[str, Any]]
 
+    @property
+    def first_guess(self) -> Settings:
+        return {name: values[0] for name, values in self.choices.items()}
+
     def effective(self, settings: Settings) -> Settings:
         """Without the settings that others leave idle."""
         idle = {name for name, (other, value) in self.idle.items() if settings.get(other) == value}

@@ -16,7 +16,7 @@ from feedrate.bench.subject import Subject
 from feedrate.loaders.contract import BUFFER, BUFFERS_IN_A_TRIAL, Batch, Feed, Task
 
 # A window of this many queues is off by at most one part in that many, however full the queue is
-# at either end. Shorter epochs are timed whole, from a batch to the same batch of a later epoch:
+# at either end. Short epochs are timed whole, from a batch to the same batch of a later epoch:
 # the queue is then in the same state at both ends.
 LONG = 8
 
@@ -88,7 +88,10 @@ def steady(
 ) -> dict[str, Any]:
     """The rate after a warm-up. A `hasty` one, for the search, may be a single batch."""
     window = _window(feed, task)
-    whole_epochs = task.batches <= 2 * window
+    # Starting an epoch costs time. A small dataset pays that in training too, so all its loaders
+    # must. For a subset it would be an artefact, so the window lies inside an epoch if it can.
+    small = len(task.indices) < enough_samples(task.cores, task.batch_size)
+    whole_epochs = small or task.batches < window + 3 * feed.queue + 2
     steps, started = _steps(feed, len(task.indices)), clock()
     mark, first_batch_s = next(steps), clock() - started
     batches = 2 * feed.queue + 2
@@ -169,4 +172,6 @@ def run_trial(
         "resident": resident,
         "note": feed.note,
     }
+    if task.cold and len(task.requests) > 1 and values["bytes_read"] > 1.2 * payload:
+        values["note"] = "it read more than was asked for, so some requests met a warm cache"
     return values | {"doubt": _doubt(subject.cache, values, least_read)}

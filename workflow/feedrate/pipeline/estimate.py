@@ -15,11 +15,11 @@ from feedrate.formats import BASELINE
 from feedrate.formats.variants import ORIGINAL, Variant
 from feedrate.loaders.access import request_size
 from feedrate.pipeline.run import Run
+from feedrate.pipeline.sizes import image_bytes
 
 # Bytes that a record takes beyond its image: headers and padding, or the rest of a disk block.
 _FRAMING = {"tar": 1900, BASELINE: 2048}
 _USUAL_FRAMING, _INDEX = 100, 100
-_BYTES_A_PIXEL = {ORIGINAL: 0.57, "jpeg": 0.4, "png": 1.7, "pixels": 3.0}  # of photographs
 
 # One core of a recent server, and a local SSD.
 _DECODE_S, _DECODE_BYTES_PER_S = 0.0007, 45e6
@@ -32,13 +32,6 @@ def _records(run: Run) -> tuple[int, float]:
     """Their number, and their mean size."""
     files = run.survey.files
     return min(run.settings.limit or files, files), run.survey.bytes / files
-
-
-def _image_bytes(variant: Variant, original: float) -> float:
-    pixels = original / _BYTES_A_PIXEL[ORIGINAL]
-    if variant.short_side:
-        pixels = min(pixels, variant.short_side**2 * 4 / 3)
-    return pixels * _BYTES_A_PIXEL[variant.images]
 
 
 def _to_convert(run: Run) -> Iterator[tuple[Path, Variant]]:
@@ -61,13 +54,13 @@ def _taken(folder: Path) -> int:
 
 def disk(run: Run) -> dict[Path, float]:
     """The further bytes needed on each disk, by a folder on it. Compression is not counted on."""
-    (count, size), source = _records(run), run.settings.source.path
+    (count, _), source = _records(run), run.settings.source.path
     wanted: dict[Path, float] = {}
     if not source and not Path(run.scanned).exists():
         wanted[run.outdir.demo(run.settings.seed)] = run.survey.bytes
     source_disk = _existing(source or run.outdir.path).stat().st_dev
     for folder, variant in _to_convert(run):
-        images = count * _image_bytes(variant, size)
+        images = count * image_bytes(variant, run.survey)
         if variant.images != ORIGINAL:
             wanted[run.outdir.recoded(variant.encoding)] = images
         wanted[folder] = count * _INDEX
@@ -109,11 +102,11 @@ def _trial_s(run: Run, cell: Cell, size: float) -> tuple[float, float]:
 
 def _benchmark_s(run: Run, variant: Variant) -> tuple[float, float]:
     """The time of a copy's cells, and of its share of the final."""
-    effort, size = run.brief.effort, _image_bytes(variant, _records(run)[1])
+    effort, size = run.brief.effort, image_bytes(variant, run.survey)
     total = longest = 0.0
     for main in main_cells(run.brief, ("", variant.format, variant.name), variant.encoding):
         check, trial = _trial_s(run, main, size)
-        tuning = max(effort.tuning_s, 3 * trial) if main.tuned else 0
+        tuning = max(effort.tuning_s, 3.5 * trial) if main.tuned else 0
         total += check + tuning + trial * (effort.rounds + effort.laggard_rounds) / 2
         longest = max(longest, trial)
         for side in side_cells(run.brief, main):
@@ -130,7 +123,7 @@ def seconds(run: Run) -> float:
     variants = [variant for _, variant in _to_convert(run)]
     total += 4 * decoding * len({v.encoding for v in variants if v.images != ORIGINAL})
     for variant in variants:
-        copying = count * (_COPY_S + _image_bytes(variant, size) / _COPY_BYTES_PER_S)
+        copying = count * (_COPY_S + image_bytes(variant, run.survey) / _COPY_BYTES_PER_S)
         total += (_JOB_S + copying) / min(run.cores, run.parts * len(variants))
     final = any(not Path(path).exists() for path in run.finals)
     for format in run.benchmarked:

@@ -26,6 +26,7 @@ from feedrate.formats.variants import DEFAULT, ORIGINAL, Variant
 from feedrate.pipeline.invocation import Invocation
 from feedrate.pipeline.outdir import FINAL, REPORT, TABLE, Outdir, trials_name
 from feedrate.pipeline.replacement import identity
+from feedrate.pipeline.sizes import image_bytes
 from feedrate.sources.folder import Survey
 
 MACHINE = 1000  # a timed job takes all of this resource, and so runs alone
@@ -62,11 +63,18 @@ class Run:
             if variant.images != ORIGINAL
         }
         # Training reads the whole dataset, whatever `limit` leaves for the benchmark.
-        usual = COLD if survey.bytes > machine.memory() else WARM
+        too_large = {
+            variant.encoding
+            for variant in self._variants.values()
+            if settings.cache == "auto"
+            and survey.files * image_bytes(variant, survey) > machine.memory()
+        }
+        usual = COLD if ORIGINAL in too_large else WARM
         self.brief = Brief(
             **self._values("loaders", "workloads", "batch_size", "seed", "access", "sweep"),
             preset=settings.effort,
             cache=usual if settings.cache == "auto" else settings.cache,
+            too_large=sorted(too_large),
         )
         self.measured = {format: self._bench_receipt(format) for format in FORMATS}
 

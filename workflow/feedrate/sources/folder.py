@@ -30,11 +30,12 @@ class Survey:
     # Images under the root ("") and under each folder of the top two levels.
     folders: dict[str, int] = field(default_factory=dict)
     unreachable: frozenset[str] = frozenset()  # dead links, and what cannot be read
+    examples: tuple[tuple[str, int], ...] = ()  # a few images from all over it, and their sizes
 
 
 def survey(root: Path, ours: Iterable[Path] = (), splits: bool | None = None) -> Survey:
     digest, files, size = xxhash.xxh3_64(), 0, 0
-    tops, others = _Tops(), []
+    tops, others, examples = _Tops(), [], []
     folders, unreachable = Counter({"": 0}), set()
     for entry in walk(root, ours):
         if entry.bad:
@@ -47,6 +48,8 @@ def survey(root: Path, ours: Iterable[Path] = (), splits: bool | None = None) ->
         digest.update(ascii(entry).encode())
         if images.named_like_image(entry.path):
             files, size = files + 1, size + entry.size
+            if files % max(1, 2 ** (files.bit_length() - 4)) == 0:  # eight for each doubling
+                examples.append((f"{root}/{entry.path}", entry.size))
             tops.add(entry.path)
             above = entry.path.split("/")[:-1]
             folders.update({"", "/".join(above[:1]), "/".join(above[:2])})
@@ -60,7 +63,8 @@ def survey(root: Path, ours: Iterable[Path] = (), splits: bool | None = None) ->
             )
         files, size = len(others), sum(entry.size for entry in others)
     tops.are_splits(root, splits)
-    return Survey(digest.hexdigest(), files, size, dict(folders), frozenset(unreachable))
+    found = (dict(folders), frozenset(unreachable), tuple(examples[-32:]))
+    return Survey(digest.hexdigest(), files, size, *found)
 
 
 class _Tops:
