@@ -20,6 +20,7 @@ from feedrate.config import TIMEOUT_S
 from feedrate.formats.manifest import Manifest
 from feedrate.formats.variants import DEFAULT, ORIGINAL
 from feedrate.loaders import OURS
+from feedrate.report.levelling import undecided
 from feedrate.report.summary import read_summary, summarise
 
 TWIN, SLOWED, IDLE = "calibration.twin", "calibration.slowed", "calibration.idle"
@@ -27,7 +28,7 @@ TWIN, SLOWED, IDLE = "calibration.twin", "calibration.slowed", "calibration.idle
 
 @contextmanager
 def _job(dataset: Path, *loaders: str) -> Iterator[tuple[Runner, list[Cell]]]:
-    """As a format's job in the standard preset, for `train` on warm data."""
+    """As a job in the standard preset, for `train` on warm data."""
     format, brief = Manifest.load(dataset).format, Brief(loaders, ["train"], "standard", 128)
     cells = [*main_cells(brief, ("local", format, DEFAULT), ORIGINAL)]
     with tempfile.TemporaryDirectory() as scratch:
@@ -36,28 +37,28 @@ def _job(dataset: Path, *loaders: str) -> Iterator[tuple[Runner, list[Cell]]]:
 
 
 def ties(dataset: Path, comparisons: int) -> bool:
-    """One loader entered twice must tie with itself, and lose when it is slowed by 20%."""
-    tied = lost = 0
+    """In a final, one loader entered twice must tie with itself, and lose if slowed by 20%."""
+    tied = lost = lost_early = 0
     ratios = []
     for number in range(1, comparisons + 1):
         with _job(dataset, OURS, TWIN, SLOWED) as (runner, cells):
-            effort, settings = runner.brief.effort, {"threads": machine.cores()}
-            most = dict.fromkeys(cells, effort.rounds)
-            Session(runner).time(
-                dict.fromkeys(cells, settings), "round", most, effort.laggard_rounds
-            )
+            Session(runner).final({cell: {"threads": machine.cores()} for cell in cells}, undecided)
+            early = [row for row in runner.log.rows if row["round"] <= runner.brief.effort.rounds]
+            hasty = {row["loader"]: row["place"] for row in summarise(early, {})}
             rows = {row["loader"]: row for row in summarise(runner.log.rows, {})}
         if faults := [row["reason"] for row in rows.values() if row["status"] != "ok"]:
             raise SystemExit(faults[0])
         ours, twin, slowed = (rows[name] for name in (OURS, TWIN, SLOWED))
         tied += ours["place"] == twin["place"]
         lost += slowed["place"] > ours["place"]
+        lost_early += hasty[SLOWED] > hasty[OURS]
         ratios.append(ours["samples_per_s"] / slowed["samples_per_s"])
         shown = (f"{r['samples_per_s']:,.0f}/s, place {r['place']}" for r in (ours, twin, slowed))
         print("comparison {}: itself {}; twin {}; slowed {}".format(number, *shown), flush=True)
     print(f"The twin tied in {tied} of {comparisons}, and must in 95%.")
     print(f"The slowed loader lost in {lost} of {comparisons}, and must in 90%.")
     print(f"It took {median(ratios):.2f} times as long.")
+    print(f"With only the rounds that cells outside the final get, it lost in {lost_early}.")
     return tied >= 0.95 * comparisons and lost >= 0.9 * comparisons
 
 

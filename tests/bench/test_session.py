@@ -1,17 +1,21 @@
 """What a timed job measures, in what order, and what it keeps."""
 
+from collections import Counter
+from itertools import cycle
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from feedrate.bench import cells, settling
-from feedrate.bench.cells import Cell, Preset
+from feedrate.bench.cells import Preset
 from feedrate.bench.isolation import Outcome
 from feedrate.bench.plan import Brief, main_cells
 from feedrate.bench.runner import Runner
 from feedrate.bench.session import Session
 from feedrate.bench.subject import Offer
 from feedrate.bench.trials import TrialLog, read_trials
+from feedrate.report.levelling import undecided
 from feedrate.report.summary import summarise
 from making import convert, encoded, table_of
 
@@ -20,8 +24,8 @@ COPY = ("local", "tar", "default")
 
 @pytest.fixture(autouse=True)
 def short_presets(monkeypatch):
-    monkeypatch.setitem(cells.PRESETS, "quick", Preset(1, 1, 0, 0, 0.02, tuning_s=0))
-    monkeypatch.setitem(cells.PRESETS, "standard", Preset(2, 1, 1, 0, 0.02, tuning_s=0.01))
+    monkeypatch.setitem(cells.PRESETS, "quick", Preset(1, 1, 0, 0, 0, 0.02, tuning_s=0))
+    monkeypatch.setitem(cells.PRESETS, "standard", Preset(2, 1, 1, 3, 6, 0.02, tuning_s=0.01))
 
 
 def runner(folder, tmp_path, loaders, workload="train", preset="quick", **options):
@@ -62,10 +66,7 @@ def test_a_loader_that_keeps_its_batches_together_is_ranked_apart(hundred_and_th
 
 def test_the_search_does_not_trade_the_shuffle_for_speed(hundred_and_three, tmp_path):
     job = runner(hundred_and_three[0]["tar"], tmp_path, ["planted"], preset="standard")
-    job.trial = lambda cell, stage, settings: {
-        "samples_per_s": 9 if settings["fault"] else 1,
-        **{"status": "ok", "cache": "warm", "reference_per_s": 1},
-    }
+    job.trial = lambda cell, stage, settings: {"samples_per_s": 9 if settings["fault"] else 1}
     (cell,) = main_cells(job.brief, COPY, "original")
     offer = Offer({"fault": [None, "same batches"]}, {}, 10, {})
     assert settling.best(job, cell, offer, {})[0] == {"fault": None}
@@ -96,19 +97,29 @@ def test_a_sweep_changes_one_setting_at_a_time(hundred_and_three, tmp_path):
     assert len({row["ranking"] for row in summarise(trials, {})}) == 6
 
 
-def test_rounds_take_turns_and_a_cell_that_is_far_behind_gets_fewer(tmp_path):
-    rates = {"a": 100, "b": 80, "c": 70}
-    work = {"storage": "local", "format": "tar", "workload": "train", "batch_size": 1}
-    entered = [Cell(loader=name, tuned=True, **work) for name in rates]
-    paced = runner(tmp_path, tmp_path, [])
+def scripted(tmp_path, **rates):
+    """A job whose loaders give these rates, over and over; and its cells."""
+    job = runner(tmp_path, tmp_path, [*rates], preset="standard")
+    rates = {name: cycle(own) for name, own in rates.items()}
 
     def trial(cell, stage, settings):
-        values = {"samples_per_s": rates[cell.loader], "reference_per_s": 1}
-        return paced.log.add(cell, stage, settings, Outcome("ok", value=values))
+        values = {"samples_per_s": next(rates[cell.loader]), "reference_per_s": 1}
+        return job.log.add(cell, stage, settings, Outcome("ok", value=values))
 
-    paced.trial = trial
-    Session(paced).time({cell: {} for cell in entered}, "round", dict.fromkeys(entered, 3), 2)
-    assert "".join(row["loader"] for row in paced.log.rows) == "abc" + "bca" + "ab"
+    job.trial = trial
+    return job, {cell: {} for cell in main_cells(job.brief, COPY, "original")}
+
+
+def test_rounds_take_turns_and_a_cell_that_is_far_behind_gets_fewer(tmp_path):
+    job, entered = scripted(tmp_path, a=[100], b=[80], c=[70])
+    Session(job).time(entered, "round", dict.fromkeys(entered, 3), 2)
+    assert "".join(row["loader"] for row in job.log.rows) == "abc" + "bca" + "ab"
+
+
+def test_the_final_goes_on_for_cells_that_differ_but_are_not_told_apart(tmp_path):
+    job, entered = scripted(tmp_path, a=[100, 110, 90], b=[90, 100, 80], c=[20])
+    Session(job).final(entered, undecided)
+    assert Counter(row["loader"] for row in job.log.rows) == {"a": 6, "b": 6, "c": 3}
 
 
 def test_scaled_decoding_is_turned_off_for_pictures_that_it_would_change(out, tmp_path):

@@ -92,7 +92,7 @@ def test_with_no_time_left_each_unknown_setting_still_gets_a_try():
 
 
 def test_a_lucky_trial_does_not_change_a_setting():
-    rates = {1: iter([100]), 2: iter([120, 88])}
+    rates = {1: iter([100, 100]), 2: iter([140, 101])}
     assert tune({"n": [1, 2]}, lambda s: next(rates[s["n"]]), 1, clock=lambda: 0) == {"n": 1}
 
 

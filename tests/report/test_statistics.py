@@ -60,6 +60,12 @@ def test_cells_within_five_percent_share_a_place_as_do_their_near_neighbours():
     assert found == {"a": 1, "b": 1, "c": 1, "d": 4, "e": 5}
 
 
+def test_a_long_row_of_near_neighbours_is_cut_at_its_widest_gap():
+    rates = 1000 / np.cumprod([1, *[1.04] * 7, 1.049, *[1.04] * 8])
+    found = places(of(**{str(n): steady(rate) for n, rate in enumerate(rates)}))
+    assert [*found.values()] == [1] * 8 + [9] * 9
+
+
 def test_after_one_round_cells_within_a_fifth_tie():
     assert places(of(a=[119], b=[100], c=[80])) == {"a": 1, "b": 1, "c": 3}
     assert places(of(a=[121], b=[100])) == {"a": 1, "b": 2}

@@ -16,16 +16,22 @@ CopyKey = tuple[str, str, str]  # storage, format and variant
 class Preset:
     rounds: int
     laggard_rounds: int  # for a cell that is far behind
-    default_rounds: int  # for the libraries' defaults; `raw` gets twice as many
+    default_rounds: int  # for the libraries' defaults
     final_rounds: int
+    most_final_rounds: int  # for finalists that differ, but are not told apart yet
     window_s: float  # the least that a warm trial measures
     tuning_s: float  # spent on a cell's settings
 
+    def rounds_of(self, workload: str, defaults: bool = False) -> int:
+        """Trials of `raw` are short, so it gets one more."""
+        rounds = self.default_rounds if defaults else self.rounds
+        return rounds + (workload == "raw" and self.rounds > 1)
+
 
 PRESETS = {
-    "quick": Preset(1, 1, 0, 0, window_s=0.4, tuning_s=0),
-    "standard": Preset(5, 2, 1, 5, window_s=0.4, tuning_s=2.5),
-    "thorough": Preset(9, 5, 3, 11, window_s=5.0, tuning_s=120),
+    "quick": Preset(1, 1, 0, 0, 0, window_s=0.3, tuning_s=0),
+    "standard": Preset(3, 2, 1, 5, 9, window_s=0.3, tuning_s=2),
+    "thorough": Preset(9, 5, 3, 11, 21, window_s=5.0, tuning_s=120),
 }
 
 

@@ -52,14 +52,15 @@ class Runner:
     def trial(self, cell: Cell, stage: str, settings: Settings) -> Trial:
         name, value = swept(cell)
         epochs = value if name == "epochs" else 0
-        hasty = stage == "tuning"
-        window_s = self.brief.effort.window_s / (2 if hasty else 1)
+        searching = stage == "tuning"  # which compares neighbours in time, and needs no reference
+        window_s = self.brief.effort.window_s / (2 if searching else 1)
         for _ in range(_ATTEMPTS):
-            before = self._reference.recent()
-            outcome = self._run(run_trial, cell, settings, window_s, epochs, hasty)
+            before = None if searching else self._reference.recent()
+            outcome = self._run(run_trial, cell, settings, window_s, epochs)
             if outcome.status != "ok":
                 break
-            outcome.value["reference_per_s"] = math.sqrt(before * self._reference.measure())
+            if before:
+                outcome.value["reference_per_s"] = math.sqrt(before * self._reference.measure())
             if not (doubt := outcome.value.pop("doubt")):
                 break
             outcome = Outcome("failed", doubt)

@@ -1,6 +1,6 @@
 """A timed job: settles its cells, and times them in interleaved rounds."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from statistics import median
@@ -16,6 +16,8 @@ from feedrate.console import say
 from feedrate.loaders.access import SHUFFLED
 
 _FAR_BEHIND = 0.75  # a cell's best round, as a share of the leader's usual one
+
+Undecided = Callable[[Sequence[Trial]], set[str]]
 
 
 class Session:
@@ -55,10 +57,10 @@ class Session:
 
     def _rounds(self, cell: Cell, main: Cell | None, settled: dict[Cell, Settings | None]) -> int:
         if not main or cell.sweep:
-            return self._brief.effort.rounds
+            return self._brief.effort.rounds_of(cell.workload)
         if settled[cell] == settled[main]:  # the defaults won, so the main cell's rounds serve
             return 0
-        return self._brief.effort.default_rounds * (2 if cell.workload == "raw" else 1)
+        return self._brief.effort.rounds_of(cell.workload, defaults=True)
 
     def _plan(self, copy: CopyKey, images: str) -> dict[Cell, Cell | None]:
         """The cells as the cache allows them, each with the main cell that it stands beside."""
@@ -122,8 +124,19 @@ class Session:
                 if due and cell not in behind and not self._log.is_out(cell):
                     self._tell(self._runner.trial(cell, stage, cells[cell]))
 
+    def final(self, cells: dict[Cell, Settings], undecided: Undecided) -> None:
+        """The usual rounds; then more for the cells that `undecided` names, up to a limit."""
+        effort = self._brief.effort
+        self.time(cells, "final", dict.fromkeys(cells, effort.final_rounds), effort.final_rounds)
+        for rounds in range(effort.final_rounds + 1, effort.most_final_rounds + 1):
+            ids = undecided(self._log.rows) if cells else set()
+            order = [cell for cell in cells if cell.id in ids and not self._log.is_out(cell)]
+            for cell in order[:: -1 if rounds % 2 else 1]:
+                if len(self._log.of(cell, "final")) < rounds:
+                    self._tell(self._runner.trial(cell, "final", cells[cell]))
+
     def _far_behind(self, cells: Iterable[Cell], stage: str) -> set[Cell]:
-        rates = {c: [*map(settling.levelled, self._log.of(c, stage))] or [0.0] for c in cells}
+        rates = {c: [t["samples_per_s"] or 0 for t in self._log.of(c, stage)] or [0] for c in cells}
         leaders: dict[str, float] = {}
         for cell, own in rates.items():
             leaders[cell.ranking] = max(leaders.get(cell.ranking, 0), median(own))

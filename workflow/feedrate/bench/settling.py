@@ -1,12 +1,11 @@
 """Finds a cell's settings, and has them checked."""
 
 from feedrate.bench import shuffling
-from feedrate.bench.cells import WARM, Cell
+from feedrate.bench.cells import Cell
 from feedrate.bench.isolation import UNLIKE, Outcome
 from feedrate.bench.plan import swept
 from feedrate.bench.runner import Runner
 from feedrate.bench.subject import Offer
-from feedrate.bench.trials import Trial
 from feedrate.bench.tuning import Settings, tune
 from feedrate.loaders.contract import BUFFER
 
@@ -14,14 +13,6 @@ _PARALLELISM = ("workers", "threads")
 _OF_THE_WORKLOAD = (*_PARALLELISM, "prefetch", BUFFER)  # the others are the reader's
 
 Settled = tuple[Settings, Outcome]
-
-
-def levelled(trial: Trial) -> float:
-    """Roughly what it would give on a machine of constant speed; 0 if it failed."""
-    if trial["status"] != "ok":
-        return 0.0
-    waits = trial["cache"] != WARM and trial["workload"] == "raw"
-    return trial["samples_per_s"] / (1 if waits else trial["reference_per_s"])
 
 
 def _checked(runner: Runner, cell: Cell, settings: Settings) -> Settled:
@@ -41,7 +32,7 @@ def best(runner: Runner, cell: Cell, offer: Offer, reading: Settings) -> Settled
         choices[name] = [reading[name], *(value for value in values if value != reading[name])]
 
     def rate_of(settings: Settings) -> float:
-        return levelled(runner.trial(cell, "tuning", settings))
+        return runner.trial(cell, "tuning", settings)["samples_per_s"] or 0.0
 
     budget_s = runner.brief.effort.tuning_s if cell.tuned else 0
     fastest = tune(choices, rate_of, budget_s, offer.effective, known=known)

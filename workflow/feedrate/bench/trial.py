@@ -19,6 +19,8 @@ from feedrate.loaders.contract import BUFFER, BUFFERS_IN_A_TRIAL, Batch, Feed, T
 # at either end. Short epochs are timed whole, from a batch to the same batch of a later epoch:
 # the queue is then in the same state at both ends.
 LONG = 8
+_WARM_UP_S = 0.2
+_WAITED_S = 0.05  # handing over a batch that is ready takes far less
 
 Clock = Callable[[], float]
 
@@ -84,9 +86,9 @@ def _values(samples: int, times: list[float], used: usage.Snapshot) -> dict[str,
 
 
 def steady(
-    feed: Feed, task: Task, window_s: float, hasty: bool = False, clock: Clock = time.perf_counter
+    feed: Feed, task: Task, window_s: float, clock: Clock = time.perf_counter
 ) -> dict[str, Any]:
-    """The rate after a warm-up. A `hasty` one, for the search, may be a single batch."""
+    """The rate after a warm-up."""
     window = _window(feed, task)
     # Starting an epoch costs time. A small dataset pays that in training too, so all its loaders
     # must. For a subset it would be an artefact, so the window lies inside an epoch if it can.
@@ -96,9 +98,11 @@ def steady(
     mark, first_batch_s = next(steps), clock() - started
     batches = 2 * feed.queue + 2
     if whole_epochs:
-        batches = 1 if hasty else min(task.batches, feed.queue + 1)
-    while (mark.epoch == 0 and mark.position < batches) or clock() - started < window_s / 2:
-        mark = next(steps)
+        batches = min(task.batches, feed.queue + 1)
+    while (mark.epoch == 0 and mark.position < batches) or clock() - started < _WARM_UP_S:
+        asked, mark = clock(), next(steps)
+        if whole_epochs and clock() - asked > _WAITED_S:  # so the queue is empty
+            batches = 0
 
     # A snapshot takes milliseconds, in which a queue would fill, so it is inside the window.
     samples, times = 0, [clock()]
@@ -145,9 +149,7 @@ def _doubt(state: str, values: dict[str, Any], least_read: float) -> str:
     return ""
 
 
-def run_trial(
-    subject: Subject, window_s: float, epochs: int = 0, hasty: bool = False
-) -> dict[str, Any]:
+def run_trial(subject: Subject, window_s: float, epochs: int = 0) -> dict[str, Any]:
     """With `epochs`, or on a cache that is not warm, the clock starts before the first read."""
     task, adapter = subject.task(), subject.adapter
     paths = task.dataset.data_files(task.indices)
@@ -162,7 +164,7 @@ def run_trial(
         if epochs or task.cold:
             values = from_start(feed, task, epochs or 1, start)
         else:
-            values = steady(feed, task, window_s, hasty)
+            values = steady(feed, task, window_s)
     needed = min(_window(feed, task) * task.batch_size, enough_samples(task.cores, task.batch_size))
     values |= {
         "mb_per_s": values["samples_per_s"] * payload / len(task.indices) / 1e6,

@@ -107,12 +107,13 @@ def _benchmark_s(run: Run, variant: Variant) -> tuple[float, float]:
     for main in main_cells(run.brief, ("", variant.format, variant.name), variant.encoding):
         check, trial = _trial_s(run, main, size)
         tuning = max(effort.tuning_s, 3.5 * trial) if main.tuned else 0
-        total += check + tuning + trial * (effort.rounds + effort.laggard_rounds) / 2
+        total += check + tuning + trial * effort.rounds_of(main.workload)
         longest = max(longest, trial)
         for side in side_cells(run.brief, main):
             check, trial = _trial_s(run, side, size)
-            total += check + trial * effort.rounds if side.sweep else trial * effort.default_rounds
-    return total, 1.3 * longest * effort.final_rounds
+            rounds = effort.rounds_of(side.workload, defaults=not side.sweep)
+            total += (check + trial * rounds) * (1 if side.sweep else 0.7)  # or the search's best
+    return total, 1.3 * longest * effort.most_final_rounds
 
 
 def seconds(run: Run) -> float:

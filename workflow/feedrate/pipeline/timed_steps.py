@@ -49,6 +49,7 @@ def bench(job: Job) -> dict[str, Any]:
 def final(job: Job) -> dict[str, Any]:
     """The formats were timed one after the other. Here their leaders take turns."""
     from feedrate.pipeline.report_steps import gather
+    from feedrate.report.levelling import undecided
     from feedrate.report.recommendation import finalists
     from feedrate.report.summary import summarise
 
@@ -64,6 +65,5 @@ def final(job: Job) -> dict[str, Any]:
     runner = _runner(job, FINAL, there.values(), [trials, [cell.id for cell in cells]])
     if rows:
         say("final: " + ", ".join(f"{copy_name(row)} + {row['loader']}" for row in rows))
-    rounds = runner.brief.effort.final_rounds
-    Session(runner).time(cells, FINAL, dict.fromkeys(cells, rounds), least=rounds)
+    Session(runner).final(cells, undecided)
     return _close(runner.log)

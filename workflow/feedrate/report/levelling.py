@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import geometric_mean
 
 from feedrate.bench.trials import Trial
-from feedrate.report.statistics import Estimate, Rounds, estimates
+from feedrate.report.statistics import CLOSE, Estimate, Rounds, estimates, places
 
 Series = tuple[str, str]  # a cell's id, and the stage
 
@@ -42,6 +42,16 @@ def level(trials: Sequence[Trial]) -> dict[Series, Estimate]:
         }
         found |= estimates(rounds, geometric_mean(references[machine]))
     return found
+
+
+def undecided(trials: Sequence[Trial]) -> set[str]:
+    """The cells of a final that share a place with one that is over 5% faster or slower."""
+    found = {cell: estimate for (cell, _), estimate in level(trials).items()}
+    shared: defaultdict[int, dict[str, float]] = defaultdict(dict)
+    for cell, place in places(found).items():
+        shared[place][cell] = found[cell].rate
+    wide = (own for own in shared.values() if max(own.values()) >= CLOSE * min(own.values()))
+    return {cell for own in wide for cell in own}
 
 
 def drift(trials: Sequence[Trial]) -> float:

@@ -12,6 +12,7 @@ CLOSE = 1.05  # a lead under this is not worth a change of format
 _SURE, _LIKELY = 0.995, 0.95  # one-sided. A ranking makes many comparisons, so a lead needs 99%.
 # With one round there is no spread to judge by. This one makes cells within 20% tie.
 _ASSUMED_VARIANCE, _ASSUMED_FREEDOM = 0.05**2, 1000
+_WIDEST = 1.6  # neighbours extend a place no further than this factor
 _BORROWED = 8  # rounds' worth of the spread that all cells show, added to each cell's own
 _RIDGE = 0.01  # holds the slope at 0 until the reference has varied enough to show one
 
@@ -100,15 +101,21 @@ def beats(one: Estimate, other: Estimate) -> bool:
 def places(cells: Mapping[Key, Estimate]) -> dict[Key, int]:
     """Cells that tie with the fastest unplaced cell share its place.
 
-    So do those between them, and a place never ends between two near neighbours: which of the two
-    came first would be chance, and the next run would put them the other way round.
+    So do those between them. And a place does not end between near neighbours: which of the two
+    came first would be chance, and the next run would put them the other way round. Only a place
+    that would grow too wide for that is cut, at its widest gap.
     """
     keys = sorted(cells, key=lambda key: -cells[key].rate)
     ordered = [cells[key] for key in keys]
     found: dict[Key, int] = {}
     while (first := len(found)) < len(keys):
-        last = max(n for n in range(first, len(keys)) if not beats(ordered[first], ordered[n]))
+        leader = ordered[first]
+        last = tied = max(n for n in range(first, len(keys)) if not beats(leader, ordered[n]))
         while last + 1 < len(keys) and not _ahead(ordered[last], ordered[last + 1], _LIKELY):
+            if leader.rate > _WIDEST * ordered[last + 1].rate:
+                ends = range(tied, last + 1)
+                last = max(ends, key=lambda n: ordered[n].rate / ordered[n + 1].rate)
+                break
             last += 1
         found |= dict.fromkeys(keys[first : last + 1], first + 1)
     return found

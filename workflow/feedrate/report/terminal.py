@@ -26,7 +26,8 @@ def _table(ranking: Ranking) -> Iterator[str]:
             f"{row['shuffle_quality']:8.2f}" if row["shuffle_quality"] is not None else " " * 8,
             f"{usual:9,.0f}" if usual else "",
         )
-        yield f"  {row['place']:>5}  {pair} {' '.join(columns)}  {row['reason'] or ''}".rstrip()
+        place = "†" * (row["place"] == 1 and not row["ties_with_fastest"]) + str(row["place"])
+        yield f"  {place:>5}  {pair} {' '.join(columns)}  {row['reason'] or ''}".rstrip()
 
 
 def closing_lines(summary: Summary, verdict: Verdict) -> list[str]:
@@ -35,4 +36,6 @@ def closing_lines(summary: Summary, verdict: Verdict) -> list[str]:
     lines = [line for ranking in shown for line in _table(ranking)]
     if any(row["finalist"] for row in summary):
         lines.append("  * From the final.")
+    if any(line.lstrip().startswith("†") for line in lines):
+        lines.append("  † Slower than the fastest, but too near its neighbours to be placed apart.")
     return [*lines, "", verdict.headline, *(f"  {s}" for s in verdict.reasons + verdict.cautions)]
