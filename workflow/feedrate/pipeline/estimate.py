@@ -69,7 +69,8 @@ def disk(run: Run) -> dict[Path, float]:
     disks: dict[int, Path] = {}
     needs: Counter[Path] = Counter()
     for folder, total in wanted.items():  # what a folder holds is kept or replaced
-        there = _existing(folder.parent)
+        ours = folder.is_relative_to(run.outdir.state)
+        there = _existing(run.outdir.path if ours else folder.parent)
         needs[disks.setdefault(there.stat().st_dev, there)] += int(total) - _taken(folder)
     return {folder: need for folder, need in needs.items() if need > 0}
 
