@@ -33,12 +33,11 @@ class Brief:
 
 
 def main_cells(brief: Brief, copy: CopyKey, images: str) -> Iterator[Cell]:
-    """`raw` comes first, as its trials are short and find how a reader is best set."""
     storage, format, variant = copy
     for access in brief.access:
         size = request_size(access)
         # A request is timed without decoding, which would hide its latency.
-        for workload in ["raw"] if size else sorted(brief.workloads, key=lambda w: w != "raw"):
+        for workload in ["raw"] if size else brief.workloads:
             states = (WARM, COLD) if workload == "raw" else (brief.state(images),)
             for cache, loader in product(states, brief.loaders):
                 yield Cell(

@@ -44,6 +44,7 @@ class Session:
         self._log.keep(lambda r: r["cell"] in ids or Cell.from_columns(r).copy not in copies)
 
         def work(cell: Cell) -> tuple[bool, str, str, str]:
+            """`raw` comes first, as its trials are short and find how a reader is best set."""
             return cell.workload != "raw", cell.workload, cell.access, cell.cache
 
         settled: dict[Cell, Settings | None] = {}

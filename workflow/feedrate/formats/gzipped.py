@@ -4,10 +4,13 @@ import gzip
 import os
 import zlib
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from numpy.typing import ArrayLike
 
 from feedrate.durable import Buffer, Sink, Stored, storing
 from feedrate.errors import FeedrateError, quoted
@@ -84,15 +87,32 @@ def _inflate(path: str, offset: int, length: int) -> bytes:
     return b"".join(pieces)
 
 
-def fetcher(manifest: Manifest, shard_path: Callable[[Manifest, Shard], Path]) -> Fetch:
-    """A span's offset is where its payload starts in the compressed file."""
-    stops = [shard.stop for shard in manifest.shards]
-    paths = [str(shard_path(manifest, shard)) for shard in manifest.shards]
+@dataclass(frozen=True)
+class ShardFiles:
+    """What the formats with one file a shard have in common."""
 
-    def fetch(field: Field, numbers: Sequence[int], spans: Spans) -> list[Buffer]:
-        return [
-            _inflate(paths[bisect_right(stops, number)], offset, length)
-            for number, (_, offset, length) in zip(numbers, spans.tolist(), strict=True)
-        ]
+    ending: str
 
-    return fetch
+    def name(self, layout: dict[str, Any], shard: Shard) -> str:
+        return f"{shard.name}.{self.ending}" + ".gz" * is_compressed(layout)
+
+    def path(self, manifest: Manifest, shard: Shard) -> Path:
+        return manifest.folder / self.name(manifest.layout, shard)
+
+    def fetcher(self, manifest: Manifest, split: str) -> Fetch:
+        """A span's offset is where its payload starts in the compressed file."""
+        stops = [shard.stop for shard in manifest.shards]
+        paths = [str(self.path(manifest, shard)) for shard in manifest.shards]
+
+        def fetch(field: Field, numbers: Sequence[int], spans: Spans) -> list[Buffer]:
+            return [
+                _inflate(paths[bisect_right(stops, number)], offset, length)
+                for number, (_, offset, length) in zip(numbers, spans.tolist(), strict=True)
+            ]
+
+        return fetch
+
+    def fetched_files(
+        self, manifest: Manifest, split: str, field: Field, numbers: ArrayLike, spans: Spans
+    ) -> list[str]:
+        return [self.name(manifest.layout, shard) for shard in manifest.shards_of(numbers)]

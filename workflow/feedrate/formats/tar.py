@@ -7,19 +7,20 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import ArrayLike
-
 from feedrate.durable import Stored, store
 from feedrate.errors import FeedrateError, quoted
 from feedrate.formats import gzipped
 from feedrate.formats.claim import Footprint
-from feedrate.formats.contract import Fetch, Plan, Span, Written, refuse_larger
+from feedrate.formats.contract import Plan, Span, Written, refuse_larger
 from feedrate.formats.manifest import Manifest
 from feedrate.formats.options import Options
 from feedrate.records.fields import Field, Record, Schema, extension, safe_key, stored_key
 from feedrate.records.shards import Shard
-from feedrate.records.spans import Spans, npy_header
+from feedrate.records.spans import npy_header
 from feedrate.records.table import Table
+
+_SHARDS = gzipped.ShardFiles("tar")
+shard_path, fetcher, fetched_files = _SHARDS.path, _SHARDS.fetcher, _SHARDS.fetched_files
 
 _BLOCK = 512
 _ZEROS = bytes(10240)  # tar files end with two empty blocks, padded to a multiple of this
@@ -67,23 +68,15 @@ def wids_name(split: str) -> str:
     return f"{safe_key(split)}.json"
 
 
-def _name(layout: dict[str, Any], shard: Shard) -> str:
-    return f"{shard.name}.tar" + ".gz" * gzipped.is_compressed(layout)
-
-
-def shard_path(manifest: Manifest, shard: Shard) -> Path:
-    return manifest.folder / _name(manifest.layout, shard)
-
-
 def footprint(plan: Plan) -> Footprint:
     if gzipped.is_compressed(plan.layout):
-        return Footprint([_name(plan.layout, shard) for shard in plan.shards])
+        return Footprint([_SHARDS.name(plan.layout, shard) for shard in plan.shards])
     shards = [f"{shard.name}.{kind}" for shard in plan.shards for kind in ("tar", "idx")]
     return Footprint(shards + [wids_name(split.name) for split in plan.table.splits])
 
 
 def write_shard(plan: Plan, shard: Shard) -> Written:
-    schema, written = plan.table.schema, Written(paths=[_name(plan.layout, shard)])
+    schema, written = plan.table.schema, Written(paths=[_SHARDS.name(plan.layout, shard)])
     compressed, index = gzipped.is_compressed(plan.layout), [f"v1.2 {len(shard)}"]
     with gzipped.storing_shard(plan.folder, written.paths[0], compressed) as tar:
 
@@ -163,13 +156,3 @@ def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
                 )
                 record[field.name] = value
         yield record
-
-
-def fetcher(manifest: Manifest, split: str) -> Fetch:
-    return gzipped.fetcher(manifest, shard_path)
-
-
-def fetched_files(
-    manifest: Manifest, split: str, field: Field, numbers: ArrayLike, spans: Spans
-) -> list[str]:
-    return [_name(manifest.layout, shard) for shard in manifest.shards_of(numbers)]

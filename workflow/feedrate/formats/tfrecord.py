@@ -6,19 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import google_crc32c
-from numpy.typing import ArrayLike
 
 from feedrate.durable import Stored, store
 from feedrate.errors import FeedrateError, quoted
 from feedrate.formats import gzipped
 from feedrate.formats.claim import Footprint
-from feedrate.formats.contract import Fetch, Plan, Written, refuse_larger
+from feedrate.formats.contract import Plan, Written, refuse_larger
 from feedrate.formats.manifest import Manifest
 from feedrate.formats.options import Options
 from feedrate.records.fields import LABEL, Field, Record, Schema
 from feedrate.records.shards import Shard
-from feedrate.records.spans import Spans
 from feedrate.records.table import Table
+
+_SHARDS = gzipped.ShardFiles("tfrecord")
+shard_path, fetcher, fetched_files = _SHARDS.path, _SHARDS.fetcher, _SHARDS.fetched_files
 
 # Protobuf tags of length-delimited fields 1, 2 and 3.
 _FIRST, _SECOND, _THIRD = b"\x0a", b"\x12", b"\x1a"
@@ -85,22 +86,14 @@ def choose_layout(
     return {}
 
 
-def _name(layout: dict[str, Any], shard: Shard) -> str:
-    return f"{shard.name}.tfrecord" + ".gz" * gzipped.is_compressed(layout)
-
-
-def shard_path(manifest: Manifest, shard: Shard) -> Path:
-    return manifest.folder / _name(manifest.layout, shard)
-
-
 def footprint(plan: Plan) -> Footprint:
     if gzipped.is_compressed(plan.layout):
-        return Footprint([_name(plan.layout, shard) for shard in plan.shards])
+        return Footprint([_SHARDS.name(plan.layout, shard) for shard in plan.shards])
     return Footprint([f"{s.name}.{kind}" for s in plan.shards for kind in ("tfrecord", "idx")])
 
 
 def write_shard(plan: Plan, shard: Shard) -> Written:
-    schema, written = plan.table.schema, Written(paths=[_name(plan.layout, shard)])
+    schema, written = plan.table.schema, Written(paths=[_SHARDS.name(plan.layout, shard)])
     features = [
         (field, feature_name(schema, field).encode(), _THIRD if field.kind == "int" else _FIRST)
         for field in schema.fields
@@ -184,13 +177,3 @@ def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
         if unlabelled:
             del record[LABEL]
         yield record
-
-
-def fetcher(manifest: Manifest, split: str) -> Fetch:
-    return gzipped.fetcher(manifest, shard_path)
-
-
-def fetched_files(
-    manifest: Manifest, split: str, field: Field, numbers: ArrayLike, spans: Spans
-) -> list[str]:
-    return [_name(manifest.layout, shard) for shard in manifest.shards_of(numbers)]
