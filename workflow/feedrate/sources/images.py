@@ -6,6 +6,7 @@ import re
 import warnings
 
 from feedrate import jpeg
+from feedrate.storage import Location, read_start
 
 _SIGNATURES = {
     "jpeg": rb"\xff\xd8\xff",
@@ -47,10 +48,12 @@ def media_of(data: bytes) -> str | None:
     return match.lastgroup if match else None
 
 
-def starts_like_image(path: str) -> bool:
+def is_image(root: Location, path: str) -> bool:
+    """By its name, or where that does not tell, by its first bytes."""
+    if named_like_image(path):
+        return True
     try:
-        with open(path, "rb", buffering=0) as file:
-            return media_of(file.read(32)) is not None
+        return not named_like_other(path) and media_of(read_start(root / path, 32)) is not None
     except OSError:
         return False
 

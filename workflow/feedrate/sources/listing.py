@@ -4,34 +4,24 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from feedrate.errors import FeedrateError, quoted
-
-_SYSTEM_NAMES = {
-    "__macosx",
-    "__pycache__",
-    "@eadir",
-    "$recycle.bin",
-    "desktop.ini",
-    "lost+found",
-    "system volume information",
-    "thumbs.db",
-}
-
-
-class Entry(NamedTuple):
-    """A file, or a folder with a "/" at the end of its path."""
-
-    path: str
-    size: int = 0
-    stamp: tuple[int, int] = (0, 0)  # changes when the file's content or permissions do
-    skip: str = ""  # why it cannot be a sample
-    bad: bool = False  # skipped, though it looks meant as data
+from feedrate.sources.entries import (
+    HIDDEN_FILE,
+    HIDDEN_FOLDER,
+    IN_HIDDEN_FOLDER,
+    NEVER_OPENED,
+    Entry,
+    is_hidden,
+)
+from feedrate.sources.keys import entries_of
+from feedrate.storage import Location, S3Path
 
 
-def walk(root: Path, ours: Iterable[Path] = ()) -> Iterator[Entry]:
+def walk(root: Location, ours: Iterable[Path] = ()) -> Iterator[Entry]:
     """Every entry under `root` in a fixed order, following links. `ours` are output folders."""
+    if isinstance(root, S3Path):
+        return entries_of(root.objects())
     try:
         os.scandir(root).close()
     except FileNotFoundError:
@@ -55,20 +45,19 @@ def _walk(
     folder: str, prefix: str, closed: dict[tuple[int, int], str], ours: tuple[Path, ...]
 ) -> Iterator[Entry]:
     try:
-        with os.scandir(folder) as listing:
-            items = sorted(listing, key=lambda item: item.name)
+        names = sorted(os.listdir(folder))
     except OSError as error:
         yield Entry(prefix, skip=f"the folder cannot be read: {error.strerror}", bad=True)
         return
-    for item in items:
-        path = prefix + item.name
-        if item.name.startswith(".") or item.name.lower() in _SYSTEM_NAMES:
-            yield from _hidden(item, path)
+    for name in names:
+        path, place = prefix + name, f"{folder}/{name}"
+        if is_hidden(name):
+            yield from _hidden(place, path)
             continue
         try:
-            status = item.stat()
+            status = os.stat(place)
         except OSError as error:
-            if not item.is_symlink():
+            if not os.path.islink(place):
                 yield Entry(path, skip=f"cannot be read: {error.strerror}", bad=True)
             elif isinstance(error, FileNotFoundError):
                 yield Entry(path, skip="a dead link", bad=True)
@@ -83,26 +72,22 @@ def _walk(
             yield Entry(path, skip="not a regular file")
         elif _identity(status) in closed:
             yield Entry(path, skip=closed[_identity(status)])
-        elif any(map(Path(os.path.realpath(item.path)).is_relative_to, ours)):
+        elif any(map(Path(os.path.realpath(place)).is_relative_to, ours)):
             yield Entry(path, skip="a link into feedrate's own output")
         else:
             yield Entry(path + "/")
-            yield from _walk(
-                item.path, path + "/", {**closed, _identity(status): "a link loop"}, ours
-            )
+            yield from _walk(place, path + "/", {**closed, _identity(status): "a link loop"}, ours)
 
 
-def _hidden(item: os.DirEntry[str], path: str) -> Iterator[Entry]:
+def _hidden(place: str, path: str) -> Iterator[Entry]:
     """A hidden folder's files are listed one by one: some of them may be images."""
-    if not item.is_dir(follow_symlinks=False):
-        yield Entry(path, skip="a hidden or system file")
+    if os.path.islink(place) or not os.path.isdir(place):
+        yield Entry(path, skip=HIDDEN_FILE)
         return
-    yield Entry(path + "/", skip="a hidden or system folder")
-    if item.name in (".git", ".snakemake", ".venv"):  # large, and busy while we run
+    yield Entry(path + "/", skip=HIDDEN_FOLDER)
+    if os.path.basename(place) in NEVER_OPENED:
         return
-    for folder, subfolders, files in os.walk(item.path):
+    for folder, subfolders, files in os.walk(place):
         subfolders.sort()
         for name in sorted(files):
-            yield Entry(
-                f"{path}{folder[len(item.path) :]}/{name}", skip="in a hidden or system folder"
-            )
+            yield Entry(f"{path}{folder[len(place) :]}/{name}", skip=IN_HIDDEN_FOLDER)

@@ -2,7 +2,7 @@
 
 import xxhash
 
-from feedrate.sources.folder import SPLIT_NAMES
+from feedrate.sources.layout import SPLIT_NAMES
 
 
 def draw(name: str, seed: int) -> int:

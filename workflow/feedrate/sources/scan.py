@@ -1,27 +1,29 @@
-"""Lists a folder of images once, checks and hashes each image, and fixes the table."""
+"""Lists a folder of images once, checks and hashes each image, and fixes the table.
 
-import csv
-import io
-import os
-from collections import defaultdict
+The three steps may be separate jobs that share the folder `work`. None holds all the paths.
+"""
+
+import shutil
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from itertools import chain, islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from feedrate.console import Progress
-from feedrate.durable import checksum, write_text
+from feedrate.durable import replacing
 from feedrate.errors import FeedrateError, quoted
-from feedrate.records.fields import LABEL, Field, Schema
-from feedrate.records.table import Origin, Row, write_table
-from feedrate.sources import images
-from feedrate.sources.folder import Layout, read_layout
-from feedrate.sources.listing import Entry
-from feedrate.sources.order import draw, split_order
+from feedrate.records.table import write_table
+from feedrate.sources.examination import Finding, examine
+from feedrate.sources.findings import Findings
+from feedrate.sources.folder import Survey, refuse_empty
+from feedrate.sources.inventory import Inventory
+from feedrate.sources.piles import read_pile, sorted_on_disk, write_pile
+from feedrate.sources.skipped import as_text, write_skipped
+from feedrate.storage import Location
 
 _TOLERATED = 10  # this many bad samples never stop a run
-_AT_ONCE = 1024
+_BLOCK = 1024
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,11 @@ class Scanned:
     left_out: int  # by `limit`
     notes: list[str]
     examples: list[tuple[str, str]]  # the first bad samples, with their reasons
+    survey: Survey
 
 
 def scan_folder(
-    root: Path,
+    root: Location,
     table: Path,
     skipped_csv: Path,
     *,
@@ -46,98 +49,172 @@ def scan_folder(
     threads: int = 1,
     ours: Iterable[Path] = (),
 ) -> Scanned:
-    layout = read_layout(root, ours, splits)
-    paths = sorted(layout.images, key=lambda path: (draw(path, seed), path))
-    wanted = min(limit or len(paths), len(paths))
-    progress = Progress("scan", wanted)
-    skipped, examined = layout.skipped, 0
-    ignored = sum(not entry.bad for entry in skipped)
-    by_split: defaultdict[str, list[Origin]] = defaultdict(list)
-    with ThreadPoolExecutor(threads) as pool:
-        # A bad image gives its place in the subset to the next in line.
-        while block := paths[examined : examined + min(wanted, _AT_ONCE)]:
-            examined += len(block)
-            for path, found in zip(block, pool.map(partial(_examine, root), block), strict=True):
-                if isinstance(found, Origin):
-                    by_split[layout.split_of(path)].append(found)
-                    wanted -= 1
-                    progress.advance()
-                else:
-                    skipped.append(Entry(path, skip=found, bad=True))
-            if on_bad_sample == "fail" and any(entry.bad for entry in skipped):
-                break
-    skipped += (Entry(path, skip=f"left out by limit={limit}") for path in paths[examined:])
-    skipped.sort(key=lambda entry: (not entry.bad, entry.path))
-    _write_skipped(skipped_csv, skipped)
-
-    bad = [entry for entry in skipped if entry.bad]
-    good = sum(map(len, by_split.values()))
-    _judge(root, bad, good, skipped_csv, on_bad_sample, max_bad_percent)
-    write_table(table, _schema(layout, by_split), _rows(layout, by_split))
-    examples = [(_text(entry.path), entry.skip) for entry in bad[:20]]
-    return Scanned(len(bad), ignored, len(paths) - examined, layout.notes, examples)
-
-
-def _examine(root: Path, path: str) -> Origin | str:
+    work = table.with_name(f".{table.name}.scan")
     try:
-        with open(f"{root}/{path}", "rb", buffering=0) as file:
-            data = file.readall()
-    except OSError as error:
-        return f"cannot be read: {error.strerror}"
-    if defect := images.defect(data):
-        return defect
-    return Origin(os.fsencode(path), None, len(data), checksum(data), images.media_of(data) or "")
+        Inventory.take(root, work, seed, splits, ours)
+        scan_part(root, work, 0, 1, limit=limit, on_bad_sample=on_bad_sample, threads=threads)
+        return join_parts(
+            root,
+            work,
+            1,
+            table,
+            skipped_csv,
+            limit=limit,
+            on_bad_sample=on_bad_sample,
+            max_bad_percent=max_bad_percent,
+            threads=threads,
+        )
+    finally:
+        shutil.rmtree(work, ignore_errors=True)
+
+
+def list_source(
+    root: Location,
+    work: Path,
+    *,
+    seed: int = 0,
+    splits: bool | None = None,
+    ours: Iterable[Path] = (),
+) -> Survey:
+    """Walk the source once, and replace all that is in `work`."""
+    return refuse_empty(root, Inventory.take(root, work, seed, splits, ours).survey)
+
+
+def scan_part(
+    root: Location,
+    work: Path,
+    part: int,
+    parts: int,
+    *,
+    limit: int | None = None,
+    on_bad_sample: str = "skip",
+    threads: int = 1,
+) -> None:
+    inventory = Inventory.read(work)
+    file, start, stop = _parts(inventory, parts, limit)[part]
+    progress = Progress("scan" if parts == 1 else f"scan {part + 1} of {parts}", stop - start)
+    found = examine(root, inventory.images(start, stop), stop - start, threads)
+    if on_bad_sample == "fail":
+        found = _until_failure(found, start, inventory)
+    with replacing(file) as results:
+        write_pile(results, _counted(found, progress))
+
+
+def join_parts(
+    root: Location,
+    work: Path,
+    parts: int,
+    table: Path,
+    skipped_csv: Path,
+    *,
+    limit: int | None = None,
+    on_bad_sample: str = "skip",
+    max_bad_percent: float = 1.0,
+    threads: int = 1,
+) -> Scanned:
+    inventory = Inventory.read(work)
+    found: Iterator[Finding] = (
+        Finding(*values)
+        for file, start, stop in _parts(inventory, parts, limit)
+        for values in read_pile(file, stop - start)
+    )
+    with TemporaryDirectory(prefix="join-", dir=work) as scratch:
+        findings = Findings(inventory.layout, Path(scratch, "findings"))
+        if on_bad_sample == "fail":
+            found = _until_failure(found, 0, inventory)
+        for finding in found:
+            findings.add(finding)
+        if on_bad_sample != "fail":
+            _top_up(root, inventory, findings, _wanted(inventory, limit), threads)
+
+        examined, count = findings.good + findings.bad, inventory.image_count
+        bad = sorted_on_disk(chain(inventory.bad(), findings.defects()), Path(scratch, "bad"))
+        first_bad, bad_count = list(islice(bad, 20)), inventory.bad_count + findings.bad
+        rest = ([path, f"left out by limit={limit}"] for path in inventory.images(examined, count))
+        write_skipped(skipped_csv, chain(first_bad, bad, inventory.ignored(), rest))
+
+        _judge(
+            root, first_bad, bad_count, findings.good, skipped_csv, on_bad_sample, max_bad_percent
+        )
+        write_table(table, findings.schema(), findings.rows())
+    examples = [(as_text(path), reason) for path, reason in first_bad]
+    return Scanned(
+        bad_count,
+        inventory.ignored_count,
+        count - examined,
+        inventory.layout.notes,
+        examples,
+        inventory.survey,
+    )
+
+
+def _wanted(inventory: Inventory, limit: int | None) -> int:
+    return min(limit or inventory.image_count, inventory.image_count)
+
+
+def _parts(inventory: Inventory, parts: int, limit: int | None) -> list[tuple[Path, int, int]]:
+    """Each part's file and positions. The name keeps the results of any other scan out."""
+    wanted = _wanted(inventory, limit)
+    stem = f"found-{inventory.id}-{wanted}"
+    return [
+        (
+            inventory.work / f"{stem}-{n + 1}-of-{parts}",
+            wanted * n // parts,
+            wanted * (n + 1) // parts,
+        )
+        for n in range(parts)
+    ]
+
+
+def _counted(found: Iterable[Finding], progress: Progress) -> Iterator[Finding]:
+    for finding in found:
+        progress.advance()
+        yield finding
+
+
+def _until_failure(found: Iterable[Finding], start: int, inventory: Inventory) -> Iterator[Finding]:
+    """Stops at the end of a block, so that the error is the same for any number of parts."""
+    failed = inventory.bad_count > 0
+    for examined, finding in enumerate(found, start + 1):
+        yield finding
+        failed = failed or bool(finding.defect)
+        if failed and examined % _BLOCK == 0:
+            return
+
+
+def _top_up(
+    root: Location, inventory: Inventory, findings: Findings, wanted: int, threads: int
+) -> None:
+    """A bad image gives its place in the subset to the next in line."""
+    waiting = inventory.images(wanted, inventory.image_count)
+    while block := list(islice(waiting, min(wanted - findings.good, _BLOCK))):
+        for finding in examine(root, block, len(block), threads):
+            findings.add(finding)
 
 
 def _judge(
-    root: Path, bad: list[Entry], good: int, listed_in: Path, policy: str, max_percent: float
+    root: Location,
+    first_bad: list[list[str]],
+    bad: int,
+    good: int,
+    listed_in: Path,
+    policy: str,
+    max_percent: float,
 ) -> None:
     if not bad and not good:
         raise FeedrateError(f"source {quoted(root)} holds no images.")
     if not bad:
         return
-    first = f"{quoted(root / bad[0].path)}: {bad[0].skip}"
-    percent = 100 * len(bad) / (len(bad) + good)
+    path, reason = first_bad[0]
+    first = f"{quoted(root / path)}: {reason}"
+    percent = 100 * bad / (bad + good)
     if policy == "fail":
         raise FeedrateError(f"{first}. Mend or remove it, or set on_bad_sample=skip.")
     if not good:
         raise FeedrateError(f"no image can be used, such as {first}. See {quoted(listed_in)}.")
-    if len(bad) > _TOLERATED and percent > max_percent:
+    if bad > _TOLERATED and percent > max_percent:
         raise FeedrateError(
-            f"{len(bad):,} of {len(bad) + good:,} images ({percent:.1f}%) are bad, "
+            f"{bad:,} of {bad + good:,} images ({percent:.1f}%) are bad, "
             f"such as {first}. See {quoted(listed_in)}. "
             f"Mend them, or set max_bad_percent={min(int(percent) + 1, 100)}."
         )
-
-
-def _text(path: str) -> str:
-    """A path as valid Unicode: bytes that are not UTF-8 become \\xNN."""
-    return os.fsencode(path).decode(errors="backslashreplace")
-
-
-def _schema(layout: Layout, by_split: dict[str, list[Origin]]) -> Schema:
-    origins = [origin for split in by_split.values() for origin in split]
-    fields = [Field("image", "bytes", media=tuple(sorted({origin.media for origin in origins})))]
-    if layout.labels:
-        unlabelled = any(layout.class_of(os.fsdecode(origin.path)) is None for origin in origins)
-        fields.append(Field(LABEL, "int", optional=unlabelled))
-    return Schema(tuple(fields), tuple(map(_text, layout.labels)))
-
-
-def _rows(layout: Layout, by_split: dict[str, list[Origin]]) -> Iterator[Row]:
-    ordered = ((s, origin) for s in sorted(by_split, key=split_order) for origin in by_split[s])
-    for number, (split, origin) in enumerate(ordered):
-        path = os.fsdecode(origin.path)
-        label = layout.labels.get(layout.class_of(path) or "")
-        yield Row(_text(path), _text(split), number, {"image": origin, LABEL: label})
-
-
-def _write_skipped(path: Path, skipped: list[Entry]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(["name", "reason"])
-    for entry in skipped:
-        # A spreadsheet would run "=1+1.jpg" as a formula. "./" keeps it text, and the same path.
-        formula = entry.path.lstrip().startswith(("=", "+", "-", "@"))
-        writer.writerow([("./" if formula else "") + _text(entry.path), entry.skip])
-    write_text(path, text.getvalue())
