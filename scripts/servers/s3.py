@@ -25,6 +25,8 @@ from typing import Any
 HOST = "127.0.0.1"
 BUCKET = "feedrate"
 REGION = "us-east-1"
+# 4.18 takes no uploads for 15 s once it has made its first volume.
+PACKAGE = "seaweedfs=4.09"
 START_LIMIT_S = 90
 STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 OVERRIDING_VARIABLES = {"AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3"}
@@ -48,7 +50,7 @@ def find_weed() -> Path | None:
     if on_path := shutil.which("weed"):
         return Path(on_path).absolute()
     weed = install_folder() / "bin" / "weed"
-    return weed if weed.exists() and (install_folder() / "installed").exists() else None
+    return weed if weed.exists() and (install_folder() / PACKAGE).exists() else None
 
 
 def install_weed() -> Path:
@@ -64,12 +66,12 @@ def install_weed() -> Path:
         print(f"Installing SeaweedFS into {folder}, once.", file=sys.stderr)
         shutil.rmtree(folder, ignore_errors=True)
         command = [installer, "create", "--yes", "--prefix", str(folder), "--override-channels"]
-        command += ["--channel", "conda-forge", "seaweedfs>=4.18,<5"]
+        command += ["--channel", "conda-forge", PACKAGE]
         log = folder.with_suffix(".log")
         with log.open("w") as output:
             if subprocess.call(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output):
                 sys.exit(f"SeaweedFS did not install. See {log}, or put `weed` on PATH.")
-        (folder / "installed").touch()
+        (folder / PACKAGE).touch()
     return folder / "bin" / "weed"
 
 
@@ -151,7 +153,8 @@ def stores_objects(server: Server) -> bool:
     path, body = f"/{BUCKET}/first", secrets.token_bytes(1 << 16)
     try:
         request(server, "PUT", f"/{BUCKET}")
-        request(server, "PUT", path, body)
+        for _ in range(2):  # In versions that stall, it is the second upload that does.
+            request(server, "PUT", path, body)
         stored = request(server, "GET", path) == (200, body)
         return stored and request(server, "DELETE", path)[0] == 204
     except (OSError, http.client.HTTPException):
@@ -190,12 +193,12 @@ def seaweedfs(weed: Path, folder: Path) -> Iterator[Server]:
     ]
     # weed would make identities of AWS_* variables, and read settings from WEED_* and from home.
     environment = {"HOME": str(folder), "TMPDIR": str(folder)}
-    # For 15 s after the first volume the master makes no other, and uploads wait if one is due.
+    # A new master pauses for seconds between volumes, so ask for one and not seven.
     environment["WEED_MASTER_VOLUME_GROWTH_COPY_1"] = "1"
     log = folder / "weed.log"
     with (
         log.open("w") as output,
-        # No flag moves these sockets.
+        # Later versions make these sockets, and no flag moves them.
         removing([Path(f"/tmp/seaweedfs-{p}-grpc-{ports[f'{p}.port.grpc']}.sock") for p in parts]),
         daemon(command, cwd=folder, env=environment, stdout=output, stderr=output) as process,
     ):
