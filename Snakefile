@@ -12,17 +12,20 @@ if Path(workflow.basedir, "workflow", "feedrate").is_dir():
     sys.path.insert(0, str(Path(workflow.basedir, "workflow")))
 
 from feedrate.formats import FORMATS
-from feedrate.pipeline import hooks, outdir
-from feedrate.pipeline.run import MACHINE
+from feedrate.pipeline import hooks, outdir, resources as needs
 
 # Defaults are in the package, and a key that is not given comes from the outdir's last run.
-plan = hooks.start(config, Path(workflow.basedir))
+plan = hooks.start(config, Path(workflow.basedir), in_a_job=not workflow.is_main_process)
 
-workflow.register_resource("machine", MACHINE)
+# Jobs get their settings from the plan. Passed on as text, these would go through a shell.
+workflow.config_settings.config_args = ()
+
+workflow.register_resource("machine", needs.MACHINE)
 shell.prefix(hooks.shell_prefix(workflow.deployment_settings.deployment_method))
 ENVIRONMENT = str(Path(workflow.basedir, "envs", "feedrate.yaml"))
 
 
+include: "workflow/rules/parts.smk"
 include: "workflow/rules/scan.smk"
 include: "workflow/rules/convert.smk"
 include: "workflow/rules/bench.smk"

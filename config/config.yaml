@@ -10,6 +10,8 @@
 # workloads: [raw, train]
 # preset: null
 # batch_size: 128
+# world_size: null
+# nodes: 1
 # cache: auto
 # access: [shuffled]
 # sweep: {}

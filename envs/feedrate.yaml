@@ -5,12 +5,14 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - botocore==1.45.8
       - google-crc32c==1.9.1
       - jinja2==3.1.6
       - matplotlib==3.11.2
       - numcodecs==0.16.6
       - numpy==2.4.6
       - nvidia-dali-cuda120==2.4.0 ; (platform_machine == 'aarch64' or platform_machine == 'x86_64') and sys_platform == 'linux'
+      - obstore==0.12.1
       - pandas==3.1.2
       - pillow==13.0.0
       - psutil==7.2.2

@@ -8,6 +8,7 @@ import pytest
 
 import feedrate
 from feedrate import config, machine
+from feedrate.pipeline.estimate import expected
 from feedrate.pipeline.invocation import Invocation
 from feedrate.pipeline.run import Run
 from feedrate.pipeline.sizes import image_bytes
@@ -78,7 +79,7 @@ def test_on_tmpfs_the_row_and_the_report_say_that_cold_is_not_proven(tmp_path, s
 def test_training_is_cold_when_the_whole_dataset_exceeds_memory(tmp_path, memories, given, state):
     settings = config.parse({"source": "/a", "outdir": tmp_path, "limit": 10, "cache": given})
     survey = folder.Survey("", files=10**6, bytes=int(memories * machine.memory()))
-    assert Run(settings, Invocation(), survey).brief.cache == state
+    assert expected(Run(settings, Invocation(), survey)).cache == state
 
 
 def test_a_copy_that_outgrows_memory_trains_cold(tmp_path, source, monkeypatch):
@@ -89,5 +90,5 @@ def test_a_copy_that_outgrows_memory_trains_cold(tmp_path, source, monkeypatch):
     sizes = [image_bytes(variant, survey) for variant in settings.copies("tar")[1:]]
     assert sizes == pytest.approx([48 * 36 * 3, 24 * 18 * 3], rel=0.05)
     monkeypatch.setattr(machine, "memory", lambda: 300_000)
-    brief = Run(settings, Invocation(), survey).brief
+    brief = expected(Run(settings, Invocation(), survey))
     assert [*map(brief.state, ("original", "pixels", "pixels-18"))] == ["warm", "cold", "warm"]

@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import feedrate
@@ -32,23 +33,38 @@ def targets_first(arguments: Sequence[str]) -> list[str]:
     return targets + rest
 
 
+def with_our_profiles(arguments: Sequence[str], home: Path) -> list[str]:
+    """`--profile profiles/slurm` should work from any folder, as it does in a checkout."""
+    found = list(arguments)
+    for position, (flag, value) in enumerate(pairwise(arguments), 1):
+        ours = home / "profiles" / Path(value).name
+        named = value.rstrip("/") == f"profiles/{ours.name}" and not Path(value).exists()
+        if flag in ("--profile", "--workflow-profile") and named and ours.is_dir():
+            found[position] = str(ours)
+    return found
+
+
 def run(arguments: Sequence[str]) -> int:
     from feedrate.pipeline import guards, invocation
 
     # The Snakefile checks this too, but by then Snakemake has made its folder here.
     source = invocation.typed_paths([], list(arguments)).get("source")
-    if isinstance(source, str) and not any(a.startswith(("-d", "--directory")) for a in arguments):
+    elsewhere = any(argument.startswith(("-d", "--directory")) for argument in arguments)
+    if isinstance(source, str) and not elsewhere:
         guards.check_outside(Path(source).resolve(), {})
     # -P: a folder named like a library in the working directory must not stand in for it.
     command = [sys.executable, "-P", "-m", "snakemake", f"--snakefile={_snakefile()}"]
-    os.execv(sys.executable, command + targets_first(arguments))
+    os.execv(
+        sys.executable, command + targets_first(with_our_profiles(arguments, _snakefile().parent))
+    )
 
 
-def verify(folder: Path) -> int:
+def verify(folder: str) -> int:
     from feedrate.formats import verify as verification
     from feedrate.formats.manifest import Manifest
+    from feedrate.storage import locate
 
-    manifest = Manifest.load(folder)
+    manifest = Manifest.load(locate(folder))
     problems = verification.verify(manifest)
     for problem in problems[:_MOST_PROBLEMS]:
         say(f"feedrate: {problem}")
@@ -75,7 +91,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     checking = commands.add_parser(
         "verify", help="read a converted dataset back and check every byte"
     )
-    checking.add_argument("folder", type=Path, help="a data/<format> folder")
+    checking.add_argument("folder", help="a data/<format> folder, or its S3 URL")
     try:
         if arguments[:1] == ["run"]:
             return run(arguments[1:])

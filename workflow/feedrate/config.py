@@ -12,6 +12,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    PlainValidator,
     ValidationError,
     model_validator,
 )
@@ -24,6 +25,8 @@ from feedrate.formats.options import COMPRESSIONS, STORES, Options, refusal
 from feedrate.formats.variants import DEFAULT, IMAGES, ORIGINAL, Variant
 from feedrate.loaders import LOADERS
 from feedrate.loaders import access as patterns
+from feedrate.storage import Location, S3Path, scratch
+from feedrate.storage.scratch import Scratch
 from feedrate.workloads import WORKLOADS
 
 TIMEOUT_S = 300.0
@@ -58,8 +61,33 @@ def _path(value: Any) -> Path:
     if not isinstance(value, str | os.PathLike) or not str(value):
         raise ValueError(f"expected a path, but got {value!r}")
     if re.match(r"[a-z][a-z0-9+]*://", str(value)):
-        raise ValueError(f"{quoted(value)} is a URL, and only folders are supported")
+        raise ValueError(f"{quoted(value)} is a URL, and must be a folder")
     return Path(os.path.realpath(os.path.expanduser(value)))
+
+
+def _location(value: Any) -> Location:
+    scheme, marked, rest = str(value).partition("://")
+    if not marked or not re.fullmatch(r"\w[\w+]*", scheme):
+        return _path(value)
+    if scheme.lower() != "s3":  # the rest is not shown, as it may hold a secret
+        raise ValueError(f"{scheme}:// is not supported. Give a folder, or s3://bucket/prefix")
+    try:
+        return S3Path.parse(f"s3://{rest}")
+    except FeedrateError as error:
+        raise ValueError(str(error)) from None
+
+
+def _location_or_scratch(value: Any) -> Location | Scratch:
+    if str(value).startswith(scratch.SCHEME):
+        return Scratch(str(value).removeprefix(scratch.SCHEME))
+    return _location(value)
+
+
+def _counts(value: Any) -> tuple[int, ...]:
+    texts = [*map(str, _listed(value))]
+    if not texts or not all(text.isdecimal() and int(text) for text in texts):
+        raise ValueError(f"expected whole numbers from 1 up, but got {quoted(value)}")
+    return tuple(sorted({*map(int, texts)}))
 
 
 def _size(value: Any) -> int | None:
@@ -101,7 +129,9 @@ def _named(values: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def _storage(value: Any) -> Any:
-    return _named(value if isinstance(value, Mapping) else {"local": value})
+    scheme = str(value).lower().partition("://")[0]
+    name = scheme if scheme in ("s3", "scratch") and "://" in str(value) else "local"
+    return _named(value if isinstance(value, Mapping) else {name: value})
 
 
 def _access(value: Any) -> tuple[str, ...]:
@@ -136,6 +166,8 @@ def _variants(value: Any) -> dict[str, Any]:
 
 
 Folder = Annotated[Path, BeforeValidator(_path)]
+Data = Annotated[Location, PlainValidator(_location), PlainSerializer(str)]
+Storage = Annotated[Location | Scratch, PlainValidator(_location_or_scratch), PlainSerializer(str)]
 Whole = Annotated[int, BeforeValidator(_number)]
 Real = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
 Size = Annotated[int | None, BeforeValidator(_size), PlainSerializer(lambda n: n and f"{n}B")]
@@ -145,7 +177,7 @@ class Source(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     kind: Annotated[Literal["folder", "demo"], BeforeValidator(_one_of("kind", ("folder", "demo")))]
-    path: Folder | None = None
+    path: Data | None = None
     splits: bool | None = None
 
 
@@ -187,12 +219,14 @@ class Settings(BaseModel):
 
     source: Annotated[Source, BeforeValidator(_source)] = Source(kind="demo")
     outdir: Folder = Field(default=Path("results"), validate_default=True)
-    storage: Annotated[dict[str, Folder], BeforeValidator(_storage)] = {}
+    storage: Annotated[dict[str, Storage], BeforeValidator(_storage)] = {}
     formats: Annotated[tuple[str, ...], _some_of("format", FORMATS)] = tuple(FORMATS)
     loaders: Annotated[tuple[str, ...], _some_of("loader", LOADERS)] = tuple(LOADERS)
     workloads: Annotated[tuple[str, ...], _some_of("workload", WORKLOADS)] = ("raw", "train")
     preset: Annotated[str, BeforeValidator(_one_of("preset", PRESETS))] | None = None
     batch_size: Annotated[Whole, Field(ge=1)] = 128
+    world_size: Annotated[tuple[int, ...], BeforeValidator(_counts)] | None = None
+    nodes: Annotated[Whole, Field(ge=1)] = 1
     cache: Annotated[str, BeforeValidator(_one_of("cache", ("auto", COLD, WARM)))] = "auto"
     access: Annotated[tuple[str, ...], BeforeValidator(_access)] = (patterns.SHUFFLED,)
     sweep: Annotated[dict[str, tuple[int, ...]], BeforeValidator(_sweep)] = {}
@@ -216,8 +250,23 @@ class Settings(BaseModel):
         return self.preset or ("quick" if self.demo else "standard")
 
     @property
-    def locations(self) -> dict[str, Path]:
-        return self.storage or {"local": Path(os.path.realpath(self.outdir / "data"))}
+    def world_sizes(self) -> tuple[int, ...]:
+        return self.world_size or (self.nodes,)
+
+    @property
+    def scratches(self) -> dict[str, Scratch]:
+        return {name: at for name, at in self.storage.items() if isinstance(at, Scratch)}
+
+    @property
+    def locations(self) -> dict[str, Location]:
+        """The storages that keep a copy. Scratch is staged from the first."""
+        kept = {name: at for name, at in self.storage.items() if not isinstance(at, Scratch)}
+        name = "local" + "-outdir" * ("local" in self.storage)
+        return kept or {name: Path(os.path.realpath(self.outdir / "data"))}
+
+    @property
+    def storages(self) -> list[str]:
+        return [*self.locations, *self.scratches]
 
     def copies(self, format: str) -> list[Variant]:
         """The format as it usually is, then its variants."""
@@ -238,8 +287,9 @@ class Settings(BaseModel):
             "shard_size": f"{self.shard_size}B" if self.shard_size else "auto",
             "sweep": ";".join(f"{n}:{','.join(map(str, v))}" for n, v in self.sweep.items()),
             "variants": tuple(self.variants),
+            "world_size": tuple(map(str, self.world_size or ())),
         }
-        for key in ("cache", "access", "max_bad_percent", "timeout", "disk_check", "overwrite"):
+        for key in "nodes cache access max_bad_percent timeout disk_check overwrite".split():
             if shown[key] == Settings.model_fields[key].default:
                 del shown[key]
         words = {k: ",".join(v) if isinstance(v, tuple) else v for k, v in shown.items()}
@@ -259,6 +309,16 @@ def _refuse_unknown(what: str, given: Iterable[Any], known: Iterable[str]) -> No
             raise FeedrateError(unknown(what, str(key), known))
 
 
+def _spread_evenly(settings: Settings) -> Settings:
+    sizes, nodes = settings.world_sizes, settings.nodes
+    if max(sizes) < nodes or any(size > nodes and size % nodes for size in sizes):
+        raise FeedrateError(
+            f"config key world_size: {','.join(map(str, sizes))} does not spread evenly over "
+            f"nodes={nodes}. Give a multiple of {nodes}."
+        )
+    return settings
+
+
 def parse(given: Mapping[str, Any], remembered: Mapping[str, Any] | None = None) -> Settings:
     """A key other than `source` that is given as empty or `none` goes back to its default."""
     _refuse_unknown("config key", given, Settings.model_fields)
@@ -273,7 +333,7 @@ def parse(given: Mapping[str, Any], remembered: Mapping[str, Any] | None = None)
 
     values = {k: v for k, v in {**(remembered or {}), **given}.items() if not is_reset(k, v)}
     try:
-        return Settings(**values)
+        return _spread_evenly(Settings(**values))
     except ValidationError as error:
         first = error.errors()[0]
         message = first["msg"].removeprefix("Value error, ")

@@ -10,10 +10,10 @@ from typing import TextIO
 _terminal: TextIO | None = None
 
 
-def divert_to_log(log: Path) -> None:
-    """Send everything that libraries print to `log`. Only `say` still reaches the terminal."""
+def divert_to_log(log: Path, relay: Path | None = None) -> None:
+    """Send all that libraries print to `log`. Only `say` still reaches the terminal, or `relay`."""
     global _terminal
-    _terminal = open(os.dup(2), "w", errors="backslashreplace")  # noqa: SIM115
+    _terminal = open(relay or os.dup(2), "a" if relay else "w", errors="backslashreplace")  # noqa: SIM115
     descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o666)
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)

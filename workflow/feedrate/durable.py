@@ -3,12 +3,15 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import xxhash
+
+from feedrate.storage import Location, S3Path, reading
+from feedrate.storage.uploads import uploading
 
 Buffer = bytes | bytearray | memoryview
 UNFINISHED = ".partial"
@@ -32,17 +35,21 @@ class Stored:
     checksum: str
 
 
-def measure(folder: Path, name: str) -> Stored:
+def measure(folder: Location, name: str) -> Stored:
     digest, size = xxhash.xxh3_64(), 0
-    with open(folder / name, "rb", buffering=0) as file:
+    with reading(folder / name) as file:
         while block := file.read(1 << 20):
             digest.update(block)
             size += len(block)
     return Stored(name, size, digest.hexdigest())
 
 
+def replacing(path: Location) -> AbstractContextManager[BinaryIO]:
+    return uploading(path) if isinstance(path, S3Path) else _renaming(path)
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def _renaming(path: Path) -> Iterator[BinaryIO]:
     """Write under a temporary name, flush to the device, then rename."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}{UNFINISHED}")
@@ -76,27 +83,34 @@ class Sink:
 
 
 @contextmanager
-def storing(folder: Path, name: str) -> Iterator[Sink]:
+def storing(folder: Location, name: str) -> Iterator[Sink]:
     with replacing(folder / name) as file:
         yield Sink(file, name)
 
 
-def store(folder: Path, name: str, data: Buffer) -> Stored:
+def store(folder: Location, name: str, data: Buffer) -> Stored:
     with storing(folder, name) as sink:
         sink.write(data)
     return sink.stored
 
 
-def write_text(path: Path, text: str) -> None:
+def copy(path: Location, folder: Location, name: str) -> Stored:
+    with reading(path) as original, storing(folder, name) as sink:
+        while block := original.read(1 << 20):
+            sink.write(block)
+    return sink.stored
+
+
+def write_text(path: Location, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode(errors="backslashreplace"))
 
 
-def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
+def write_json(path: Location, value: Any, indent: int | None = 1) -> None:
     write_text(path, json.dumps(value, indent=indent, allow_nan=False) + "\n")
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Location) -> Any:
     """The file's value, or None when it is missing or cut short."""
     try:
         return json.loads(path.read_bytes())

@@ -2,7 +2,14 @@
 
 import difflib
 import os
+import sys
+import traceback
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+_SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_SHORTEST_SECRET = 8  # a key such as "test" is also a word in messages
+_secrets: set[str] = set()
 
 
 class FeedrateError(Exception):
@@ -13,9 +20,25 @@ class Unsupported(FeedrateError):
     """A format or loader cannot take this data, or cannot run on this machine."""
 
 
-def quoted(name: str | os.PathLike[str]) -> str:
+class StorageError(FeedrateError):
+    """A server is out of reach, or turns us away. That says nothing about the data on it."""
+
+
+def keep_secret(*values: str | None) -> None:
+    _secrets.update(value for value in values if value and len(value) >= _SHORTEST_SECRET)
+
+
+def without_secrets(text: str) -> str:
+    """Another library's error may repeat the credentials that it was given."""
+    keep_secret(*map(os.environ.get, _SECRET_VARIABLES))
+    for secret in sorted(_secrets, key=len, reverse=True):
+        text = text.replace(secret, "<hidden>")
+    return text
+
+
+def quoted(name: object) -> str:
     """A user's name for a message: on one line, with nothing that a terminal would act on."""
-    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in os.fspath(name))
+    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(name))
     return f'"{text}"'
 
 
@@ -39,4 +62,9 @@ def describe(error: BaseException) -> str:
         return str(error)
     if isinstance(error, OSError) and error.strerror and isinstance(error.filename, str | bytes):
         return f"{quoted(os.fsdecode(error.filename))}: {error.strerror}"
-    return " ".join(f"{type(error).__name__}: {error}".split())
+    return without_secrets(" ".join(f"{type(error).__name__}: {error}".split()))
+
+
+def log_traceback() -> None:
+    with suppress(OSError):
+        print(without_secrets(traceback.format_exc()), file=sys.stderr, flush=True)

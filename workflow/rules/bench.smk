@@ -14,9 +14,9 @@ for name in FORMATS:
             plan.outdir.log(f"bench_{name}"),
         conda:
             ENVIRONMENT
-        threads: plan.cores
+        threads: plan.threads
         resources:
-            machine=MACHINE,
+            **needs.of(plan, "bench"),
         params:
             job=plan.job("bench", name),
         shell:
@@ -32,9 +32,9 @@ rule final:
         plan.outdir.log("final"),
     conda:
         ENVIRONMENT
-    threads: plan.cores
+    threads: plan.threads
     resources:
-        machine=MACHINE,
+        **needs.of(plan, "final"),
     params:
         job=plan.job("final"),
     shell:

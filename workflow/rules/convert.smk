@@ -8,7 +8,6 @@ wildcard_constraints:
     dataset=rf"({'|'.join(FORMATS)})(-[\w-]+)?",
     encoding=r"[\w-]+",
     token=r"[0-9a-f-]+",
-    part=r"\d+",
 
 
 rule recode:
@@ -22,9 +21,9 @@ rule recode:
     priority: 1
     conda:
         ENVIRONMENT
-    threads: plan.cores
+    threads: plan.threads
     resources:
-        machine=MACHINE,
+        **needs.of(plan, "recode"),
     params:
         job=plan.job("recode"),
     shell:
@@ -44,7 +43,7 @@ rule prepare:
     conda:
         ENVIRONMENT
     resources:
-        machine=plan.one_core,
+        **needs.of(plan, "prepare"),
     params:
         job=plan.job("convert"),
     shell:
@@ -62,7 +61,7 @@ rule convert_part:
     conda:
         ENVIRONMENT
     resources:
-        machine=plan.one_core,
+        **needs.of(plan, "convert"),
     params:
         job=plan.job("convert"),
     shell:
@@ -71,7 +70,7 @@ rule convert_part:
 
 rule index:
     input:
-        [plan.conversion(f"part{part}") for part in range(plan.parts)],
+        each_part(plan.conversion("part{part}")),
     output:
         receipt=plan.conversion("indexed"),
     log:
@@ -80,25 +79,45 @@ rule index:
     conda:
         ENVIRONMENT
     resources:
-        machine=plan.one_core,
+        **needs.of(plan, "index"),
     params:
         job=plan.job("convert"),
     shell:
         "step index {params.job:q} {output.receipt:q} {log:q}"
 
 
+rule verify_part:
+    input:
+        plan.conversion("indexed"),
+    output:
+        receipt=plan.conversion("verified{part}"),
+    log:
+        plan.outdir.log("{storage}.{dataset}/{token}.verify{part}"),
+    priority: 1
+    conda:
+        ENVIRONMENT
+    resources:
+        **needs.of(plan, "verify_part"),
+    params:
+        job=plan.job("convert"),
+    shell:
+        "step verify_part {params.job:q} {output.receipt:q} {log:q}"
+
+
 rule verify:
     input:
         plan.conversion("indexed"),
+        each_part(plan.conversion("verified{part}"), lambda: plan.verified_parts),
     output:
         receipt=plan.conversion("done"),
     log:
         plan.outdir.log("{storage}.{dataset}/{token}.verify"),
     priority: 1
+    localrule: True
     conda:
         ENVIRONMENT
     resources:
-        machine=plan.one_core,
+        **needs.of(plan, "verify"),
     params:
         job=plan.job("convert"),
     shell:

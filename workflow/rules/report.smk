@@ -10,10 +10,11 @@ rule aggregate:
         loader=plan.output(outdir.LOADER),
     log:
         plan.outdir.log("aggregate"),
+    localrule: True
     conda:
         ENVIRONMENT
     resources:
-        machine=plan.one_core,
+        **needs.of(plan, "aggregate"),
     params:
         job=plan.job("report"),
     shell:
@@ -28,10 +29,11 @@ rule report:
         page=plan.output(outdir.REPORT),
     log:
         plan.outdir.log("report"),
+    localrule: True
     conda:
         ENVIRONMENT
     resources:
-        machine=plan.one_core,
+        **needs.of(plan, "report"),
     params:
         job=plan.job("report"),
     shell:

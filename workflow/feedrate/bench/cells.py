@@ -63,6 +63,7 @@ class Cell:
     tuned: bool
     images: str = ORIGINAL  # as the variant stores them
     sweep: str = ""  # the one setting that it varies, such as "workers=4"
+    nodes: int = 1
 
     @property
     def copy(self) -> CopyKey:
@@ -95,12 +96,16 @@ class Cell:
 
     @classmethod
     def from_columns(cls, row: dict[str, Any]) -> "Cell":
-        values = {name: row[name] for name in cls.__dataclass_fields__}
+        values = {name: row.get(name) for name in cls.__dataclass_fields__}
         return cls(**{name: value for name, value in values.items() if value not in (None, "")})
 
 
 def copy_name(row: dict[str, Any]) -> str:
     return row["format"] + ("" if row["variant"] == DEFAULT else f"-{row['variant']}")
+
+
+def ranks_text(row: dict[str, Any]) -> str:
+    return f"{row['world_size']} ranks" + f" on {row['nodes']} nodes" * ((row["nodes"] or 1) > 1)
 
 
 def describe(row: dict[str, Any]) -> str:
@@ -109,6 +114,7 @@ def describe(row: dict[str, Any]) -> str:
         row["access"] != SHUFFLED and row["access"],
         (row["workload"] == "raw" or row["cache"] != WARM) and row["cache"],
         row["sweep"],
+        row["world_size"] > 1 and ranks_text(row),
     )
     return ", ".join(
         filter(None, (f"{copy_name(row)} + {row['loader']}", row["workload"], *remarks))

@@ -1,33 +1,38 @@
 """No ranking without proof: the pipeline that is timed first delivers whole epochs, checked."""
 
-from collections import Counter, deque
+from collections import deque
 from typing import Any
 
 import numpy as np
 import torch
 import xxhash
 
-from feedrate.bench import mappings, pixels, shuffling
+from feedrate.bench import mappings, pixels
+from feedrate.bench.census import Census, Epoch, Identity
 from feedrate.bench.isolation import UNLIKE, Wrong, beat
+from feedrate.bench.meter import Meter
 from feedrate.bench.subject import Subject
 from feedrate.durable import checksum
 from feedrate.errors import FeedrateError, Unsupported, quoted, some
 from feedrate.loaders.contract import CROP, STORED, Batch, Feed, Task
 from feedrate.records.fields import LABEL
+from feedrate.storage import S3Path
 from feedrate.workloads.crops import SIZE, centre_crop
 
 _PICTURES = 200
 _BATCHES_TRACED = 8  # of each epoch, to the memory behind them
-_ENOUGH_TO_SEE_A_SHUFFLE = 20  # with fewer, an order may repeat by chance
-Identity = tuple[str, int | None]  # a sample's checksum and label
 
 
 def check(subject: Subject, epochs: int = 2) -> dict[str, Any]:
-    """Raise `Wrong` unless every epoch is the table's samples, once each, as asked for."""
+    """Raise `Wrong` unless every epoch is the table's samples, once each, as asked for.
+
+    One of several ranks cannot tell that. It gives its `epochs`, for a census of all.
+    """
     task = subject.task(proof=True)
+    checking = _Check(task)
     try:
         with subject.adapter.feed(task) as feed:
-            return _Check(task).run(feed, epochs)
+            return checking.run(feed, epochs)
     except FeedrateError:
         raise
     except Exception:
@@ -39,47 +44,36 @@ def check(subject: Subject, epochs: int = 2) -> dict[str, Any]:
 
 class _Check:
     def __init__(self, task: Task) -> None:
-        self._task, dataset = task, task.dataset
-        self._stored: list[Identity] = []
-        self._names: dict[str, str] = {}
-        wanted = set(task.indices.tolist())
-        first, last = min(wanted), max(wanted)
-        rows = dataset.table.rows(dataset.start + first, dataset.start + last + 1)
-        for row in (row for index, row in enumerate(rows, first) if index in wanted):
-            label = None if dataset.labels is None else row.values.get(LABEL, -1)
-            self._stored.append((row.values["image"].checksum, label))
-            self._names[row.values["image"].checksum] = row.name
+        self._task, self._census, folder = task, Census(task), task.dataset.manifest.folder
+        self._names = self._census.names
+        self._meter = Meter(folder) if isinstance(folder, S3Path) else None
         self._likeness: dict[str, float] = {}
         self._plain: dict[str, bool] = {}
 
-    def run(self, feed: Feed, epochs: int) -> dict[str, Any]:
-        orders = [self._stored]
-        sizes: list[list[int]] = []
+    def run(self, feed: Feed, count: int) -> dict[str, Any]:
+        epochs: list[Epoch] = []
+        pictures = -(-_PICTURES // self._task.world_size)
         # The first batch is held to the end, which outlasts any ring of buffers.
         first: list[tuple[Batch, int]] = []
         recent: deque[tuple[Batch, int]] = deque()
-        for epoch in range(1, epochs + 1):
-            order: list[Identity] = []
-            sizes.append([])
+        while len(epochs) < count:
+            epochs.append(epoch := Epoch())
             for batch in feed:
                 beat()
-                if len(sizes[-1]) < _BATCHES_TRACED and (file := mappings.file_behind(batch)):
+                if len(epoch.sizes) < _BATCHES_TRACED and (file := mappings.file_behind(batch)):
                     raise Wrong(f"a batch is an unread view of {quoted(file)}, and no copy of it")
                 identities = self._identities(batch)
                 if self._task.workload != "raw":
-                    self._pictures(batch, identities, _PICTURES * epoch // epochs)
-                order += identities
-                sizes[-1].append(len(identities))
+                    self._pictures(batch, identities, pictures * len(epochs) // count)
+                epoch.samples += identities
+                epoch.sizes.append(len(identities))
                 (recent if first else first).append((batch, _digest(batch)))
                 if len(recent) > 1:
                     _unchanged(*recent.popleft())
-                if len(order) > 2 * len(self._stored):
+                if len(epoch.samples) > 2 * len(self._census.stored):
                     break
-            self._same_samples(epoch, order)
-            must_differ = self._task.shuffle and len(self._names) >= _ENOUGH_TO_SEE_A_SHUFFLE
-            if must_differ and order in orders:
-                raise Wrong(f"epoch {epoch} was not shuffled anew")
-            orders.append(order)
+            epoch.traffic = self._meter.take() if self._meter else ()
+        found = self._census.judge([epochs]) if self._task.world_size == 1 else {"epochs": epochs}
         for held in (*first, *recent):
             _unchanged(*held)
         if unlike := sorted(name for name, db in self._likeness.items() if db < pixels.LEAST_DB):
@@ -90,10 +84,7 @@ class _Check:
                 f"{UNLIKE} for {some(unlike, 20)}: "
                 f"{min(self._likeness.values()):.0f} dB, under {pixels.LEAST_DB:.0f}"
             )
-        found: dict[str, Any] = {"least_db": min(self._likeness.values(), default=None)}
-        if self._task.shuffle and epochs > 1:
-            found["shuffle_quality"] = shuffling.quality(orders[1:3], sizes[:2])
-        return found | {"note": feed.note}
+        return found | {"least_db": min(self._likeness.values(), default=None), "note": feed.note}
 
     def _identities(self, batch: Batch) -> list[Identity]:
         images, count = batch["image"], len(batch["image"])
@@ -126,29 +117,6 @@ class _Check:
                 raise Wrong(f"the crop of {quoted(name)} is not its centre")
             made = batch["image"][position].permute(1, 2, 0).numpy()
             self._likeness[name] = pixels.likeness(made, pixels.reference(whole, crop))
-
-    def _same_samples(self, epoch: int, order: list[Identity]) -> None:
-        expected, found = Counter(self._stored), Counter(order)
-        if found == expected:
-            return
-        missing, extra = (
-            [d for d, _ in rest.elements()] for rest in (expected - found, found - expected)
-        )
-        relabelled = set(missing) & set(extra)
-        kinds = {
-            "had the wrong label": [d for d in missing if d in relabelled],
-            "did not come": [d for d in missing if d not in relabelled],
-            "came again": [d for d in extra if d not in relabelled and d in self._names],
-        }
-        problems = [
-            f"{some(sorted(self._names[digest] for digest in digests), 3)} {what}"
-            for what, digests in kinds.items()
-            if digests
-        ]
-        if strangers := sum(digest not in self._names for digest in extra):
-            problems.append(f"{strangers} had bytes that are not in the dataset")
-        counts = f"epoch {epoch} gave {len(order):,} samples for {len(self._stored):,}"
-        raise Wrong(f"{counts}: {'; '.join(problems)}")
 
 
 def _digest(batch: Batch) -> int:

@@ -11,6 +11,15 @@ def check(subject: Subject, epochs: int = 2) -> dict[str, Any]:
     return delivery.check(subject, epochs)
 
 
+def census(subject: Subject, ranks: list[dict[str, Any]]) -> dict[str, Any]:
+    """From what `check` gave on each rank."""
+    from feedrate.bench.census import Census
+
+    found = Census(subject.task()).judge([rank["epochs"] for rank in ranks])
+    least_db = min(filter(None, (rank["least_db"] for rank in ranks)), default=None)
+    return found | {"least_db": least_db, "note": max(rank["note"] for rank in ranks)}
+
+
 def doubts(subject: Subject) -> dict[str, str]:
     from feedrate.bench import cache
 

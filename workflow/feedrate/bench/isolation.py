@@ -5,21 +5,22 @@ import os
 import signal
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from feedrate.errors import FeedrateError, Unsupported, describe
+from feedrate.errors import FeedrateError, Unsupported, describe, log_traceback
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _pulse: Any = None
+_parent: Connection | None = None  # in a process that is one of several ranks
+MEET, GO, STOP = "meet", "go", "stop"
 
 UNLIKE = "the pixels differ from Pillow's"  # how that kind of `Wrong` starts
 
@@ -41,6 +42,18 @@ def beat() -> None:
         _pulse.value += 1
 
 
+def meeting() -> Callable[[float | None], bool]:
+    """Tell the other ranks that this one is here. Gives a wait, in seconds, for all of them."""
+    if (parent := _parent) is None:
+        return lambda _: True
+    parent.send(MEET)
+    return lambda seconds: parent.poll(seconds) and parent.recv() == GO
+
+
+def meet() -> None:
+    meeting()(None)
+
+
 @cache
 def _context() -> Any:
     # A loader's parallelism must come from its settings, not from what Snakemake gave the job.
@@ -50,25 +63,41 @@ def _context() -> Any:
     return context
 
 
-def isolated(function: Callable[..., Any], *arguments: Any, timeout: float) -> Outcome:
+def isolated(
+    function: Callable[..., Any], *arguments: Any, timeout: float, job: Connection | None = None
+) -> Outcome:
+    """For one of several ranks, `job` is the line over which they meet, or are stopped."""
     context = _context()
-    receiver, sender = context.Pipe(duplex=False)
+    receiver, sender = context.Pipe()
     pulse = context.RawValue("q", 0)
-    process = context.Process(target=_child, args=(sender, pulse, function, arguments))
+    process = context.Process(target=_child, args=(sender, pulse, function, arguments, bool(job)))
     process.start()
     sender.close()
     try:
-        seen, since = 0, time.monotonic()
+        seen, since, waiting = 0, time.monotonic(), False
         # Workers inherit the pipe, so it may stay open after the process has died.
-        while not receiver.poll(0.5) and process.is_alive():
-            if pulse.value != seen:
+        while (ready := wait([receiver, job] if job else [receiver], 0.5)) or process.is_alive():
+            if job and job in ready and job.recv() == STOP:
+                return Outcome("failed", "another rank failed")
+            try:
+                if job in ready:
+                    waiting = False
+                    receiver.send(GO)
+                if receiver in ready and (message := receiver.recv()) != MEET:
+                    return message
+            except (EOFError, ConnectionError):
+                break
+            if job and receiver in ready:
+                waiting = True
+                job.send(MEET)
+            if pulse.value != seen or waiting or ready:
                 seen, since = pulse.value, time.monotonic()
             elif time.monotonic() - since > timeout:
                 return Outcome("timeout", f"no batch came for {timeout:g} s")
-        with suppress(EOFError):
-            if receiver.poll():
-                return receiver.recv()
         process.join(5)
+        with suppress(EOFError, ConnectionError):
+            if receiver.poll() and isinstance(message := receiver.recv(), Outcome):
+                return message
         return Outcome("failed", _death(process.exitcode))
     finally:
         _end_tree(process.pid)
@@ -107,22 +136,27 @@ def _end_with_parent() -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _child(sender: Connection, pulse: Any, function: Callable[..., Any], arguments: Any) -> None:
-    global _pulse
-    _pulse = pulse
+def attempt(function: Callable[..., Any], arguments: Any) -> Outcome:
+    try:
+        return Outcome("ok", value=function(*arguments))
+    except Unsupported as error:
+        return Outcome("unsupported", str(error))
+    except Wrong as error:
+        return Outcome("wrong", str(error))
+    except Exception as error:
+        log_traceback()
+        # Errors from workers and from DALI carry a traceback, and end with the cause.
+        text = describe(error)
+        return Outcome("failed", text if len(text) < 400 else f"{text[:90]} ... {text[-300:]}")
+
+
+def _child(
+    sender: Connection, pulse: Any, function: Callable[..., Any], arguments: Any, ranked: bool
+) -> None:
+    global _pulse, _parent
+    _pulse, _parent = pulse, sender if ranked else None
     os.setsid()
     with suppress(OSError):  # when memory runs out, the kernel should end a trial and not the run
         Path("/proc/self/oom_score_adj").write_text("1000")
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    try:
-        outcome = Outcome("ok", value=function(*arguments))
-    except Unsupported as error:
-        outcome = Outcome("unsupported", str(error))
-    except Wrong as error:
-        outcome = Outcome("wrong", str(error))
-    except Exception as error:
-        traceback.print_exc()
-        # Errors from workers and from DALI carry a traceback, and end with the cause.
-        text = describe(error)
-        outcome = Outcome("failed", text if len(text) < 400 else f"{text[:90]} ... {text[-300:]}")
-    sender.send(outcome)
+    sender.send(attempt(function, arguments))

@@ -5,9 +5,12 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 
 from feedrate.bench.cells import COLD, PRESETS, WARM, Cell, CopyKey, Preset
+from feedrate.formats.variants import ORIGINAL
 from feedrate.loaders.access import SHUFFLED, request_size
 
 SWEEPS = ("batch_size", "workers", "prefetch", "epochs")
+CACHED = "cached"  # not the user's to sweep: a library's own cache of remote shards
+AUTO = "auto"
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,17 @@ class Brief:
     too_large: Sequence[str] = ()  # ways to store images in which the dataset exceeds memory
     access: Sequence[str] = (SHUFFLED,)
     sweep: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    world_size: Sequence[int] = (1,)
+    nodes: int = 1
+    cluster: bool = False  # ranks are started by srun
+    remote: Sequence[str] = ()  # the storages on S3
+
+    def on_a_machine(self, memory: int, sizes: Mapping[str, float]) -> "Brief":
+        """Settles `auto`, given the size of the whole source in each way to store its images."""
+        if self.cache != AUTO:
+            return self
+        too_large = sorted(images for images, size in sizes.items() if size > memory)
+        return replace(self, cache=COLD if ORIGINAL in too_large else WARM, too_large=too_large)
 
     @property
     def effort(self) -> Preset:
@@ -39,7 +53,8 @@ def main_cells(brief: Brief, copy: CopyKey, images: str) -> Iterator[Cell]:
         # A request is timed without decoding, which would hide its latency.
         for workload in ["raw"] if size else brief.workloads:
             states = (WARM, COLD) if workload == "raw" else (brief.state(images),)
-            for cache, loader in product(states, brief.loaders):
+            ranks = [1] if size else brief.world_size
+            for world_size, cache, loader in product(ranks, states, brief.loaders):
                 yield Cell(
                     storage=storage,
                     format=format,
@@ -50,6 +65,8 @@ def main_cells(brief: Brief, copy: CopyKey, images: str) -> Iterator[Cell]:
                     access=access,
                     cache=cache,
                     batch_size=size or brief.batch_size,
+                    world_size=world_size,
+                    nodes=min(brief.nodes, world_size),
                     tuned=bool(brief.effort.tuning_s) and not size,
                 )
 
@@ -59,6 +76,8 @@ def side_cells(brief: Brief, cell: Cell) -> Iterator[Cell]:
     if cell.tuned:
         yield replace(cell, tuned=False)
     if cell.access == SHUFFLED and cell.cache == brief.state(cell.images):
+        if cell.storage in brief.remote and (cell.format, cell.loader) == ("tar", "torch"):
+            yield replace(cell, sweep=f"{CACHED}=1")
         for name, values in brief.sweep.items():
             for value in values:
                 point = replace(cell, sweep=f"{name}={value}")

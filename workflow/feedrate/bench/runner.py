@@ -1,7 +1,6 @@
-"""Runs one check or one trial of a cell in a fresh process, and logs it."""
+"""Runs one check or one trial of a cell in fresh processes, one a rank, and logs it."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 from feedrate import machine
@@ -10,43 +9,110 @@ from feedrate.bench.cells import COLD, FAULTS, WARM, Cell, CopyKey
 from feedrate.bench.isolation import Outcome, isolated
 from feedrate.bench.plan import Brief, swept
 from feedrate.bench.reference import Reference
+from feedrate.bench.staging import Staged
 from feedrate.bench.subject import Subject, offer
-from feedrate.bench.trial import run_trial
+from feedrate.bench.team import Order, Team
+from feedrate.bench.totals import combine
+from feedrate.bench.trial import doubt, run_trial
 from feedrate.bench.trials import Trial, TrialLog
 from feedrate.bench.tuning import Settings
+from feedrate.storage import Location, S3Path
 
 _ATTEMPTS = 3  # at a trial whose cache state was not proven
 
 
 class Runner:
     def __init__(
-        self, log: TrialLog, folders: dict[CopyKey, Path], brief: Brief, timeout: float
+        self,
+        log: TrialLog,
+        folders: dict[CopyKey, Location | Staged],
+        brief: Brief,
+        timeout: float,
     ) -> None:
         self.log, self.folders, self.brief, self._timeout = log, folders, brief, timeout
         self._cores = machine.cores()
         self._reference = Reference(self._cores)
         self._checks: dict[str, Outcome] = {}
+        self._teams: dict[int, Team] = {}
+
+    def close(self) -> None:
+        while self._teams:
+            self._teams.popitem()[1].close()
+
+    def _team(self, cell: Cell) -> Team:
+        if not (team := self._teams.get(cell.world_size)) or not team.whole:
+            team = Team(cell.world_size, cell.nodes, self.brief.cluster, self._timeout)
+        self._teams[cell.world_size] = team
+        return team
+
+    def _subject(self, cell: Cell, settings: Settings, rank: int = 0) -> Subject:
+        cores = self._team(cell).cores if cell.world_size > 1 else self._cores
+        work = (cell.loader, cell.workload, cell.batch_size, self.brief.seed, cores, settings)
+        return Subject(
+            self.folders[cell.copy], *work, cell.access, cell.cache, rank, cell.world_size
+        )
+
+    def _blame(self, cell: Cell, outcome: Outcome) -> Outcome:
+        """If the server is gone, that is no fault of the cell, and all others would fail too."""
+        if outcome.status != "ok" and isinstance(folder := self.folders[cell.copy], S3Path):
+            folder.reach()
+        return outcome
 
     def _run(self, function: Any, cell: Cell, settings: Settings, *arguments: Any) -> Outcome:
-        work = (cell.loader, cell.workload, cell.batch_size, self.brief.seed, self._cores)
-        subject = Subject(self.folders[cell.copy], *work, settings, cell.access, cell.cache)
-        return isolated(function, subject, *arguments, timeout=self._timeout)
+        subject = self._subject(cell, settings)
+        return self._blame(cell, isolated(function, subject, *arguments, timeout=self._timeout))
+
+    def _on_ranks(
+        self, count: int, function: Any, cell: Cell, settings: Settings, *arguments: Any
+    ) -> Outcome:
+        subjects = (self._subject(cell, settings, rank) for rank in range(count))
+        orders = [Order(function, (subject, *arguments), self._timeout) for subject in subjects]
+        return self._blame(cell, self._team(cell).run(orders))
 
     def offer(self, cell: Cell) -> Outcome:
         return self._run(offer, cell, {})
 
     def doubts(self, cell: Cell) -> dict[str, str]:
         """By cache state, why it cannot be proven on the cell's data."""
+        if isinstance(self.folders[cell.copy], S3Path):
+            return dict.fromkeys(
+                (COLD, WARM), "an S3 server's cache can be neither emptied nor seen"
+            )
         outcome = self._run(entry.doubts, cell, {})
         if outcome.status in FAULTS:
             return dict.fromkeys((COLD, WARM), f"the cache could not be probed: {outcome.reason}")
         return outcome.value or {}
 
+    def _check(self, cell: Cell, settings: Settings) -> Outcome:
+        if cell.world_size == 1:
+            return self._run(entry.check, cell, settings)
+        ranks = self._on_ranks(cell.world_size, entry.check, cell, settings)
+        return self._run(entry.census, cell, settings, ranks.value) if ranks.value else ranks
+
+    def _time(
+        self, cell: Cell, settings: Settings, window_s: float, epochs: int, scaling: bool
+    ) -> Outcome:
+        """For `scaling`, one rank then does its part again, with the others at rest."""
+        work = (run_trial, cell, settings, window_s, epochs)
+        if cell.world_size == 1:
+            return self._run(*work)
+        if (ranks := self._on_ranks(cell.world_size, *work)).status != "ok":
+            return ranks
+        values = combine(ranks.value, whole_epochs=bool(epochs) or cell.cache != WARM)
+        least_read = values.pop("least_read")
+        values["doubt"] = values["doubt"] or doubt(cell.cache, values, least_read)
+        if scaling:
+            if (alone := self._on_ranks(1, *work)).status != "ok":
+                return alone
+            values["alone_per_s"] = alone.value[0]["samples_per_s"]
+            values["doubt"] = values["doubt"] or alone.value[0]["doubt"]
+        return Outcome("ok", value=values)
+
     def check(self, cell: Cell, settings: Settings) -> Outcome:
         """Cells that build the same pipeline share a check."""
-        work = (cell.loader, cell.workload, cell.access, cell.batch_size)
+        work = (cell.loader, cell.workload, cell.access, cell.batch_size, cell.world_size)
         if (key := repr((cell.copy, work, sorted(settings.items())))) not in self._checks:
-            self._checks[key] = self._run(entry.check, cell, settings)
+            self._checks[key] = self._check(cell, settings)
         return self._checks[key]
 
     def trial(self, cell: Cell, stage: str, settings: Settings) -> Trial:
@@ -56,12 +122,12 @@ class Runner:
         window_s = self.brief.effort.window_s / (2 if searching else 1)
         for _ in range(_ATTEMPTS):
             before = None if searching else self._reference.recent()
-            outcome = self._run(run_trial, cell, settings, window_s, epochs)
+            outcome = self._time(cell, settings, window_s, epochs, scaling=not searching)
             if outcome.status != "ok":
                 break
             if before:
                 outcome.value["reference_per_s"] = math.sqrt(before * self._reference.measure())
-            if not (doubt := outcome.value.pop("doubt")):
+            if not (unproven := outcome.value.pop("doubt")):
                 break
-            outcome = Outcome("failed", doubt)
+            outcome = Outcome("failed", unproven)
         return self.log.add(cell, stage, settings, outcome)

@@ -43,9 +43,9 @@ class Session:
         ids = {cell.id for cell in plan}
         self._log.keep(lambda r: r["cell"] in ids or Cell.from_columns(r).copy not in copies)
 
-        def work(cell: Cell) -> tuple[bool, str, str, str]:
+        def work(cell: Cell) -> tuple[bool, str, str, str, int]:
             """`raw` comes first, as its trials are short and find how a reader is best set."""
-            return cell.workload != "raw", cell.workload, cell.access, cell.cache
+            return cell.workload != "raw", cell.workload, cell.access, cell.cache, cell.world_size
 
         settled: dict[Cell, Settings | None] = {}
         for _, group in groupby(sorted(plan, key=work), work):
@@ -66,13 +66,14 @@ class Session:
     def _plan(self, copy: CopyKey, images: str) -> dict[Cell, Cell | None]:
         """The cells as the cache allows them, each with the main cell that it stands beside."""
         wanted = [*main_cells(self._brief, copy, images)]
-        usual = replace(wanted[0], access=SHUFFLED, batch_size=self._brief.batch_size)
+        usual = replace(wanted[0], access=SHUFFLED, batch_size=self._brief.batch_size, world_size=1)
         doubts = self._runner.doubts(usual)
 
         def allowed(cell: Cell) -> Cell:
             if doubt := doubts.get(cell.cache):
-                remark, cell = f"not proven {cell.cache}: {doubt}", replace(cell, cache=UNKNOWN)
-                self._remarks[cell] = remark
+                states = " or ".join(state for state in doubts if doubts[state] == doubt)
+                cell = replace(cell, cache=UNKNOWN)
+                self._remarks[cell] = f"not proven {states}: {doubt}"
             return cell
 
         plan: dict[Cell, Cell | None] = {}
@@ -101,7 +102,8 @@ class Session:
                 start = settled[main] if main else self._reading.get(reader)
                 settings, outcome = find(self._runner, cell, outcome.value, start or {})
             if outcome.status == "ok" and cell in self._remarks:
-                outcome = replace(outcome, value=outcome.value | {"note": self._remarks[cell]})
+                notes = filter(None, (self._remarks[cell], outcome.value["note"]))
+                outcome = replace(outcome, value=outcome.value | {"note": "; ".join(notes)})
             checks = [self._log.add(cell, "check", settings, outcome)]
             if outcome.status != "ok":
                 self._tell(checks[0])

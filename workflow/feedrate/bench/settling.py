@@ -3,7 +3,7 @@
 from feedrate.bench import shuffling
 from feedrate.bench.cells import Cell
 from feedrate.bench.isolation import UNLIKE, Outcome
-from feedrate.bench.plan import swept
+from feedrate.bench.plan import CACHED, swept
 from feedrate.bench.runner import Runner
 from feedrate.bench.subject import Offer
 from feedrate.bench.tuning import Settings, tune
@@ -56,6 +56,10 @@ def beside(runner: Runner, cell: Cell, offer: Offer, main: Settings) -> Settled:
     if not name:
         return _checked(runner, cell, offer.effective(offer.defaults))
     settings = offer.first_guess | main
+    if name == CACHED:
+        settings |= offer.caching
+        if any(settings[key] not in offer.choices[key] for key in offer.caching):
+            return main, Outcome("unsupported", "the library that caches cannot read this copy")
     if name == "workers":
         name = next((setting for setting in _PARALLELISM if setting in settings), name)
         if name == "threads" and not value:

@@ -1,16 +1,17 @@
 """What a fresh process needs in order to build the loader under test."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from feedrate import loaders
 from feedrate.bench.cells import WARM, enough_samples, measured_split
+from feedrate.bench.staging import Staged
 from feedrate.errors import Unsupported
 from feedrate.formats.dataset import Dataset
 from feedrate.formats.manifest import Manifest
 from feedrate.loaders.access import SHUFFLED, slice_of
-from feedrate.loaders.contract import Adapter, Settings, Task
+from feedrate.loaders.contract import NATIVE, READER, Adapter, Settings, Task
+from feedrate.storage import Location, S3Path
 
 
 def choose_sample(manifest: Manifest, cores: int, samples: int) -> tuple[str, int]:
@@ -25,7 +26,7 @@ def choose_sample(manifest: Manifest, cores: int, samples: int) -> tuple[str, in
 
 @dataclass(frozen=True)
 class Subject:
-    folder: Path
+    folder: Location | Staged
     loader: str
     workload: str
     batch_size: int
@@ -34,22 +35,43 @@ class Subject:
     settings: Settings = field(default_factory=dict)
     access: str = SHUFFLED
     cache: str = WARM
+    rank: int = 0
+    world_size: int = 1
+
+    @property
+    def serial(self) -> bool:
+        """Whether it reads S3 one request at a time, so that a usual epoch would take hours."""
+        return self.settings.get(READER) == NATIVE
+
+    @property
+    def caches(self) -> bool:
+        caching = getattr(self.adapter, "CACHING", {})
+        return isinstance(self.folder, S3Path) and bool(caching.items() & self.settings.items())
 
     @property
     def adapter(self) -> Adapter:
         return loaders.load(self.loader)
 
     def task(self, proof: bool = False) -> Task:
-        manifest = Manifest.load(self.folder)
+        manifest = Manifest.load(
+            self.folder.here() if isinstance(self.folder, Staged) else self.folder
+        )
         if [(f.name, f.optional) for f in manifest.schema.payloads] != [("image", False)]:
             raise Unsupported("the benchmark takes records of one image, with or without a label")
         records = slice_of(self.access)
-        wanted = records.stop if records else enough_samples(self.cores, self.batch_size)
-        dataset = Dataset(manifest, *choose_sample(manifest, self.cores, wanted))
+        readers = self.cores * self.world_size
+        wanted = records.stop if records else enough_samples(readers, self.batch_size)
+        if self.serial:
+            readers, wanted = 1, self.batch_size * self.world_size
+        dataset = Dataset(manifest, *choose_sample(manifest, readers, wanted))
+        if len(dataset) < self.world_size:
+            raise Unsupported(f"{self.world_size} ranks cannot share {len(dataset)} samples")
         if records and records.stop > len(dataset):
             raise Unsupported(f"the slice ends past the {len(dataset):,} records of the split")
         work = (self.workload, self.batch_size, self.seed, self.cores, self.settings)
-        return Task(dataset, *work, proof, self.access, cold=self.cache != WARM)
+        return Task(
+            dataset, *work, proof, self.access, self.cache != WARM, self.rank, self.world_size
+        )
 
 
 @dataclass(frozen=True)
@@ -60,6 +82,7 @@ class Offer:
     defaults: Settings
     largest_buffer: int
     idle: dict[str, tuple[str, Any]]
+    caching: Settings = field(default_factory=dict)
 
     @property
     def first_guess(self) -> Settings:
@@ -74,4 +97,10 @@ class Offer:
 def offer(subject: Subject) -> Offer:
     adapter, task = subject.adapter, subject.task()
     largest, idle = task.buffer(len(task.dataset)), getattr(adapter, "IDLE", {})
-    return Offer(adapter.choices(task), adapter.defaults(task), largest, idle)
+    return Offer(
+        adapter.choices(task),
+        adapter.defaults(task),
+        largest,
+        idle,
+        getattr(adapter, "CACHING", {}),
+    )

@@ -11,7 +11,7 @@ import numpy as np
 from feedrate import console
 from feedrate.bench import cache, usage
 from feedrate.bench.cells import COLD, WARM, enough_samples
-from feedrate.bench.isolation import Wrong, beat
+from feedrate.bench.isolation import Wrong, beat, meet, meeting
 from feedrate.bench.subject import Subject
 from feedrate.loaders.contract import BUFFER, BUFFERS_IN_A_TRIAL, Batch, Feed, Task
 
@@ -51,10 +51,11 @@ def _consume(batch: Batch) -> int:
     return len(images)
 
 
-def _steps(feed: Feed, expected: int) -> Iterator[_Step]:
+def _steps(feed: Any, task: Task) -> Iterator[_Step]:
     """The batches of endless epochs. The next epoch starts only when it is asked for."""
     for epoch in itertools.count():
         count = position = 0
+        expected = feed.size(epoch) if task.world_size > 1 else len(task.indices)
         for batch in feed:
             size = _consume(batch)
             count, position = count + size, position + 1
@@ -92,9 +93,9 @@ def steady(
     window = _window(feed, task)
     # Starting an epoch costs time. A small dataset pays that in training too, so all its loaders
     # must. For a subset it would be an artefact, so the window lies inside an epoch if it can.
-    small = len(task.indices) < enough_samples(task.cores, task.batch_size)
+    small = len(task.indices) / task.world_size < enough_samples(task.cores, task.batch_size)
     whole_epochs = small or task.batches < window + 3 * feed.queue + 2
-    steps, started = _steps(feed, len(task.indices)), clock()
+    steps, started = _steps(feed, task), clock()
     mark, first_batch_s = next(steps), clock() - started
     batches = 2 * feed.queue + 2
     if whole_epochs:
@@ -118,24 +119,42 @@ def steady(
             enough = len(times) > window
         if enough and times[-1] - times[0] >= window_s:
             break
-    return _values(samples, times, used) | {"first_batch_s": first_batch_s}
+    values, all_done = _values(samples, times, used), meeting()
+    while not all_done(0):  # or the slower ranks would end with the storage to themselves
+        next(steps)
+    return values | {"first_batch_s": first_batch_s}
 
 
 def from_start(
-    feed: Feed, task: Task, epochs: int, start: Start, clock: Clock = time.perf_counter
+    feed: Feed,
+    task: Task,
+    epochs: int,
+    start: Start,
+    clock: Clock = time.perf_counter,
+    later: bool = False,
 ) -> dict[str, Any]:
-    """The rate over whole epochs, with the building of the loader and its first batch."""
+    """The rate over whole epochs, with the building of the loader and its first batch.
+
+    With `later`, one more epoch is timed apart.
+    """
     samples, times, built = 0, [start.time], clock()
-    steps = _steps(feed, len(task.indices))  # kept, so that the loader stays as it is
+    steps = _steps(feed, task)  # kept, so that the loader stays as it is
     for step in steps:
         samples += step.samples
         times.append(clock())
         if step.last and step.epoch + 1 == epochs:
             break
-    return _values(samples, times, start.used) | {"first_batch_s": times[1] - built}
+    values = _values(samples, times, start.used) | {"first_batch_s": times[1] - built}
+    if later:
+        meet()
+        samples, began = 0, clock()
+        while not (step := next(steps)).last:
+            samples += step.samples
+        values["later_epoch_per_s"] = (samples + step.samples) / (clock() - began)
+    return values
 
 
-def _doubt(state: str, values: dict[str, Any], least_read: float) -> str:
+def doubt(state: str, values: dict[str, Any], least_read: float) -> str:
     """Why the trial was not in the state that it claims, or ""."""
     share, read = values["resident"], values["bytes_read"]
     if state == COLD and (share or 0) >= cache.MOST_WHEN_COLD:
@@ -152,28 +171,36 @@ def _doubt(state: str, values: dict[str, Any], least_read: float) -> str:
 def run_trial(subject: Subject, window_s: float, epochs: int = 0) -> dict[str, Any]:
     """With `epochs`, or on a cache that is not warm, the clock starts before the first read."""
     task, adapter = subject.task(), subject.adapter
-    paths = task.dataset.data_files(task.indices)
     payload = int(task.dataset.spans["image"]["length"][task.indices].sum())
-    # How far some samples shrank is not known, so for them any read has to do.
-    compressed = "compression" in task.dataset.manifest.layout
-    least_read = 1 if compressed else cache.FROM_THE_DEVICE * min(payload, cache.size(paths))
-    resident = cache.evict(paths) if task.cold else cache.warm(paths)
+    paths = [] if task.remote else task.dataset.data_files(task.indices)
+    least_read = 1.0  # how far some samples shrank is not known, so for them any read has to do
+    if subject.cache == COLD and not task.dataset.manifest.compressed:
+        least_read = cache.FROM_THE_DEVICE * min(payload, cache.size(paths))
+    resident = None if task.remote else cache.evict(paths) if task.cold else cache.warm(paths)
+    meet()
     start = Start(usage.snapshot(), time.perf_counter())
     with adapter.feed(task) as feed:
         build_s = time.perf_counter() - start.time
         if epochs or task.cold:
-            values = from_start(feed, task, epochs or 1, start)
+            values = from_start(feed, task, epochs or 1, start, later=subject.caches)
         else:
+            meet()
             values = steady(feed, task, window_s)
     needed = min(_window(feed, task) * task.batch_size, enough_samples(task.cores, task.batch_size))
     values |= {
         "mb_per_s": values["samples_per_s"] * payload / len(task.indices) / 1e6,
         "build_s": build_s,
         "epoch_samples": len(task.indices),
-        "steady_samples": 0 if task.on_demand else needed,
+        "steady_samples": 0 if task.on_demand else needed * task.world_size,
         "resident": resident,
         "note": feed.note,
     }
     if task.cold and len(task.requests) > 1 and values["bytes_read"] > 1.2 * payload:
         values["note"] = "it read more than was asked for, so some requests met a warm cache"
-    return values | {"doubt": _doubt(subject.cache, values, least_read)}
+    if subject.serial:
+        values["note"] = (
+            f"it sends one request at a time, so it was timed on {len(task.indices):,} samples"
+        )
+    if task.world_size > 1:  # one rank's reading may serve another, so only their sum tells
+        return values | {"doubt": doubt(subject.cache, values, 0), "least_read": least_read}
+    return values | {"doubt": doubt(subject.cache, values, least_read)}

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import platform
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -16,6 +17,9 @@ from feedrate.durable import write_text
 
 Trial = dict[str, Any]
 
+TRAFFIC = [
+    f"{which}_epoch_{what}" for which in ("first", "later") for what in ("requests", "bytes")
+]
 COLUMNS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("cell", "storage", "format", "variant", "loader", "workload", "access"), str),
     "cache": str,
@@ -25,6 +29,7 @@ COLUMNS: dict[str, Callable[[str], Any]] = {
     "tuned": lambda text: text == "True",
     "images": str,
     "sweep": str,
+    "nodes": int,
     "stage": str,  # check, tuning, round or final
     "round": int,
     "status": str,
@@ -36,6 +41,8 @@ COLUMNS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("wait_p50_s", "wait_p99_s", "wait_max_s", "resident", "least_db"), float),
     **dict.fromkeys(("shuffle_quality", "reference_per_s", "other_load"), float),
     **dict.fromkeys(("bytes_read", "peak_memory_bytes"), int),
+    **dict.fromkeys(("slowest_rank_per_s", "alone_per_s", "later_epoch_per_s"), float),
+    **dict.fromkeys(("padding", *TRAFFIC), int),
     "epoch_samples": int,
     "steady_samples": int,
     "settings": json.loads,
@@ -56,6 +63,13 @@ def environment() -> dict[str, Any]:
         "cores": machine.cores(),
         "memory_bytes": machine.memory(),
     }
+
+
+def hardware(about: dict[str, Any]) -> str:
+    """What makes machines alike. The nodes of a partition differ by a few MB of memory."""
+    memory = round(4 * math.log2(about["memory_bytes"]))
+    same = [about[key] for key in ("processor", "system", "cores", "versions")]
+    return json.dumps([*same, memory], sort_keys=True)
 
 
 def read_trials(path: Path) -> list[Trial]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Protocol
 
 from feedrate.durable import Buffer, Stored
@@ -14,6 +13,7 @@ from feedrate.records.fields import Field, Record
 from feedrate.records.shards import Shard
 from feedrate.records.spans import ABSENT, Spans
 from feedrate.records.table import Table
+from feedrate.storage import Location
 
 Span = tuple[int, int, int]
 Member = tuple[str, int, int]  # of an archive: name, size and CRC
@@ -24,7 +24,7 @@ class Plan:
     """All that a part must know to write its shards without talking to the others."""
 
     format: str
-    folder: Path
+    folder: Location
     table: Table
     shards: Sequence[Shard]
     layout: dict[str, Any]  # the format's own choices; kept in dataset.json
@@ -55,7 +55,7 @@ Fetch = Callable[[Field, Sequence[int], Spans], Sequence[Buffer]]
 
 class Format(Protocol):
     def choose_layout(
-        self, table: Table, shards: Sequence[Shard], folder: Path, options: Options
+        self, table: Table, shards: Sequence[Shard], folder: Location, options: Options
     ) -> dict[str, Any]:
         """Write nothing. Raise `Unsupported` for data that the format cannot hold exactly."""
 

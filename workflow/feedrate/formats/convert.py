@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, astuple
 from functools import partial
 from importlib import import_module
@@ -15,7 +15,7 @@ import numpy as np
 
 from feedrate import formats
 from feedrate.console import Progress
-from feedrate.durable import Stored, fingerprint, measure, read_json, storing, write_json
+from feedrate.durable import Stored, copy, fingerprint, measure, read_json, write_json
 from feedrate.errors import FeedrateError, Unsupported
 from feedrate.formats import claim
 from feedrate.formats.contract import Plan, Written
@@ -35,7 +35,8 @@ from feedrate.records.fields import LABEL, Field
 from feedrate.records.shards import Shard, part_of, plan_shards
 from feedrate.records.spans import SPAN, store_array
 from feedrate.records.table import ROW_GROUP, Table
-from feedrate.sequences import batched
+from feedrate.sequences import batched, in_order
+from feedrate.storage import Location, concurrency, locate
 
 PLAN = "plan.json"
 
@@ -46,13 +47,14 @@ class Conversion:
     def __init__(self, table: Table, work: Path) -> None:
         saved = read_json(work / PLAN)
         shards = [Shard(**shard) for shard in saved["shards"]]
-        self.plan = Plan(saved["format"], Path(saved["folder"]), table, shards, saved["layout"])
+        self.plan = Plan(saved["format"], locate(saved["folder"]), table, shards, saved["layout"])
         self.id: str = saved["id"]
         self._work, self._format = work, formats.load(saved["format"])
         if library := getattr(self._format, "LIBRARY", None):
             import_module(library)  # now, so that it does not count as conversion time
         self._pieces: Pieces | None = None
         if joined := getattr(self._format, "joined_file", lambda _: None)(self.plan.layout):
+            assert isinstance(self.plan.folder, Path)
             self._pieces = Pieces(self.plan.folder, joined, work / "shards" / "joined.json")
 
     @classmethod
@@ -60,7 +62,7 @@ class Conversion:
         cls,
         table: Table,
         name: str,
-        folder: Path,
+        folder: Location,
         work: Path,
         shard_size: int | None = None,
         options: Options = DEFAULTS,
@@ -119,9 +121,8 @@ class Conversion:
         if self._pieces:
             return self._pieces.is_whole(written.files[0])
         try:
-            return all(
-                measure(self.plan.folder, f.name) == f for f in written.files + written.samples
-            )
+            folder, files = self.plan.folder, written.files + written.samples
+            return all(in_order(lambda f: measure(folder, f.name) == f, files, concurrency(folder)))
         except FileNotFoundError:
             return False
 
@@ -165,10 +166,7 @@ class Conversion:
         if table.schema.label:
             labels = batched((-1 if n is None else n for n in table.column(LABEL)), ROW_GROUP)
             files.append(store_array(folder, LABELS, "<i8", len(table), labels))
-        with open(table.path, "rb") as original, storing(folder, TABLE) as copy:
-            while block := original.read(1 << 20):
-                copy.write(block)
-        files.append(copy.stored)
+        files.append(copy(table.path, folder, TABLE))
 
         manifest = Manifest(
             folder, plan.format, self.id, table.schema, (*plan.shards,), (*files,), plan.layout
@@ -181,17 +179,27 @@ class Conversion:
         }
         write_json(self._work / "indexed.json", {"manifest": manifest.to_json(), "cost": cost})
 
-    def finish(self) -> dict[str, Any]:
-        """Verify everything, and only then mark the dataset as finished. Gives what it cost."""
+    def verify_part(self, part: int = 0, parts: int = 1) -> float:
+        """Gives the seconds that it took."""
         indexed, start = read_json(self._work / "indexed.json"), time.perf_counter()
         manifest = Manifest.from_json(self.plan.folder, indexed["manifest"])
-        if problems := verify(manifest):
+        if problems := verify(manifest, part, parts):
             (self.plan.folder / claim.MANIFEST).unlink(missing_ok=True)
             raise FeedrateError(f"{problems[0]}. The {manifest.format} copy is left unfinished.")
+        return time.perf_counter() - start
+
+    def finish(self, verified: Sequence[float] = ()) -> dict[str, Any]:
+        """Mark the dataset as finished, and give what it cost.
+
+        `verified` has the result of every `verify_part`. Without it, all is verified now.
+        """
+        seconds = sum(verified or [self.verify_part()])
+        indexed = read_json(self._work / "indexed.json")
         write_json(self.plan.folder / claim.MANIFEST, indexed["manifest"])
         return indexed["cost"] | {
-            "verify_s": time.perf_counter() - start,
+            "verify_s": seconds,
             "seal": indexed["manifest"]["seal"],
-            "shards": len(manifest.shards),
-            "in_place": "source" in manifest.layout,
+            "shards": len(self.plan.shards),
+            "in_place": "source" in self.plan.layout,
+            "record_bytes": self.plan.table.bytes / len(self.plan.table),
         }

@@ -4,8 +4,8 @@ import operator
 import os
 import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 
 from feedrate import formats
 from feedrate.durable import checksum
-from feedrate.errors import FeedrateError, describe, quoted
+from feedrate.errors import FeedrateError, StorageError, describe, quoted
 from feedrate.formats import claim
-from feedrate.formats.manifest import LABELS, PATH_ENDS, PATHS, TABLE, Manifest, spans_name
+from feedrate.formats.gathering import Gathering
+from feedrate.formats.manifest import LABELS, PATH_ENDS, PATHS, Manifest, spans_name
 from feedrate.records.fields import Field
-from feedrate.records.spans import NO_FILE, SpanFiles, load_array
+from feedrate.records.spans import NO_FILE, SpanFiles, SpanObjects, load_array
+from feedrate.storage import AT_ONCE, S3Path, locate, reach
 
 if TYPE_CHECKING:
     from feedrate.formats.contract import Fetch
@@ -31,19 +33,26 @@ class Dataset:
         self.manifest, self.split = manifest, split
         self.shards = [shard for shard in manifest.shards if shard.split == split][:shards]
         self.start, self.stop = self.shards[0].start, self.shards[-1].stop
-        folder, rows = manifest.folder, slice(self.start, self.stop)
+        folder, rows = manifest.folder, (self.start, self.stop)
         self.spans = {
-            f.name: load_array(folder / spans_name(f))[rows] for f in manifest.schema.payloads
+            f.name: load_array(folder / spans_name(f), *rows) for f in manifest.schema.payloads
         }
-        self.labels = load_array(folder / LABELS)[rows] if manifest.schema.label else None
-        self.files = SpanFiles(
-            manifest.root, load_array(folder / PATHS), load_array(folder / PATH_ENDS)
-        )
+        self.labels = load_array(folder / LABELS, *rows) if manifest.schema.label else None
+        self.files = self._open_files()
+        self._whole = manifest.format == formats.BASELINE
         self._claim = str(folder / claim.CLAIM)
         self._claimed: tuple[int, int] | None = None
-        self._refuse_if_replaced()
+        self.refuse_if_replaced()
         self._fetch: Fetch | None = None
         self._opening = threading.Lock()
+
+    def _open_files(self) -> SpanFiles:
+        folder, root = self.manifest.folder, self.manifest.root
+        if not isinstance(root, S3Path):
+            return SpanFiles(root, load_array(folder / PATHS), load_array(folder / PATH_ENDS))
+        last = max([0, *(int(spans["file"].max()) for spans in self.spans.values())])
+        ends = load_array(folder / PATH_ENDS, 0, last + 1)
+        return SpanObjects(root, load_array(folder / PATHS, 0, int(ends.max(initial=0))), ends)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self.manifest, self.split, len(self.shards))
@@ -69,17 +78,15 @@ class Dataset:
         for field in self.manifest.schema.payloads:
             if origin := row.values.get(field.name):
                 data = memoryview(bytearray(origin.size))
-                self.read_into(field, np.array([index]), data)
+                self._read_each(field, np.array([index]), data)
                 if checksum(data) != origin.checksum:
                     raise self._failure(index, f"{self.place(field, index)} holds other bytes")
                 record[field.name] = field.from_bytes(data)
         return record
 
-    @cached_property
+    @property
     def table(self) -> "Table":
-        from feedrate.records.table import Table  # loaders do without Arrow
-
-        return Table(self.manifest.folder / TABLE)
+        return self.manifest.table
 
     @cached_property
     def _rows(self) -> Any:
@@ -96,7 +103,9 @@ class Dataset:
     def place(self, field: Field, index: int) -> str:
         """The file that holds a payload, for a message."""
         paths = self._files_of(field, np.array([index]))
-        return quoted(os.fsdecode(os.path.commonpath(paths)) if paths else self.manifest.folder)
+        if len(paths) > 1 and not self.manifest.remote:
+            paths = [os.path.commonpath(paths)]
+        return quoted(os.fsdecode(paths[0]) if len(paths) == 1 else self.manifest.folder)
 
     def data_files(self, indices: NDArray[np.int64]) -> list[bytes]:
         """The files that hold these records' payloads, each once."""
@@ -113,7 +122,7 @@ class Dataset:
             names = module.fetched_files(
                 self.manifest, self.split, field, indices[spanless] + self.start, spans[spanless]
             )
-            folder = os.fsencode(self.manifest.folder) + b"/"
+            folder = os.fsencode(f"{self.manifest.folder}/")
             paths += (folder + name.encode() for name in names)
         return paths
 
@@ -123,42 +132,61 @@ class Dataset:
 
     def read_into(self, field: Field, indices: NDArray[np.int64], target: memoryview) -> None:
         """Lay the records' payloads back to back in `target`."""
-        spans, files = self.spans[field.name][indices], self.files
-        whole = self.manifest.format == formats.BASELINE
+        if not self.manifest.remote:
+            self._read_each(field, indices, target)
+            self.refuse_if_replaced()
+            return
+        pool = ThreadPoolExecutor(AT_ONCE)
+        try:
+            Gathering(self, field, indices, pool).lay(0, len(indices), target)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _read_each(self, field: Field, indices: NDArray[np.int64], target: memoryview) -> None:
+        spans = self.spans[field.name][indices].tolist()
         spanless, start = [], 0
-        for position, (file, offset, length) in enumerate(spans.tolist()):
+        for index, (file, offset, length) in zip(indices.tolist(), spans, strict=True):
             if length <= 0:
                 continue
             piece, start = target[start : start + length], start + length
-            try:
-                if file == NO_FILE:
-                    spanless.append((position, piece))
-                elif whole:
-                    files.read_whole(file, piece)
-                else:
-                    files.read_into(file, offset, piece)
-            except (OSError, FeedrateError) as error:
-                raise self._failure(int(indices[position]), describe(error)) from None
+            if file == NO_FILE:
+                spanless.append((index, piece))
+            else:
+                self.read_span(index, file, offset, piece)
         if spanless:
-            positions, pieces = zip(*spanless, strict=True)
-            self._fetch_into(field, indices[list(positions)], pieces)
-        self._refuse_if_replaced()
+            numbers, pieces = zip(*spanless, strict=True)
+            self.fetch_into(field, np.array(numbers), pieces)
 
-    def _refuse_if_replaced(self) -> None:
-        """Our spans would cut nonsense out of a new dataset's files, which follow its claim."""
+    def read_span(self, index: int, file: int, offset: int, target: memoryview) -> None:
+        """An error names the record at `index`."""
         try:
-            status = os.stat(self._claim)
-        except FileNotFoundError:
-            return
-        if (stamp := (status.st_ino, status.st_mtime_ns)) != self._claimed:
-            if claim.claimed_id(self.manifest.folder) != self.manifest.id:
-                raise FeedrateError(
-                    f"{quoted(self.manifest.folder)} was converted anew while it was open. "
-                    "Open it again."
-                )
-            self._claimed = stamp
+            if self._whole:
+                self.files.read_whole(file, target)
+            else:
+                self.files.read_into(file, offset, target)
+        except StorageError:
+            raise
+        except (OSError, FeedrateError) as error:
+            raise self._failure(index, describe(error)) from None
 
-    def _fetch_into(
+    def refuse_if_replaced(self) -> None:
+        """Our spans would cut nonsense out of a new dataset's files, which follow its claim."""
+        stamp = None
+        if not self.manifest.remote:
+            try:
+                status = os.stat(self._claim)
+            except FileNotFoundError:
+                return
+            if (stamp := (status.st_ino, status.st_mtime_ns)) == self._claimed:
+                return
+        if claim.claimed_id(self.manifest.folder) not in (self.manifest.id, None):
+            raise FeedrateError(
+                f"{quoted(self.manifest.folder)} was converted anew while it was open. "
+                "Open it again."
+            )
+        self._claimed = stamp
+
+    def fetch_into(
         self, field: Field, indices: NDArray[np.int64], pieces: Sequence[memoryview]
     ) -> None:
         try:
@@ -169,10 +197,13 @@ class Dataset:
             values = self._fetch(
                 field, (indices + self.start).tolist(), self.spans[field.name][indices]
             )
+        except StorageError:
+            raise
         except Exception as error:
+            reach(self.manifest.folder)
             if len(indices) > 1:  # find the sample to blame
                 for position, piece in enumerate(pieces):
-                    self._fetch_into(field, indices[position : position + 1], [piece])
+                    self.fetch_into(field, indices[position : position + 1], [piece])
             raise self._failure(int(indices[0]), describe(error)) from error
         for index, piece, value in zip(indices.tolist(), pieces, values, strict=True):
             if len(value) != len(piece):  # TileDB fills in for a fragment that is gone
@@ -180,14 +211,14 @@ class Dataset:
             piece[:] = memoryview(value).cast("B")
 
     def _failure(self, index: int, problem: str) -> FeedrateError:
-        self._refuse_if_replaced()
+        self.refuse_if_replaced()
         return FeedrateError(
             f"cannot read {quoted(self.name(index))}: {problem}. "
             f"Run feedrate verify {quoted(self.manifest.folder)}."
         )
 
 
-def open(path: str | os.PathLike[str], split: str | None = None) -> Dataset:
-    """Open a `data/<format>` folder. `split=None` means the only split, or else `train`."""
-    manifest = Manifest.load(Path(path))
+def open(path: str | os.PathLike[str] | S3Path, split: str | None = None) -> Dataset:
+    """A `data/<format>` folder or S3 URL. `split=None` means the only split, or else `train`."""
+    manifest = Manifest.load(locate(path))
     return Dataset(manifest, manifest.find_split(split))

@@ -2,28 +2,28 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from feedrate.durable import Stored, store, storing
 from feedrate.formats.claim import Footprint
 from feedrate.formats.contract import Plan, Written
-from feedrate.formats.manifest import TABLE, Manifest
+from feedrate.formats.manifest import Manifest
 from feedrate.formats.options import Options
 from feedrate.records.fields import LABEL, Field, Record, Schema, extension, safe_key, stored_key
 from feedrate.records.shards import Shard
-from feedrate.records.table import Origin, Table
+from feedrate.records.table import Origin, Row, Table
+from feedrate.sequences import in_order
+from feedrate.storage import Location, alike, concurrency
 
 
 def choose_layout(
-    table: Table, shards: Sequence[Shard], folder: Path, options: Options
+    table: Table, shards: Sequence[Shard], folder: Location, options: Options
 ) -> dict[str, Any]:
     assert table.root is not None
     offsets = (table.column(f"{field.key}.offset") for field in table.schema.payloads)
     loose = all(offset is None for column in offsets for offset in column)
-    nearest = next(path for path in (folder, *folder.parents) if path.exists())
     # On other storage the source would be no baseline for the formats in this one.
-    if loose and nearest.stat().st_dev == table.root.stat().st_dev:
+    if loose and alike(folder, table.root):
         return {"source": str(table.root)}
     return {}
 
@@ -52,18 +52,25 @@ def write_shard(plan: Plan, shard: Shard) -> Written:
     in_place = "source" in plan.layout
     rows = plan.table.rows(shard.start, shard.stop)
     pairs = ((row, {}) for row in rows) if in_place else plan.table.records(shard.start, shard.stop)
-    for number, (row, record) in enumerate(pairs, shard.start):
-        spans = {}
+
+    def put(item: tuple[int, tuple[Row, Record]]) -> dict[str, Stored]:
+        (number, (row, record)), found = item, {}
         for field in schema.payloads:
-            if origin := row.values.get(field.name):
-                if in_place:
-                    name = os.fsdecode(origin.path)
-                else:
-                    name = _copy_name(schema, shard, number, field, origin)
-                    written.samples.append(store(plan.folder, name, record[field.name]))
-                spans[field.name] = (len(written.paths), 0, origin.size)
-                written.paths.append(name)
-        written.add(schema.payloads, spans)
+            if not (origin := row.values.get(field.name)):
+                continue
+            if in_place:
+                found[field.name] = Stored(os.fsdecode(origin.path), origin.size, origin.checksum)
+            else:
+                name = _copy_name(schema, shard, number, field, origin)
+                found[field.name] = store(plan.folder, name, record[field.name])
+        return found
+
+    threads = 1 if in_place else concurrency(plan.folder)
+    for found in in_order(put, enumerate(pairs, shard.start), threads):
+        numbered = enumerate(found.items(), len(written.paths))
+        written.add(schema.payloads, {name: (n, 0, file.size) for n, (name, file) in numbered})
+        written.paths += (file.name for file in found.values())
+        written.samples += () if in_place else found.values()
     return written
 
 
@@ -85,13 +92,18 @@ def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]
 
 
 def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
-    schema, rows = manifest.schema, Table(manifest.folder / TABLE).rows(shard.start, shard.stop)
-    for number, row in enumerate(rows, shard.start):
+    schema, root = manifest.schema, manifest.root
+
+    def read(item: tuple[int, Row]) -> Record:
+        number, row = item
         record = dict(row.values)
         for field in schema.payloads:
             if origin := row.values.get(field.name):
                 name = os.fsdecode(origin.path)
                 if "source" not in manifest.layout:
                     name = _copy_name(schema, shard, number, field, origin)
-                record[field.name] = (manifest.root / name).read_bytes()
-        yield record
+                record[field.name] = (root / name).read_bytes()
+        return record
+
+    rows = enumerate(manifest.table.rows(shard.start, shard.stop), shard.start)
+    return in_order(read, rows, concurrency(root))

@@ -1,24 +1,24 @@
 """Shards that are plain, or one gzip stream that can be entered at any payload."""
 
 import gzip
-import os
 import zlib
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from feedrate.durable import Buffer, Sink, Stored, storing
 from feedrate.errors import FeedrateError, quoted
 from feedrate.formats.contract import Fetch, Span
 from feedrate.formats.manifest import Manifest
+from feedrate.records import ranges
 from feedrate.records.fields import Field
 from feedrate.records.shards import Shard
 from feedrate.records.spans import NO_FILE, Spans
+from feedrate.storage import Location, read_range, reading
 
 _LEVEL = 6
 _WITH_HEADER, _BARE = 31, -15  # zlib's `wbits`; the header that it writes has time 0
@@ -58,32 +58,36 @@ class ShardSink:
 
 
 @contextmanager
-def storing_shard(folder: Path, name: str, compressed: bool) -> Iterator[ShardSink]:
+def storing_shard(folder: Location, name: str, compressed: bool) -> Iterator[ShardSink]:
     with storing(folder, name) as sink:
         shard = ShardSink(sink, compressed)
         yield shard
         shard.finish()
 
 
-def open_shard(path: Path) -> gzip.GzipFile | BinaryIO:
-    return gzip.open(path) if path.suffix == ".gz" else open(path, "rb", buffering=1 << 20)
+@contextmanager
+def open_shard(path: Location) -> Iterator[gzip.GzipFile | BinaryIO]:
+    with reading(path) as file:
+        yield gzip.GzipFile(fileobj=file) if path.name.endswith(".gz") else file
 
 
-def _inflate(path: str, offset: int, length: int) -> bytes:
+def _bound(length: Any) -> Any:
+    """Bytes that do not compress grow a little, and one read should do for them too."""
+    return length + length // 1000 + 512
+
+
+def _inflate(path: Location, offset: int, length: int, data: Buffer) -> bytes:
+    """`data` is what has been read already from `offset` on."""
     inflater, pieces = zlib.decompressobj(_BARE), []
-    descriptor = os.open(path, os.O_RDONLY)
     try:
         while length:
-            # Bytes that do not compress grow a little, and one read should do for them too.
-            data = os.pread(descriptor, length + length // 1000 + 512, offset)
+            data = data or read_range(path, offset, _bound(length))
             if not data or inflater.eof:
                 raise FeedrateError(f"{quoted(path)} is cut short")
             pieces.append(inflater.decompress(data, length))
-            offset, length = offset + len(data), length - len(pieces[-1])
+            offset, length, data = offset + len(data), length - len(pieces[-1]), b""
     except zlib.error as error:
         raise FeedrateError(f"{quoted(path)} is damaged ({error})") from None
-    finally:
-        os.close(descriptor)
     return b"".join(pieces)
 
 
@@ -96,19 +100,30 @@ class ShardFiles:
     def name(self, layout: dict[str, Any], shard: Shard) -> str:
         return f"{shard.name}.{self.ending}" + ".gz" * is_compressed(layout)
 
-    def path(self, manifest: Manifest, shard: Shard) -> Path:
+    def path(self, manifest: Manifest, shard: Shard) -> Location:
         return manifest.folder / self.name(manifest.layout, shard)
 
     def fetcher(self, manifest: Manifest, split: str) -> Fetch:
         """A span's offset is where its payload starts in the compressed file."""
         stops = [shard.stop for shard in manifest.shards]
-        paths = [str(self.path(manifest, shard)) for shard in manifest.shards]
+        paths = [self.path(manifest, shard) for shard in manifest.shards]
 
         def fetch(field: Field, numbers: Sequence[int], spans: Spans) -> list[Buffer]:
-            return [
-                _inflate(paths[bisect_right(stops, number)], offset, length)
-                for number, (_, offset, length) in zip(numbers, spans.tolist(), strict=True)
-            ]
+            wanted = spans.copy()
+            wanted["file"] = np.searchsorted(stops, numbers, side="right")
+            wanted["length"] = _bound(spans["length"])
+            merged = ranges.merge(wanted)
+            blocks = [read_range(paths[file], *where) for file, *where in merged.ranges.tolist()]
+            firsts = np.cumsum(merged.ranges["length"]) - merged.ranges["length"]
+            owners = (np.searchsorted(firsts, merged.starts, side="right") - 1).tolist()
+            values: list[Buffer] = []
+            for (file, offset, bound), length, owner in zip(
+                wanted.tolist(), spans["length"].tolist(), owners, strict=True
+            ):
+                at = offset - int(merged.ranges["offset"][owner])
+                data = memoryview(blocks[owner])[at : at + bound]
+                values.append(_inflate(paths[file], offset, length, data))
+            return values
 
         return fetch
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,10 @@ from feedrate.formats import FORMATS
 from feedrate.formats.claim import INDEX, MANIFEST, claimed_id
 from feedrate.records.fields import Field, Schema
 from feedrate.records.shards import Shard
+from feedrate.storage import Location, S3Path, locate
+
+if TYPE_CHECKING:
+    from feedrate.records.table import Table
 
 VERSION = 1
 TABLE = f"{INDEX}/samples.parquet"
@@ -28,7 +32,7 @@ def spans_name(field: Field) -> str:
 
 @dataclass(frozen=True)
 class Manifest:
-    folder: Path
+    folder: Location
     format: str
     id: str
     schema: Schema
@@ -37,9 +41,23 @@ class Manifest:
     layout: dict[str, Any]
 
     @property
-    def root(self) -> Path:
+    def root(self) -> Location:
         """Where the files that spans name are: the source, for loose files in place."""
-        return Path(self.layout.get("source", self.folder))
+        return locate(self.layout.get("source", self.folder))
+
+    @property
+    def remote(self) -> bool:
+        return isinstance(self.folder, S3Path)
+
+    @property
+    def compressed(self) -> bool:
+        return "compression" in self.layout
+
+    @cached_property
+    def table(self) -> "Table":
+        from feedrate.records.table import Table  # loaders do without Arrow
+
+        return Table(self.folder / TABLE)
 
     @property
     def splits(self) -> dict[str, int]:
@@ -77,18 +95,17 @@ class Manifest:
         return {**content, "seal": fingerprint(content)}
 
     @classmethod
-    def from_json(cls, folder: Path, value: dict[str, Any]) -> "Manifest":
+    def from_json(cls, folder: Location, value: dict[str, Any]) -> "Manifest":
         files = (Stored(name, f["size"], f["xxh3_64"]) for name, f in value["checksums"].items())
         schema, shards = Schema.from_json(value), _shards(value["shards"])
         return cls(folder, value["format"], value["id"], schema, shards, (*files,), value["layout"])
 
     @classmethod
-    def load(cls, folder: Path) -> "Manifest":
+    def load(cls, folder: Location) -> "Manifest":
         folder = folder.absolute()
         path = folder / MANIFEST
-        if not path.exists():
+        if (value := read_json(path)) is None and not path.exists():
             raise FeedrateError(_why_not_a_dataset(folder))
-        value = read_json(path)
         if isinstance(value, dict):
             if isinstance(version := value.get("version"), int) and version > VERSION:
                 raise FeedrateError(
@@ -108,12 +125,12 @@ def _shards(entries: Iterable[dict[str, Any]]) -> tuple[Shard, ...]:
     return tuple(shards)
 
 
-def _why_not_a_dataset(folder: Path) -> str:
-    if not folder.exists():
+def _why_not_a_dataset(folder: Location) -> str:
+    if not (any(folder.objects(page=1)) if isinstance(folder, S3Path) else folder.exists()):
         return f"{quoted(folder)} does not exist."
     if claimed_id(folder):
         return f"{quoted(folder)} is unfinished: it has no {MANIFEST}. Run the pipeline again."
-    inside = (folder / parent / name for parent in (".", "data") for name in FORMATS)
+    inside = (parent / name for parent in (folder, folder / "data") for name in FORMATS)
     nearby = next((path for path in inside if (path / MANIFEST).exists()), None)
     hint = f"Did you mean {quoted(nearby)}?" if nearby else "Give a data/<format> folder."
     return f"{quoted(folder)} has no {MANIFEST}. {hint}"

@@ -4,7 +4,6 @@ import struct
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -20,6 +19,7 @@ from feedrate.records.fields import LABEL, Field, Record, Schema, safe_key
 from feedrate.records.shards import Shard
 from feedrate.records.spans import NO_FILE, Spans
 from feedrate.records.table import Table
+from feedrate.storage import Location, reading
 
 MAGIC = 0xCED7230A
 _FRAME = struct.Struct("<II")  # the magic; then 3 bits of kind and 29 of length
@@ -37,7 +37,7 @@ def is_plain(schema: Schema) -> bool:
 
 
 def choose_layout(
-    table: Table, shards: Sequence[Shard], folder: Path, options: Options
+    table: Table, shards: Sequence[Shard], folder: Location, options: Options
 ) -> dict[str, Any]:
     refuse_larger(table, 2**29 - 2**20, "a RecordIO record must be under 512 MiB")
     if is_plain(table.schema) and table.schema.label:
@@ -177,7 +177,7 @@ def read_record(file: BinaryIO) -> bytes:
 
 
 def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
-    with open(manifest.folder / f"{shard.name}.rec", "rb", buffering=1 << 20) as file:
+    with reading(manifest.folder / f"{shard.name}.rec") as file:
         while file.peek(1):  # type: ignore[attr-defined,unused-ignore]
             yield unpack(manifest.schema, manifest.layout["packed"], read_record(file))
 
@@ -190,7 +190,7 @@ def fetcher(manifest: Manifest, split: str) -> Fetch:
         values = []
         for number, offset in zip(numbers, spans["offset"].tolist(), strict=True):
             shard = manifest.shards[bisect_right(firsts, number) - 1]
-            with open(manifest.folder / f"{shard.name}.rec", "rb") as file:
+            with reading(manifest.folder / f"{shard.name}.rec") as file:
                 file.seek(offset)
                 data = read_record(file)
             values.append(unpack(manifest.schema, manifest.layout["packed"], data)[field.name])

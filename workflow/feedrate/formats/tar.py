@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 from feedrate.durable import Stored, store
@@ -18,6 +17,7 @@ from feedrate.records.fields import Field, Record, Schema, extension, safe_key, 
 from feedrate.records.shards import Shard
 from feedrate.records.spans import npy_header
 from feedrate.records.table import Table
+from feedrate.storage import Location
 
 _SHARDS = gzipped.ShardFiles("tar")
 shard_path, fetcher, fetched_files = _SHARDS.path, _SHARDS.fetcher, _SHARDS.fetched_files
@@ -58,7 +58,7 @@ def _preamble(field: Field) -> bytes:
 
 
 def choose_layout(
-    table: Table, shards: Sequence[Shard], folder: Path, options: Options
+    table: Table, shards: Sequence[Shard], folder: Location, options: Options
 ) -> dict[str, Any]:
     refuse_larger(table, 8**11 - 4096, "a USTAR member must be under 8 GiB")
     return {}
@@ -130,7 +130,7 @@ def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]
     return indices
 
 
-def _members(path: Path) -> Iterator[tuple[str, bytes]]:
+def _members(path: Location) -> Iterator[tuple[str, bytes]]:
     with gzipped.open_shard(path) as file:
         while (header := file.read(_BLOCK)) != _ZEROS[:_BLOCK]:
             name, size = header[:100].rstrip(b"\0"), int(header[124:135] or b"0", 8)

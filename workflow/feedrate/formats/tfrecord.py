@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import google_crc32c
@@ -17,6 +16,7 @@ from feedrate.formats.options import Options
 from feedrate.records.fields import LABEL, Field, Record, Schema
 from feedrate.records.shards import Shard
 from feedrate.records.table import Table
+from feedrate.storage import Location
 
 _SHARDS = gzipped.ShardFiles("tfrecord")
 shard_path, fetcher, fetched_files = _SHARDS.path, _SHARDS.fetcher, _SHARDS.fetched_files
@@ -80,7 +80,7 @@ def _decode(field: Field, data: memoryview) -> Any:
 
 
 def choose_layout(
-    table: Table, shards: Sequence[Shard], folder: Path, options: Options
+    table: Table, shards: Sequence[Shard], folder: Location, options: Options
 ) -> dict[str, Any]:
     refuse_larger(table, 2**31 - 2**20, "a tf.train.Example must be under 2 GiB")
     return {}
@@ -153,7 +153,7 @@ def _inside(message: memoryview) -> list[memoryview]:
     return values
 
 
-def _examples(path: Path) -> Iterator[bytes]:
+def _examples(path: Location) -> Iterator[bytes]:
     with gzipped.open_shard(path) as file:
         while length := file.read(8):
             start = file.tell() - len(length)

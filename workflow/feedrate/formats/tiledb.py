@@ -4,23 +4,29 @@ import os
 import re
 import shutil
 import struct
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from feedrate.durable import Buffer, Stored, measure
+from feedrate.durable import Buffer, Stored, copy, measure
 from feedrate.errors import FeedrateError, describe, quoted
 from feedrate.formats.claim import Footprint, clear_tree
 from feedrate.formats.contract import Fetch, Plan, Span, Written
-from feedrate.formats.manifest import TABLE, Manifest
+from feedrate.formats.manifest import Manifest
 from feedrate.formats.options import Options
 from feedrate.records.fields import Field, Record, Schema, safe_key
 from feedrate.records.shards import Shard
 from feedrate.records.spans import ABSENT, NO_FILE, Spans
 from feedrate.records.table import Table
+from feedrate.sequences import in_order
+from feedrate.storage import Location, S3Path, concurrency, delete, download, names_under
+from feedrate.storage.libraries import tiledb_config
 
 LIBRARY = "tiledb"
 _TILE_BYTES = 1 << 16  # a read takes whole tiles
@@ -32,7 +38,7 @@ _DIMENSION = "record-number"  # no field's key has a hyphen
 
 
 def choose_layout(
-    table: Table, shards: Sequence[Shard], folder: Path, options: Options
+    table: Table, shards: Sequence[Shard], folder: Location, options: Options
 ) -> dict[str, Any]:
     rows = (options.chunk_size or _TILE_BYTES) * len(table) // max(table.bytes, 1)
     # A fragment is padded to whole tiles, so a tile longer than a shard would only add padding.
@@ -48,8 +54,38 @@ def _is_number(field: Field) -> bool:
     return field.kind in ("int", "float")
 
 
-def _schema_files(array: Path) -> list[Path]:
-    return sorted(path for path in array.glob("__schema/__*") if path.is_file())
+def _schema_files(array: Location) -> list[str]:
+    return sorted(f"__schema/{n}" for n in names_under(array / "__schema") if n.startswith("__"))
+
+
+@contextmanager
+def _workshop(array: Location) -> Iterator[Path]:
+    """The array itself; or for one on S3, a local one with its schema, to write and then send."""
+    if isinstance(array, Path):
+        yield array
+        return
+    with tempfile.TemporaryDirectory(prefix="feedrate-tiledb-") as temporary:
+        local = Path(temporary, "array")
+        for name in _schema_files(array):
+            download(array / name, local / name)
+            for folder in ("__commits", "__fragments"):
+                (local / folder).mkdir(exist_ok=True)
+        yield local
+
+
+def _keep(plan: Plan, array: Location, local: Path, pattern: str) -> list[Stored]:
+    """Take the workshop's files that match into the dataset."""
+
+    def keep(path: Path) -> Stored:
+        name = f"{array.name}/{path.relative_to(local)}"
+        if local == array:
+            return measure(plan.folder, name)
+        stored = copy(path, plan.folder, name)
+        path.unlink()
+        return stored
+
+    paths = sorted(filter(Path.is_file, local.glob(pattern)))
+    return [*in_order(keep, paths, concurrency(array))]
 
 
 def create(plan: Plan) -> None:
@@ -67,13 +103,17 @@ def create(plan: Plan) -> None:
             attributes.append(tiledb.Attr(f"{field.key}-present", np.uint8))
     for split in plan.table.splits:
         array, count = plan.folder / safe_key(split.name), split.stop - split.start
-        try:
-            tiledb.ArraySchema.load(str(array))
-        except tiledb.TileDBError:  # not made yet, or made in part
-            clear_tree(array, _FILES)
-            tile = min(plan.layout["tile"], count)
-            domain = tiledb.Domain(tiledb.Dim(_DIMENSION, (0, count - 1), tile, dtype=np.int64))
-            tiledb.Array.create(str(array), tiledb.ArraySchema(domain, attributes))
+        with _workshop(array) as local:
+            try:
+                tiledb.ArraySchema.load(str(local))
+            except tiledb.TileDBError:  # not made yet, or made in part
+                clear_tree(array, _FILES)
+                clear_tree(local, _FILES)
+                tile = min(plan.layout["tile"], count)
+                dimension = tiledb.Dim(_DIMENSION, (0, count - 1), tile, dtype=np.int64)
+                described = tiledb.ArraySchema(tiledb.Domain(dimension), attributes)
+                tiledb.Array.create(str(local), described)
+                _keep(plan, array, local, "__schema/__*")
 
 
 def _columns(schema: Schema, records: list[Record]) -> dict[str, Any]:
@@ -136,6 +176,16 @@ def _find_spans(path: Path, number: int, values: list[bytes | None], skip: int) 
             offset, left = offset + len(value), left - len(value)
 
 
+def _drop_fragments(array: Location, start: str) -> None:
+    """Those whose names have this start, their commits first."""
+    for folder in ("__commits", "__fragments"):
+        if isinstance(array, S3Path):
+            delete(array / folder, [o.name for o in (array / folder).objects(start=start)])
+            continue
+        for path in (array / folder).glob(f"{start}*"):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
 def write_shard(plan: Plan, shard: Shard) -> Written:
     import tiledb
 
@@ -144,58 +194,64 @@ def write_shard(plan: Plan, shard: Shard) -> Written:
     # Fragments have random names that start with their timestamp. With the shard's number for a
     # timestamp we can tell which are this shard's, and drop those of an attempt that died.
     stamp = shard.number + 1
-    for commit in array.glob(f"__commits/__{stamp}_{stamp}_*.wrt"):
-        commit.unlink()
-    for fragment in array.glob(f"__fragments/__{stamp}_{stamp}_*"):
-        shutil.rmtree(fragment)
+    _drop_fragments(array, start := f"__{stamp}_{stamp}_")
 
     row = shard.start - next(s.start for s in plan.table.splits if s.name == shard.split)
     fragments: set[Path] = set()
-    for records in _fragments_worth(plan, shard):
-        try:
-            with tiledb.open(str(array), "w", timestamp=stamp) as target:
-                target[row : row + len(records)] = _columns(schema, records)
-                attributes, tile = target.schema.attr_names, int(target.dim(0).tile)
-        except tiledb.TileDBError as error:
-            raise FeedrateError(f"{quoted(array)}: {describe(error)}") from None
-        (fragment,) = set(array.glob(f"__fragments/__{stamp}_{stamp}_*")) - fragments
-        fragments.add(fragment)
-        for field in schema.payloads:
-            values = [record.get(field.name) for record in records]
-            if "compression" in plan.layout:
-                spanless = (ABSENT if v is None else (NO_FILE, 0, len(v)) for v in values)
-                written.spans.setdefault(field.name, []).extend(spanless)
-                continue
-            path = fragment / f"a{attributes.index(field.key)}_var.tdb"
-            spans = _find_spans(path, len(written.paths), values, skip=row % tile)
-            written.spans.setdefault(field.name, []).extend(spans)
-            written.paths.append(str(path.relative_to(plan.folder)))
-        row += len(records)
-    for pattern in (f"__fragments/__{stamp}_{stamp}_*/*", f"__commits/__{stamp}_{stamp}_*"):
-        written.files += _measured(plan, sorted(array.glob(pattern)))
+    with _workshop(array) as local:
+        for records in _fragments_worth(plan, shard):
+            try:
+                with tiledb.open(str(local), "w", timestamp=stamp) as target:
+                    target[row : row + len(records)] = _columns(schema, records)
+                    attributes, tile = target.schema.attr_names, int(target.dim(0).tile)
+            except tiledb.TileDBError as error:
+                raise FeedrateError(f"{quoted(local)}: {describe(error)}") from None
+            (fragment,) = set(local.glob(f"__fragments/{start}*")) - fragments
+            fragments.add(fragment)
+            for field in schema.payloads:
+                values = [record.get(field.name) for record in records]
+                if "compression" in plan.layout:
+                    spanless = (ABSENT if v is None else (NO_FILE, 0, len(v)) for v in values)
+                    written.spans.setdefault(field.name, []).extend(spanless)
+                    continue
+                path = fragment / f"a{attributes.index(field.key)}_var.tdb"
+                spans = _find_spans(path, len(written.paths), values, skip=row % tile)
+                written.spans.setdefault(field.name, []).extend(spans)
+                written.paths.append(f"{array.name}/{path.relative_to(local)}")
+            row += len(records)
+        for pattern in (f"__fragments/{start}*/*", f"__commits/{start}*"):
+            written.files += _keep(plan, array, local, pattern)
     return written
 
 
-def _measured(plan: Plan, paths: list[Path]) -> list[Stored]:
-    return [measure(plan.folder, str(path.relative_to(plan.folder))) for path in paths]
-
-
 def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]:
-    arrays = (plan.folder / safe_key(split.name) for split in plan.table.splits)
-    return _measured(plan, [path for array in arrays for path in _schema_files(array)])
+    arrays = [safe_key(split.name) for split in plan.table.splits]
+    names = (f"{array}/{name}" for array in arrays for name in _schema_files(plan.folder / array))
+    return [measure(plan.folder, name) for name in names]
 
 
-def open_split(manifest: Manifest, split: str) -> Any:
+def open_split(manifest: Manifest, split: str, shard: Shard | None = None) -> Any:
+    """With `shard`, only its fragments: opening reads a file of each."""
     import tiledb
 
-    return tiledb.open(str(manifest.folder / safe_key(split)))
+    array = manifest.folder / safe_key(split)
+    context = _context((*tiledb_config(array).items(),)) if isinstance(array, S3Path) else None
+    stamps = (shard.number + 1,) * 2 if shard else None
+    return tiledb.open(str(array), timestamp=stamps, ctx=context)
+
+
+@cache
+def _context(config: tuple[tuple[str, str], ...]) -> Any:
+    import tiledb
+
+    return tiledb.Ctx(dict(config))
 
 
 def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
     first = next(other.start for other in manifest.shards if other.split == shard.split)
-    table, tile = Table(manifest.folder / TABLE), manifest.layout["tile"]
+    table, tile = manifest.table, manifest.layout["tile"]
     step = tile * max(1, min(256, _FRAGMENT_BYTES * len(table) // max(table.bytes * tile, 1)))
-    with open_split(manifest, shard.split) as array:
+    with open_split(manifest, shard.split, shard) as array:
         for start in range(shard.start - first, shard.stop - first, step):
             stop = min(start + step, shard.stop - first)
             columns = array[start:stop]

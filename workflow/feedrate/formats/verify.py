@@ -1,60 +1,69 @@
 """Reads a dataset back and compares it with its table."""
 
 import struct
-from collections.abc import Iterator
-from itertools import zip_longest
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import groupby, zip_longest
 from typing import Any
 
 import numpy as np
 
 from feedrate import formats
 from feedrate.console import Progress
-from feedrate.durable import checksum, measure
-from feedrate.errors import FeedrateError, describe, quoted
+from feedrate.durable import Stored, checksum, measure
+from feedrate.errors import FeedrateError, StorageError, describe, quoted
 from feedrate.formats.dataset import Dataset
 from feedrate.formats.manifest import LABELS, Manifest, spans_name
 from feedrate.records.fields import LABEL, Field
-from feedrate.records.shards import Shard
+from feedrate.records.shards import Shard, part_of
 from feedrate.records.table import Origin
-from feedrate.sequences import batched
+from feedrate.sequences import batched, in_order
+from feedrate.storage import Location, concurrency, reach
 
 _BYTES_AT_ONCE = 1 << 24
 
 
-def verify(manifest: Manifest) -> list[str]:
-    """What is wrong, each on a line that names the file. Nothing, if the dataset is whole."""
+def verify(manifest: Manifest, part: int = 0, parts: int = 1) -> list[str]:
+    """What is wrong, each on a line that names the file. Nothing, if the part is whole."""
+    files, shards = part_of(manifest.files, part, parts), part_of(manifest.shards, part, parts)
     # A damaged file would only be reported a second time, less clearly, by its records.
-    return list(_damaged_files(manifest)) or list(_damaged_records(manifest))
+    return list(_damaged_files(manifest, files)) or list(_damaged_records(manifest, shards))
 
 
-def _damaged_files(manifest: Manifest) -> Iterator[str]:
-    progress = Progress(f"{manifest.format}, checksums", len(manifest.files))
-    for expected in manifest.files:
-        path = quoted(manifest.folder / expected.name)
-        try:
-            found = measure(manifest.folder, expected.name)
-        except FileNotFoundError:
-            yield f"{path} is missing"
-        except OSError as error:
-            yield f"{path} cannot be read: {error.strerror}"
-        else:
-            if found.size != expected.size:
-                yield f"{path} has {found.size:,} bytes, but {expected.size:,} were written"
-            elif found != expected:
-                yield f"{path} differs from what was written"
+def _damage(folder: Location, expected: Stored) -> str:
+    path = quoted(folder / expected.name)
+    try:
+        found = measure(folder, expected.name)
+    except FileNotFoundError:
+        return f"{path} is missing"
+    except OSError as error:
+        return f"{path} cannot be read: {error.strerror}"
+    if found.size != expected.size:
+        return f"{path} has {found.size:,} bytes, but {expected.size:,} were written"
+    return "" if found == expected else f"{path} differs from what was written"
+
+
+def _damaged_files(manifest: Manifest, files: Sequence[Stored]) -> Iterator[str]:
+    progress, folder = Progress(f"{manifest.format}, checksums", len(files)), manifest.folder
+    for problem in in_order(partial(_damage, folder), files, concurrency(folder)):
+        if problem:
+            yield problem
         progress.advance()
 
 
-def _damaged_records(manifest: Manifest) -> Iterator[str]:
-    progress = Progress(f"{manifest.format}, verifying", sum(manifest.splits.values()))
-    for split in manifest.splits:
+def _damaged_records(manifest: Manifest, shards: Sequence[Shard]) -> Iterator[str]:
+    progress = Progress(f"{manifest.format}, verifying", sum(map(len, shards)))
+    for split, own in groupby(shards, lambda shard: shard.split):
         dataset = Dataset(manifest, split)
-        for shard in dataset.shards:
+        for shard in own:
             try:
                 yield from list(_by_spans(dataset, shard)) or _by_parsing(dataset, shard)
+            except StorageError:
+                raise
             except FeedrateError as error:
                 yield str(error).partition(". Run feedrate verify")[0]
             except Exception as error:
+                reach(manifest.folder)
                 yield f"{quoted(manifest.folder / shard.name)} cannot be parsed: {describe(error)}"
             progress.advance(len(shard))
 

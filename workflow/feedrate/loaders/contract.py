@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from feedrate.formats.dataset import Dataset
 from feedrate.loaders import access as patterns
+from feedrate.loaders.order import epoch_order
 
 Batch = dict[str, Any]
 Settings = dict[str, Any]
@@ -20,6 +21,8 @@ STORED = "stored"  # each sample's stored bytes
 CROP = "crop"  # each sample's x, y, width, height and flip
 
 BUFFER = "shuffle_buffer"  # the setting's name, in every loader that has one
+REQUESTS = "requests"  # likewise, for the requests that a reader keeps in flight
+READER, NATIVE = "reader", "native"  # on S3, a native reader sends one request at a time
 BUFFERS_IN_A_TRIAL = 10  # a larger buffer would only measure memory
 
 
@@ -34,6 +37,12 @@ class Task:
     proof: bool = False
     access: str = patterns.SHUFFLED
     cold: bool = False
+    rank: int = 0
+    world_size: int = 1
+
+    @property
+    def remote(self) -> bool:
+        return self.dataset.manifest.remote
 
     @property
     def shuffle(self) -> bool:
@@ -50,16 +59,26 @@ class Task:
 
     @cached_property
     def indices(self) -> NDArray[np.int64]:
-        """The records of one epoch."""
+        """The records of one epoch, over all ranks."""
         return np.concatenate([np.arange(r.start, r.stop) for r in self.requests])
 
     @property
+    def most(self) -> int:
+        """The samples of the rank that has most, when they are dealt evenly."""
+        return -(-len(self.indices) // self.world_size)
+
+    @property
     def batches(self) -> int:
-        return -(-len(self.indices) // self.batch_size)
+        return -(-self.most // self.batch_size)
+
+    def order(self, epoch: int) -> list[int]:
+        """This rank's samples, for a library that reads them one by one."""
+        whole = epoch_order(len(self.dataset), self.shuffle, self.seed, epoch)
+        return whole[self.rank :: self.world_size].tolist()
 
     def buffer(self, wanted: int) -> int:
         """The nearest size of a shuffle buffer that is allowed."""
-        return max(1, min(wanted, len(self.dataset) // BUFFERS_IN_A_TRIAL))
+        return max(1, min(wanted, len(self.dataset) // self.world_size // BUFFERS_IN_A_TRIAL))
 
     def buffers(self, readers: int = 1) -> list[int]:
         """The sizes that are worth a try, for a buffer that is split among `readers`."""
@@ -76,7 +95,10 @@ class Feed(Protocol):
     note: str  # anything about how it runs that the user should know
 
     def __iter__(self) -> Iterator[Batch]:
-        """One epoch. If it is shuffled, in a new order each time."""
+        """This rank's part of one epoch. If it is shuffled, in a new order each time."""
+
+    # With several ranks:
+    #   size(epoch) -> int, the samples that this rank will deliver.
 
 
 class Adapter(Protocol):
@@ -91,4 +113,5 @@ class Adapter(Protocol):
 
     # Optional:
     #   undecodable(task, beat) -> list[str], the samples to blame when the decoder fails.
+    #   CACHING: the settings with which it keeps a copy of remote data.
     #   IDLE: for a setting, the other setting and its value that leave it without effect.

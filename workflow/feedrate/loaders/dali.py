@@ -13,11 +13,25 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 from feedrate.errors import Unsupported, describe, some
-from feedrate.loaders.contract import BUFFER, CROP, STORED, Batch, Feed, Settings, Task
+from feedrate.loaders.contract import (
+    BUFFER,
+    CROP,
+    NATIVE,
+    READER,
+    REQUESTS,
+    STORED,
+    Batch,
+    Feed,
+    Settings,
+    Task,
+)
+from feedrate.loaders.dealing import request_choices
 from feedrate.records.fields import LABEL
+from feedrate.records.shards import part_of
 from feedrate.workloads import crops
 
 _NO_DECODER = {"gif", "avif"}
+IDLE = {REQUESTS: (READER, NATIVE)}
 
 
 def _require_dali() -> None:
@@ -33,15 +47,19 @@ def _require_dali() -> None:
 
 def choices(task: Task) -> dict[str, list[Any]]:
     _require_dali()
-    from feedrate.loaders.dali_readers import NATIVE
+    from feedrate.loaders.dali_readers import READERS
 
     manifest = task.dataset.manifest
     if task.on_demand:
         raise Unsupported("DALI's readers stream, and cannot be asked for a sample")
     settings: dict[str, list[Any]] = {"threads": task.parallelism(), "prefetch": [2, 4]}
-    if manifest.format in NATIVE:
-        if "compression" in manifest.layout:
-            raise Unsupported("DALI reads no compressed shards")
+    if manifest.format in READERS and manifest.compressed:
+        raise Unsupported("DALI reads no compressed shards")
+    if task.remote:
+        settings = request_choices(task) | settings
+        if manifest.format in READERS:
+            settings[READER] = ["external_source"]
+    elif manifest.format in READERS:
         # Mapping pays for shards, and costs for each of many small files.
         mapped = manifest.format != "files"
         reading = {"mmap": [mapped, not mapped], "read_ahead": [False, True]}
@@ -54,8 +72,9 @@ def choices(task: Task) -> dict[str, list[Any]]:
 
 def defaults(task: Task) -> Settings:
     """DALI has no default count of threads."""
-    usual = {"threads": task.cores, "prefetch": 2, "mmap": True, "read_ahead": False}
-    usual[BUFFER] = task.buffer(1024)
+    usual: Settings = {"threads": task.cores, "prefetch": 2, "mmap": True, "read_ahead": False}
+    usual |= {BUFFER: task.buffer(1024), REQUESTS: 1}
+    usual[READER] = NATIVE
     return {name: usual[name] for name in choices(task)}
 
 
@@ -111,14 +130,15 @@ class _Feed:
         self._task, self.queue = task, task.settings["prefetch"] + 1
         # Native readers pad an epoch's last batch, and decode the padding. Even batches, a little
         # smaller on a small dataset, leave almost none.
-        self._size = -(-len(task.dataset) // task.batches)
+        self._size = -(-task.most // task.batches)
+        self._epoch = -1
         task = replace(task, batch_size=self._size)
         # The dynamic executor gives its outputs away, so a batch stays valid without a copy.
         self._pipeline = Pipeline(
             self._size,
             task.settings["threads"],
             device_id=None,
-            seed=task.seed % 2**31,
+            seed=(task.seed + task.rank) % 2**31,
             prefetch_queue_depth=task.settings["prefetch"],
             exec_dynamic=True,
         )
@@ -131,11 +151,20 @@ class _Feed:
             self._pipeline.set_outputs(self._reader.labels, *outputs)
         self._pipeline.build()
 
-    def __iter__(self) -> Iterator[Batch]:
+    def size(self, epoch: int) -> int:
         task = self._task
-        for first in range(0, len(task.dataset), self._size):
-            count = min(self._size, len(task.dataset) - first)
+        if self._reader.size:
+            return self._reader.size(epoch)
+        return len(part_of(range(len(task.dataset)), task.rank, task.world_size))
+
+    def __iter__(self) -> Iterator[Batch]:
+        task, self._epoch = self._task, self._epoch + 1
+        own = self.size(self._epoch)
+        # A native reader pads every rank's shard to the longest.
+        for first in range(0, own if self._reader.size else task.most, self._size):
             labels, images, *proof = self._pipeline.run()
+            if (count := min(self._size, own - first)) <= 0:
+                continue
             batch: Batch = {}
             if task.dataset.labels is not None:
                 batch[LABEL] = torch.from_numpy(self._reader.to_numbers(labels)[:count])

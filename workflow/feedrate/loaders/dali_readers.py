@@ -14,9 +14,12 @@ from nvidia.dali import tfrecord as features
 
 from feedrate.errors import Unsupported
 from feedrate.formats import recordio, tar, tfrecord
-from feedrate.loaders import streams
-from feedrate.loaders.contract import BUFFER, Task
-from feedrate.sequences import batched
+from feedrate.loaders import indexed, streams
+from feedrate.loaders.contract import BUFFER, NATIVE, READER, REQUESTS, Task
+from feedrate.loaders.dealing import Deal
+from feedrate.sequences import batched, in_order
+from feedrate.storage import AT_ONCE, S3Path, download, reading
+from feedrate.storage.libraries import export_for_dali
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Reader:
     data: Any
     labels: Any
     to_numbers: Callable[[Any], NDArray[np.int64]]  # from the `labels` output of one run
+    # For an external source, which pads nothing: this rank's samples in an epoch.
+    size: Callable[[int], int] | None = None
 
 
 def _numbers(labels: Any) -> NDArray[np.int64]:
@@ -36,16 +41,32 @@ def _options(task: Task) -> dict[str, Any]:
         "pad_last_batch": True,
         "shuffle_after_epoch": task.shuffle,
         "shuffle_after_epoch_seed": task.seed % 2**31,
-        "dont_use_mmap": not task.settings["mmap"],
+        "dont_use_mmap": not task.settings.get("mmap", False),
         "read_ahead": task.settings.get("read_ahead", False),
     }
-    if BUFFER in task.settings:
-        options |= {"random_shuffle": True, "initial_fill": task.settings[BUFFER]}
+    if task.world_size > 1:
+        options |= {"shard_id": task.rank, "num_shards": task.world_size}
+        options["stick_to_shard"] = not task.shuffle  # which a new order each epoch implies
+    if fill := task.settings.get(BUFFER):
+        fill = task.buffer(fill) if task.remote else fill  # these are timed on fewer samples
+        options |= {"random_shuffle": True, "initial_fill": fill}
     return options
 
 
 def _paths(task: Task, ending: str) -> list[str]:
     return [str(task.dataset.manifest.folder / f"{s.name}.{ending}") for s in task.dataset.shards]
+
+
+def _indices(task: Task, scratch: Path, names: list[str]) -> list[str]:
+    """DALI takes shards from S3, but their indices only from files."""
+    folder = task.dataset.manifest.folder
+    if task.remote:
+        [*in_order(lambda name: download(folder / name, scratch / name), names, AT_ONCE)]
+    return [str((scratch if task.remote else folder) / name) for name in names]
+
+
+def _shard_indices(task: Task, scratch: Path) -> list[str]:
+    return _indices(task, scratch, [f"{shard.name}.idx" for shard in task.dataset.shards])
 
 
 def _files(task: Task, scratch: Path) -> Reader:
@@ -68,7 +89,7 @@ def _tar(task: Task, scratch: Path) -> Reader:
     schema = task.dataset.manifest.schema
     data, labels = fn.readers.webdataset(
         paths=_paths(task, "tar"),
-        index_paths=_paths(task, "idx"),
+        index_paths=_shard_indices(task, scratch),
         ext=[";".join(tar.suffixes(schema, schema.payloads[0])), "cls"],
         **_options(task),
     )
@@ -89,7 +110,7 @@ def _tfrecord(task: Task, scratch: Path) -> Reader:
         wanted[label] = features.FixedLenFeature([1], features.int64, -1)
     example = fn.readers.tfrecord(
         path=_paths(task, "tfrecord"),
-        index_path=_paths(task, "idx"),
+        index_path=_shard_indices(task, scratch),
         features=wanted,
         **_options(task),
     )
@@ -105,8 +126,8 @@ def _recordio(task: Task, scratch: Path) -> Reader:
             "DALI's RecordIO reader takes one payload and a label, and no more fields"
         )
     index = manifest.folder / recordio.combined_index_name(task.dataset.split)
-    if len(task.dataset) < manifest.splits[task.dataset.split]:
-        with open(index, "rb") as whole:
+    if task.remote or len(task.dataset) < manifest.splits[task.dataset.split]:
+        with reading(index) as whole:
             index = scratch / "first-shards.idx"
             index.write_bytes(b"".join(islice(whole, len(task.dataset))))
     data, labels = fn.readers.mxnet(
@@ -116,21 +137,29 @@ def _recordio(task: Task, scratch: Path) -> Reader:
 
 
 def _external(task: Task, scratch: Path) -> Reader:
-    source = streams.STREAMS[task.dataset.manifest.format](task.dataset)
+    deal = None
+    if streams.is_stream(task.dataset.manifest):
+        deal = Deal.of(task, streams.blocks_of(task.dataset))
+    loose = indexed.LooseFiles(task.dataset, task.settings.get(REQUESTS, 1))
 
     def batches() -> Iterator[tuple[list[Any], Any]]:
         for epoch in count():
-            samples = streams.epoch_samples(source, task.settings.get(BUFFER, 0), task.seed, epoch)
+            samples = deal.samples(epoch) if deal else loose.stream(task.order(epoch))
             for batch in batched(samples, task.batch_size):
                 labels = np.array([[label] for _, label in batch], np.int64)
                 yield [np.frombuffer(data, np.uint8) for data, _ in batch], labels
 
     data, labels = fn.external_source(batches(), num_outputs=2, dtype=[types.UINT8, types.INT64])
-    return Reader(data, labels, _numbers)
+    each = len(range(task.rank, len(task.dataset), task.world_size))
+    return Reader(data, labels, _numbers, deal.size if deal else lambda _: each)
 
 
-NATIVE = {"files": _files, "tar": _tar, "tfrecord": _tfrecord, "recordio": _recordio}
+READERS = {"files": _files, "tar": _tar, "tfrecord": _tfrecord, "recordio": _recordio}
 
 
 def reader(task: Task, scratch: Path) -> Reader:
-    return NATIVE.get(task.dataset.manifest.format, _external)(task, scratch)
+    if task.settings.get(READER, NATIVE) != NATIVE or task.dataset.manifest.format not in READERS:
+        return _external(task, scratch)
+    if isinstance(folder := task.dataset.manifest.folder, S3Path):
+        export_for_dali(folder)
+    return READERS[task.dataset.manifest.format](task, scratch)

@@ -20,8 +20,17 @@ from feedrate.errors import FeedrateError, describe, quoted, unknown
 from feedrate.formats import dataset as datasets
 from feedrate.loaders.buffers import BufferPool
 from feedrate.loaders.contract import CROP, STORED, Batch
-from feedrate.loaders.order import LAST_BATCH, detect_rank, epoch_order, rank_order, share
+from feedrate.loaders.order import (
+    LAST_BATCH,
+    detect_rank,
+    epoch_order,
+    rank_order,
+    rank_runs,
+    share,
+)
+from feedrate.loaders.read_ahead import Read, ReadAhead, Windows
 from feedrate.records.fields import LABEL, Field
+from feedrate.storage import AT_ONCE
 from feedrate.workloads import WORKLOADS, crops, image
 from feedrate.workloads.raw import Blobs
 
@@ -52,6 +61,8 @@ class Loader:
         threads: int | None = None,
         prefetch: int = 2,
         scaled_decoding: bool = True,
+        shuffle_buffer: int | None = None,
+        requests: int = AT_ONCE,
     ) -> None:
         if workload not in WORKLOADS:
             raise ValueError(unknown("workload", workload, WORKLOADS))
@@ -63,9 +74,12 @@ class Loader:
             ("batch_size", batch_size),
             ("threads", threads),
             ("prefetch", prefetch),
+            ("requests", requests),
         ):
             if value < 1:
                 raise ValueError(f"{name} must be at least 1, but is {value}")
+        if (shuffle_buffer or 0) < 0:
+            raise ValueError(f"shuffle_buffer must be at least 0, but is {shuffle_buffer}")
         self.dataset = path if isinstance(path, datasets.Dataset) else datasets.open(path, split)
         self._fields = self.dataset.manifest.schema.payloads
         if workload != "raw":
@@ -86,6 +100,8 @@ class Loader:
         tasks = 1 if workload == "raw" else -(-batch_size // self._piece)
         self._ahead = prefetch + -(-threads // tasks) - 1
         self._buffers = BufferPool((self._ahead + 2) * len(self._fields))
+        self._windows = Windows.choose(self.dataset, batch_size, shuffle, shuffle_buffer, requests)
+        self._window_buffers = BufferPool((self._windows.ahead + 2) * len(self._fields))
         self._epoch, self._delivered, self._started = 0, 0, False
 
     def __len__(self) -> int:
@@ -104,6 +120,7 @@ class Loader:
             "seed": self._seed,
             "world_size": self._world_size,
             "last_batch": self._last_batch,
+            "shuffle_buffer": self._windows.shuffle_buffer,
         }
 
     def state_dict(self) -> dict[str, Any]:
@@ -111,6 +128,7 @@ class Loader:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """The next pass goes on after the last batch that was delivered."""
+        state = {"shuffle_buffer": 0} | state
         for key, value in self._identity().items():
             if state[key] != value:  # the order would differ, and samples be lost or repeated
                 raise ValueError(f"the state was saved with {key}={state[key]!r}, not {value!r}")
@@ -126,11 +144,19 @@ class Loader:
         self._started = True
         return self._pass(self._epoch, self._delivered)
 
+    def _order(self, epoch: int) -> Indices:
+        records, mine = len(self.dataset), (self._rank, self._world_size, self._count)
+        if window := self._windows.shuffle_buffer:
+            return rank_runs(records, self._seed, epoch, *mine, window, self._windows.run)
+        return rank_order(epoch_order(records, self._shuffle, self._seed, epoch), *mine)
+
     def _pass(self, epoch: int, first: int) -> Iterator[Batch]:
-        order = epoch_order(len(self.dataset), self._shuffle, self._seed, epoch)
-        order = rank_order(order, self._rank, self._world_size, self._count)
+        order, ahead = self._order(epoch), None
+        if self._windows.size:
+            allocate = self._window_buffers.take
+            ahead = ReadAhead(self.dataset, self._fields, order, self._windows, allocate)
         pool = ThreadPoolExecutor(self._threads, "feedrate")
-        started = (self._start(pool, order, epoch, number) for number in range(first, len(self)))
+        started = (self._start(pool, ahead, order, epoch, n) for n in range(first, len(self)))
         try:
             pending = deque(islice(started, self._ahead))
             while pending:
@@ -142,12 +168,19 @@ class Loader:
                     self._delivered += 1
                 yield batch
         finally:
+            if ahead:
+                ahead.close()
             pool.shutdown(cancel_futures=True)
         if self._epoch == epoch:
             self.set_epoch(epoch + 1)
 
     def _start(
-        self, pool: ThreadPoolExecutor, order: Indices, epoch: int, number: int
+        self,
+        pool: ThreadPoolExecutor,
+        ahead: ReadAhead | None,
+        order: Indices,
+        epoch: int,
+        number: int,
     ) -> tuple[Batch, list[Future[None]]]:
         """The batch, and the tasks that fill it."""
         first = number * self._batch_size
@@ -158,11 +191,18 @@ class Loader:
         if self._last_batch == "pad":
             real = len(range(self._rank, len(self.dataset), self._world_size))
             batch["padding"] = min(max(first + len(indices) - real, 0), len(indices))
+
+        def reader(field: Field, start: int, count: int) -> Read:
+            own = indices[start : start + count]
+            if ahead:
+                return ahead.reader(field, first + start, first + start + len(own))
+            return partial(self.dataset.read_into, field, own)
+
         tasks: list[Callable[[], None]] = []
         if self._workload == "raw":
             for field in self._fields:
                 batch[field.name], data = self._room(field, indices, self._buffers.take)
-                tasks.append(partial(self.dataset.read_into, field, indices, data))
+                tasks.append(partial(reader(field, 0, len(indices)), data))
         else:
             shape = (len(indices), *image.SHAPE)
             pixels = self._buffers.take(math.prod(shape)).reshape(shape)
@@ -170,7 +210,8 @@ class Loader:
             if self._proof:
                 batch[STORED], batch[CROP] = [None] * len(indices), [None] * len(indices)
             for start in range(0, len(indices), self._piece):
-                tasks.append(partial(self._decode, batch, pixels, indices, start, epoch))
+                read = reader(self._fields[0], start, self._piece)
+                tasks.append(partial(self._decode, read, batch, pixels, indices, start, epoch))
         return batch, [pool.submit(task) for task in tasks]
 
     def _room(
@@ -181,11 +222,17 @@ class Loader:
         return Blobs(data, lengths), data.data
 
     def _decode(
-        self, batch: Batch, pixels: image.Pixels, indices: Indices, start: int, epoch: int
+        self,
+        read: Read,
+        batch: Batch,
+        pixels: image.Pixels,
+        indices: Indices,
+        start: int,
+        epoch: int,
     ) -> None:
         field, indices = self._fields[0], indices[start : start + self._piece]
         blobs, data = self._room(field, indices, lambda size: np.empty(size, np.uint8))
-        self.dataset.read_into(field, indices, data)
+        read(data)
         for position, (index, blob) in enumerate(zip(indices.tolist(), blobs, strict=True), start):
             choose: crops.Chooser = crops.centre_crop
             if self._workload == "train":

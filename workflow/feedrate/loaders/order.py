@@ -37,12 +37,53 @@ def share(records: int, batch_size: int, rank: int, world_size: int, last_batch:
     return batch_size * (records // step if last_batch == "drop" else -(-records // step))
 
 
+def _words(seed: int, epoch: int) -> list[int]:
+    """For RandomState, whose stream is frozen: a checkpoint resumes alike under any NumPy."""
+    return [seed & 0xFFFFFFFF, seed >> 32 & 0xFFFFFFFF, epoch]
+
+
 def epoch_order(records: int, shuffle: bool, seed: int, epoch: int) -> NDArray[np.int64]:
     if not shuffle:
         return np.arange(records)
-    # RandomState's stream is frozen, so a checkpoint resumes in the same order under any NumPy.
-    words = [seed & 0xFFFFFFFF, seed >> 32 & 0xFFFFFFFF, epoch]
-    return np.random.RandomState(words).permutation(records)
+    return np.random.RandomState(_words(seed, epoch)).permutation(records)
+
+
+def _windowed(
+    records: int, seed: int, epoch: int, first: int, count: int, window: int, run: int
+) -> NDArray[np.int64]:
+    """Positions `first` to `first + count` of an epoch that can be read in runs of records.
+
+    The runs are cut at new places in each epoch, and shuffled. Then each window is shuffled.
+    """
+    words = _words(seed, epoch)
+    random = np.random.RandomState(words)
+    shift = random.randint(run)
+    starts = random.permutation(np.arange(-shift, records, run))
+    stops, starts = np.minimum(starts + run, records), np.maximum(starts, 0)
+    ends = np.cumsum(stops - starts)
+    order, random = np.empty(count, np.int64), np.random.RandomState([*words, first])
+    for at in range(0, count, window):
+        positions = (first + at + random.permutation(min(window, count - at))) % records
+        runs = np.searchsorted(ends, positions, side="right")
+        order[at : at + window] = positions + stops[runs] - ends[runs]
+    return order
+
+
+def rank_runs(
+    records: int,
+    seed: int,
+    epoch: int,
+    rank: int,
+    world_size: int,
+    count: int,
+    window: int,
+    run: int,
+) -> NDArray[np.int64]:
+    """A rank takes a stretch of the runs, and then pads from its start, or from the epoch's."""
+    each, rest = divmod(records, world_size)
+    first, real = rank * each + min(rank, rest), min(count, each + (rank < rest))
+    order = _windowed(records, seed, epoch, first, real or min(count, 1), window, run)
+    return np.resize(order, count)
 
 
 def rank_order(

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from feedrate.loaders.contract import Feed, Settings, Task
+from feedrate.loaders.contract import BUFFER, REQUESTS, Feed, Settings, Task
 from feedrate.loaders.loader import Loader
 from feedrate.loaders.on_demand import Requests
+from feedrate.loaders.read_ahead import Windows
 from feedrate.records.fields import LABEL
+from feedrate.storage import AT_ONCE
 
 
 class Timed(Loader):
@@ -16,18 +18,34 @@ class Timed(Loader):
     def __init__(self, task: Task) -> None:
         arguments = (task.dataset, task.batch_size, task.workload)
         super().__init__(
-            *arguments, shuffle=task.shuffle, seed=task.seed, rank=0, world_size=1, **task.settings
+            *arguments,
+            shuffle=task.shuffle,
+            seed=task.seed,
+            rank=task.rank,
+            world_size=task.world_size,
+            **task.settings,
         )
         self._proof, self.queue = task.proof, self._ahead
+
+    def size(self, epoch: int) -> int:
+        return self._count
 
 
 def choices(task: Task) -> dict[str, list[Any]]:
     if task.on_demand:
         return {}
     threads = task.parallelism()
+    settings: dict[str, list[Any]] = {"threads": threads, "prefetch": [2, 4]}
     if task.workload == "raw":
-        return {"threads": [*threads, max(1, task.cores // 2)], "prefetch": [2, 4]}
-    return {"threads": threads, "prefetch": [2, 4], "scaled_decoding": [True]}
+        threads.append(max(1, task.cores // 2))
+    else:
+        settings["scaled_decoding"] = [True]
+    if task.remote:
+        settings = {REQUESTS: [AT_ONCE, 2 * AT_ONCE, AT_ONCE // 2]} | settings
+        if task.shuffle:  # as large as a trial allows, and never past the usual size
+            usual = Windows.choose(task.dataset, task.batch_size, True, None, AT_ONCE)
+            settings[BUFFER] = [task.buffer(usual.shuffle_buffer)]
+    return settings
 
 
 def defaults(task: Task) -> Settings:

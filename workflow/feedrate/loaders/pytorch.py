@@ -17,7 +17,8 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from feedrate import console
 from feedrate.errors import Unsupported
 from feedrate.loaders import indexed, streams
-from feedrate.loaders.contract import BUFFER, CROP, STORED, Batch, Feed, Settings, Task
+from feedrate.loaders.contract import BUFFER, CROP, REQUESTS, STORED, Batch, Feed, Settings, Task
+from feedrate.loaders.dealing import Deal, request_choices
 from feedrate.loaders.indexed import Sample
 from feedrate.loaders.on_demand import Requests
 from feedrate.records.fields import LABEL
@@ -25,15 +26,16 @@ from feedrate.workloads import crops, image
 from feedrate.workloads.raw import Blobs
 
 IDLE = {"prefetch": ("workers", 0), BUFFER: ("library", "wids")}
+CACHING = {"library": "wids"}
 
 
 def _libraries(task: Task) -> list[str]:
     """wids maps its shards, so it takes no compressed ones."""
     if task.dataset.manifest.format != "tar":
         return []
-    return (
-        ["webdataset"] if "compression" in task.dataset.manifest.layout else ["wids", "webdataset"]
-    )
+    if task.dataset.manifest.compressed:
+        return ["webdataset"]
+    return ["webdataset", "wids"] if task.remote else ["wids", "webdataset"]
 
 
 def choices(task: Task) -> dict[str, list[Any]]:
@@ -41,12 +43,13 @@ def choices(task: Task) -> dict[str, list[Any]]:
         return {}
     settings: dict[str, list[Any]] = {"library": _libraries(task)} if _libraries(task) else {}
     settings |= {"workers": task.parallelism(), "prefetch": [2, 4]}
+    settings |= request_choices(task)
     if task.workload == "raw":
         # Handing a batch to another process can cost more than reading it.
         settings["workers"].insert(0 if task.cores <= 2 else 2, 0)
     else:
         settings["scaled_decoding"] = [True]
-    if task.shuffle and task.dataset.manifest.format in streams.STREAMS:
+    if task.shuffle and streams.is_stream(task.dataset.manifest):
         settings[BUFFER] = task.buffers(readers=task.cores)
     return settings
 
@@ -54,19 +57,30 @@ def choices(task: Task) -> dict[str, list[Any]]:
 def defaults(task: Task) -> Settings:
     usual = {"library": "webdataset", "workers": 0, "prefetch": 2, "scaled_decoding": False}
     usual[BUFFER] = task.buffer(1000)  # as in webdataset
+    usual[REQUESTS] = 1
     return {name: usual[name] for name in choices(task)}
 
 
 class _Stream(IterableDataset[Sample]):
-    def __init__(self, source: streams.Blocks, buffer: int, seed: int) -> None:
-        self.blocks = source.blocks
-        self._samples = partial(streams.epoch_samples, source, buffer, seed)
+    def __init__(self, deal: Deal) -> None:
+        self.deal = deal
         self._epoch = -1  # workers are persistent, so each counts the epochs itself
 
     def __iter__(self) -> Iterator[Sample]:
         self._epoch += 1
         worker = get_worker_info()
-        return self._samples(self._epoch, *((worker.id, worker.num_workers) if worker else ()))
+        return self.deal.samples(self._epoch, *((worker.id, worker.num_workers) if worker else ()))
+
+
+class _RankSampler:
+    """DistributedSampler would repeat samples to even the ranks out, and not say which."""
+
+    def __init__(self, task: Task) -> None:
+        self._task, self._epoch = task, -1
+
+    def __iter__(self) -> Iterator[int]:
+        self._epoch += 1
+        yield from self._task.order(self._epoch)
 
 
 @dataclass
@@ -138,10 +152,11 @@ class _Feed:
         workers, prefetch = task.settings["workers"], task.settings.get("prefetch", 2)
         self.queue = workers * prefetch
         self.note = _shared_memory_shortage(task, self.queue) if workers else ""
-        self._task = task
+        self._task, self._dataset = task, dataset
+        stream = isinstance(dataset, _Stream)
         scaled, shared = task.settings.get("scaled_decoding", False), workers and not self.note
         # A worker makes whole batches, or reads whole blocks.
-        shares = len(dataset.blocks) if isinstance(dataset, _Stream) else task.batches
+        shares = len(dataset.deal.shares(0)) if stream else task.batches
         if shares < min(workers, task.cores) and not self.note:
             self.note = f"an epoch has work for only {shares} of its {workers} workers"
         options: dict[str, Any] = {}
@@ -153,12 +168,16 @@ class _Feed:
                 "persistent_workers": True,
                 "multiprocessing_context": "fork" if forks else "spawn",
             }
+        if not stream:
+            alone = task.world_size == 1
+            options |= {"shuffle": task.shuffle} if alone else {"sampler": _RankSampler(task)}
         self._loader: Any = DataLoader(
             dataset,
             task.batch_size,
-            shuffle=task.shuffle and not isinstance(dataset, IterableDataset),
             num_workers=workers,
-            collate_fn=_Collate(task.workload, scaled, task.proof, bool(shared), task.seed),
+            collate_fn=_Collate(
+                task.workload, scaled, task.proof, bool(shared), task.seed + task.rank
+            ),
             generator=torch.Generator().manual_seed(task.seed),
             **options,
         )
@@ -175,6 +194,11 @@ class _Feed:
                 batch["image"] = pixels.permute(0, 3, 1, 2)
             yield batch
 
+    def size(self, epoch: int) -> int:
+        if isinstance(self._dataset, _Stream):
+            return self._dataset.deal.size(epoch)
+        return len(range(self._task.rank, len(self._task.dataset), self._task.world_size))
+
     def close(self) -> None:
         self._loader = None  # its workers end with it
 
@@ -183,8 +207,8 @@ def _map_style(task: Task, stack: ExitStack) -> Any:
     """None where the library is used as a stream."""
     name = task.dataset.manifest.format
     if name == "files":
-        return indexed.LooseFiles(task.dataset)
-    if name == "recordio":
+        return indexed.LooseFiles(task.dataset, task.settings.get(REQUESTS, 1))
+    if name == "recordio" and (task.on_demand or not task.remote):
         return indexed.RecordFiles(task.dataset)
     if name == "tar" and (task.on_demand or task.settings["library"] == "wids"):
         return stack.enter_context(indexed.wids_samples(task.dataset))
@@ -193,11 +217,11 @@ def _map_style(task: Task, stack: ExitStack) -> Any:
 
 def _on_demand(task: Task, stack: ExitStack) -> Feed:
     manifest = task.dataset.manifest
-    if manifest.format in ("tar", "tfrecord") and "compression" in manifest.layout:
+    if manifest.format in ("tar", "tfrecord") and manifest.compressed:
         raise Unsupported("its library reads a compressed shard only from the start")
     if (samples := _map_style(task, stack)) is not None:
         return Requests(task, lambda request: [samples[index] for index in request])
-    array = streams.STREAMS[manifest.format](task.dataset)
+    array = streams.blocks_of(task.dataset)
     return Requests(task, lambda request: array.read((request.start, request.stop)))
 
 
@@ -208,8 +232,7 @@ def feed(task: Task) -> Iterator[Feed]:
             yield _on_demand(task, stack)
             return
         if (dataset := _map_style(task, stack)) is None:
-            blocks = streams.STREAMS[task.dataset.manifest.format](task.dataset)
-            dataset = _Stream(blocks, task.settings[BUFFER] if task.shuffle else 0, task.seed)
+            dataset = _Stream(Deal.of(task, streams.blocks_of(task.dataset)))
         result = _Feed(task, dataset)
         stack.callback(result.close)
         yield result

@@ -1,20 +1,20 @@
-"""Libraries that read well only in order: shuffle the blocks, and mix them through a buffer."""
+"""Libraries that read well only in order, each as a list of blocks."""
 
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, pairwise
-from random import Random
+from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
 
 from feedrate import machine
-from feedrate.formats import tar, tfrecord, tiledb, zarr
+from feedrate.formats import gzipped, recordio, tar, tfrecord, tiledb, zarr
 from feedrate.formats.dataset import Dataset
-from feedrate.loaders.indexed import Sample
+from feedrate.formats.manifest import Manifest
+from feedrate.loaders.indexed import Sample, example_parser
 from feedrate.records.fields import LABEL
-from feedrate.records.shards import Shard
+from feedrate.records.shards import Shard, part_of
+from feedrate.storage import reading
 
 _BLOCK_BYTES = 1 << 22
 
@@ -23,27 +23,50 @@ class Blocks(Protocol):
     """Made in the parent. It opens nothing until a worker reads."""
 
     blocks: Sequence[Any]
+    sizes: Sequence[int]  # the samples in each
     whole: bool  # a block is read in one piece, so its samples can come in any order
 
     def read(self, block: Any) -> Iterator[Sample]: ...
 
 
-class TarShards:
+class _Shards:
     whole = False
 
     def __init__(self, dataset: Dataset) -> None:
-        self._manifest, schema = dataset.manifest, dataset.manifest.schema
-        self._endings = tar.suffixes(schema, schema.payloads[0])
+        self._manifest, self._schema = dataset.manifest, dataset.manifest.schema
         self.blocks: Sequence[Any] = dataset.shards
+        self.sizes: Sequence[int] = [*map(len, dataset.shards)]
 
+
+class TarShards(_Shards):
     def read(self, block: Shard) -> Iterator[Sample]:
         from webdataset.tariterators import group_by_keys, tar_file_expander
 
+        endings = tar.suffixes(self._schema, self._schema.payloads[0])
         # Opened here, since WebDataset takes a path for a URL and cuts it at a "#" or "?".
-        with open(tar.shard_path(self._manifest, block), "rb", buffering=1 << 20) as file:
+        with reading(tar.shard_path(self._manifest, block)) as file:
             for sample in group_by_keys(tar_file_expander([{"url": block.name, "stream": file}])):
-                data = next(sample[ending] for ending in self._endings if ending in sample)
+                data = next(sample[ending] for ending in endings if ending in sample)
                 yield data, int(sample.get("cls", -1))
+
+
+class RecordStreams(_Shards):
+    """As MXNet's iterators read from S3."""
+
+    def read(self, block: Shard) -> Iterator[Sample]:
+        for record in recordio.read_shard(self._manifest, block):
+            yield record["image"], record.get(LABEL, -1)
+
+
+class ExampleStreams(_Shards):
+    """The `tfrecord` package opens only files, so this reads the frames and lets it parse."""
+
+    def read(self, block: Shard) -> Iterator[Sample]:
+        parse = example_parser(self._schema)
+        with gzipped.open_shard(tfrecord.shard_path(self._manifest, block)) as file:
+            while frame := file.read(12):
+                yield parse(file.read(int.from_bytes(frame[:8], "little")))
+                file.read(4)
 
 
 class TFRecordShards:
@@ -58,6 +81,7 @@ class TFRecordShards:
         wanted = 1 if self._compression else -(-2 * machine.cores() // len(dataset.shards))
         counts = [(shard, max(1, min(wanted, len(shard) // 16))) for shard in dataset.shards]
         self.blocks: Sequence[Any] = [(s, n, count) for s, count in counts for n in range(count)]
+        self.sizes: Sequence[int] = [len(part_of(range(len(s)), *n)) for s, *n in self.blocks]
 
     def read(self, block: tuple[Shard, int, int]) -> Iterator[Sample]:
         from tfrecord.reader import tfrecord_loader
@@ -78,12 +102,16 @@ class ZarrChunks:
 
     def __init__(self, dataset: Dataset) -> None:
         self._manifest, self._split = dataset.manifest, dataset.split
-        group, count = zarr.open_split(dataset.manifest, dataset.split), len(dataset)
-        self._starts, self._lengths = group["image/start"][:count], group["image/length"][:count]
-        self._labels = np.full(count, -1) if dataset.labels is None else group[LABEL][:count]
-        chunks = self._starts // group["image/data"].chunks[0]
+        count = len(dataset)
+        names = ["image/start", "image/length", *[LABEL] * (dataset.labels is not None)]
+        self._starts, self._lengths, *labels = zarr.read_columns(
+            dataset.manifest, dataset.split, names, count
+        )
+        self._labels = labels[0] if labels else np.full(count, -1)
+        chunks = self._starts // dataset.manifest.layout["flat"]["image"]["chunk"]
         cuts = np.flatnonzero(np.diff(chunks)) + 1
         self.blocks: Sequence[Any] = [*pairwise([0, *cuts.tolist(), count])]
+        self.sizes: Sequence[int] = [stop - start for start, stop in self.blocks]
 
     @cached_property
     def _data(self) -> Any:
@@ -107,6 +135,7 @@ class TileDBRanges:
         tile, mean = dataset.manifest.layout["tile"], dataset.spans["image"]["length"].mean()
         step = tile * max(1, min(int(_BLOCK_BYTES / max(mean, 1)), len(dataset) // 8) // tile)
         self.blocks: Sequence[Any] = [*pairwise([*range(0, len(dataset), step), len(dataset)])]
+        self.sizes: Sequence[int] = [stop - start for start, stop in self.blocks]
 
     @cached_property
     def _query(self) -> Any:
@@ -118,55 +147,22 @@ class TileDBRanges:
         yield from zip(map(bytes, columns["image"]), labels, strict=True)
 
 
-STREAMS: dict[str, Callable[[Dataset], Blocks]] = {
+_STREAMS: dict[str, Callable[[Dataset], Blocks]] = {
     "tar": TarShards,
     "tfrecord": TFRecordShards,
     "zarr": ZarrChunks,
     "tiledb": TileDBRanges,
 }
+_ON_S3: dict[str, Callable[[Dataset], Blocks]] = {
+    "tfrecord": ExampleStreams,
+    "recordio": RecordStreams,
+}
 
 
-def epoch_samples(
-    source: Blocks, buffer: int, seed: int, epoch: int, worker: int = 0, workers: int = 1
-) -> Iterator[Sample]:
-    """One worker's part of an epoch. All workers deal the blocks alike, so none is read twice.
-
-    Without a buffer, it comes in order.
-    """
-    blocks = list(source.blocks)
-    if buffer:
-        Random(f"{seed} {epoch}").shuffle(blocks)
-    readers: Iterable[Iterator[Sample]] = (source.read(block) for block in blocks[worker::workers])
-    if not buffer:
-        return chain.from_iterable(readers)
-    random = Random(f"{seed} {epoch} {worker}")
-    if source.whole:
-        readers = (_buffered(reader, sys.maxsize, random) for reader in readers)
-    return _buffered(_interleaved(readers, random), max(1, buffer // workers), random)
+def blocks_of(dataset: Dataset) -> Blocks:
+    kinds = _STREAMS | _ON_S3 if dataset.manifest.remote else _STREAMS
+    return kinds[dataset.manifest.format](dataset)
 
 
-def _interleaved(readers: Iterable[Iterator[Sample]], random: Random) -> Iterator[Sample]:
-    """Draw from several blocks at once, or neighbours in a shard would share every batch."""
-    waiting = iter(readers)
-    active = [reader for _, reader in zip(range(8), waiting, strict=False)]
-    while active:
-        slot = int(random.random() * len(active))
-        if (sample := next(active[slot], None)) is not None:
-            yield sample
-        elif following := next(waiting, None):
-            active[slot] = following
-        else:
-            del active[slot]
-
-
-def _buffered(samples: Iterator[Sample], size: int, random: Random) -> Iterator[Sample]:
-    held: list[Sample] = []
-    for sample in samples:
-        if len(held) < size:
-            held.append(sample)
-        else:
-            slot = int(random.random() * size)
-            yield held[slot]
-            held[slot] = sample
-    random.shuffle(held)
-    yield from held
+def is_stream(manifest: Manifest) -> bool:
+    return manifest.format in _STREAMS or (manifest.remote and manifest.format in _ON_S3)

@@ -1,5 +1,7 @@
 """The last lines of a run: the ranking, what went wrong, what is stale, and the report's path."""
 
+import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,8 +26,10 @@ def say_last_lines(run: Run) -> None:
     if failed := faults(run):
         lines += ["", *(f"feedrate: {fault}" for fault in failed)]
         lines.append("The same command retries these cells.")
-    if run.outdir.errors.exists():
-        lines += ["", *dict.fromkeys(run.outdir.errors.read_text().splitlines())]
+    if errors := sorted(run.outdir.errors.glob("[!.]*"), key=os.path.getmtime):
+        # Jobs that lose their server all say the same, each of another object.
+        said = {re.sub(r'"s3://.*?": |; tried.*', "", t): t for t in map(Path.read_text, errors)}
+        lines += ["", *said.values()]
     if shown:
         lines += ["", f"Report: {run.output(REPORT)}"]
     if any(lines):
@@ -44,7 +48,8 @@ def _copies(run: Run) -> Iterator[str]:
 def _stale(run: Run, report_is_current: bool) -> Iterator[str]:
     for (storage, variant), current in run.copies().items():
         path, format = run.folder(storage, variant), variant.format
-        if not current and format not in run.converted and (path / MANIFEST).exists():
+        untouched = not current and format not in run.converted
+        if untouched and isinstance(path, Path) and (path / MANIFEST).exists():
             yield f"{quoted(path)} is out of date. The target {format} renews it."
     if not report_is_current and Path(run.output(REPORT)).exists():
         yield f"{quoted(run.output(REPORT))} is out of date. A run with no target renews it."

@@ -1,10 +1,7 @@
-"""The steps from the source to a verified dataset. Each gives its receipt's content."""
+"""The steps from the table to a verified dataset. Each gives its receipt's content."""
 
-import shutil
 import time
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from feedrate import console
 from feedrate.console import counted, say
@@ -12,66 +9,15 @@ from feedrate.durable import read_json
 from feedrate.errors import FeedrateError, Unsupported, quoted
 from feedrate.formats.convert import Conversion
 from feedrate.formats.variants import LOSSLESS, Variant
-from feedrate.pipeline.job import Job
-from feedrate.pipeline.outdir import SKIPPED, TABLE
+from feedrate.pipeline.job import Job, Receipt
+from feedrate.pipeline.outdir import TABLE
 from feedrate.records.table import Table
-from feedrate.sources import demo, folder
-from feedrate.sources.scan import scan_folder
-
-Receipt = dict[str, Any]
-
-
-def scan(job: Job) -> Receipt:
-    root = Path(job.source or job.outdir.demo(job.seed))
-    if not job.source:
-        demo.make_demo(root, demo.SURVEY.files, job.seed, job.threads)
-    ours = job.outdir.written_folders(map(Path, job.locations)) if job.source else []
-    options = ("seed", "limit", "splits", "on_bad_sample", "max_bad_percent", "threads")
-    # Snakemake deletes a failed job's outputs, and an error may point at this list.
-    skipped = job.outdir.state / SKIPPED
-    table_path = job.outdir.output(TABLE)
-    found = scan_folder(
-        root, table_path, skipped, ours=ours, **{key: vars(job)[key] for key in options}
-    )
-    shutil.move(skipped, job.outdir.output(SKIPPED))
-    job.outdir.seal(TABLE, SKIPPED)
-    identity = {key: vars(job)[key] for key in ("source", "splits", "limit", "seed")}
-
-    table = Table(table_path)
-    classes = table.schema.classes
-    splits = {split.name: split.stop - split.start for split in table.splits}
-    line = f"scan: {counted(len(table), 'image')}, {console.size(table.bytes)}, "
-    line += counted(len(classes), "class", "classes") if classes else "no labels"
-    if len(splits) > 1:
-        line += "; splits " + ", ".join(
-            f"{quoted(name)} ({count:,})" for name, count in splits.items()
-        )
-    say(line)
-    if found.bad:
-        name, reason = found.examples[0]
-        say(
-            f"scan: warning: {counted(found.bad, 'bad file')} skipped, "
-            f"such as {quoted(name)} ({reason})"
-        )
-    if others := found.bad + found.ignored + found.left_out:
-        say(f"scan: {SKIPPED} lists the {counted(others, 'entry', 'entries')} not in the table")
-    for note in found.notes:
-        say(f"scan: {note}")
-    return asdict(found) | {
-        "provenance": identity | {"folders": folder.survey(root, ours, job.splits).folders},
-        "source": str(root),
-        "table": table.id,
-        "records": len(table),
-        "bytes": table.bytes,
-        "splits": splits,
-        "classes": classes,
-        "media": table.schema.payloads[0].media,
-    }
+from feedrate.storage import locate
 
 
 def _scanned(job: Job) -> Table:
     scanned = read_json(Path(job.scan))
-    table = Table(job.outdir.path / TABLE, Path(scanned["source"]))
+    table = Table(job.outdir.path / TABLE, locate(scanned["source"]))
     if table.id != scanned["table"]:
         raise FeedrateError(
             f"{quoted(table.path)} is not the scan's table. Run again with -R scan."
@@ -101,14 +47,18 @@ def _work(job: Job) -> Path:
     return job.outdir.conversions / f"{job.storage}.{job.dataset}"
 
 
+def _earlier(job: Job, stage: str) -> Receipt:
+    return read_json(job.receipt.with_name(f"{job.receipt.name.partition('.')[0]}.{stage}.json"))
+
+
 def _refusal(job: Job) -> Receipt:
     """What `prepare` left: empty, unless the format refused the data."""
-    return read_json(job.receipt.with_name(f"{job.receipt.name.partition('.')[0]}.prepared.json"))
+    return _earlier(job, "prepared")
 
 
 def prepare(job: Job) -> Receipt:
     variant = Variant.from_json(job.variant)
-    where, how = (Path(job.folder), _work(job)), (variant.shard_size, variant.options)
+    where, how = (locate(job.folder), _work(job)), (variant.shard_size, variant.options)
     try:
         conversion = Conversion.prepare(_table(job), variant.format, *where, *how)
     except Unsupported as refusal:
@@ -131,6 +81,12 @@ def index(job: Job) -> Receipt:
     return {}
 
 
+def verify_part(job: Job) -> Receipt:
+    if _refusal(job):
+        return {}
+    return {"seconds": Conversion(_table(job), _work(job)).verify_part(int(job.part), job.parts)}
+
+
 def verify(job: Job) -> Receipt:
     variant = Variant.from_json(job.variant)
     receipt = {
@@ -144,7 +100,8 @@ def verify(job: Job) -> Receipt:
     if refusal := _refusal(job):
         return receipt | refusal
     table = _table(job)
-    cost = Conversion(table, _work(job)).finish()
+    parts = (_earlier(job, f"verified{part}")["seconds"] for part in range(job.verified_parts))
+    cost = Conversion(table, _work(job)).finish([*parts])
     cost["write_s"] += sum(read_json(Path(path))["seconds"] for path in job.recoded)
     say(f"{job.dataset}: {counted(len(table), 'record')} verified in {quoted(job.folder)}")
     return receipt | cost

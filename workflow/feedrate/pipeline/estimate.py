@@ -7,15 +7,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from feedrate import console
+from feedrate import console, machine
 from feedrate.bench.cells import WARM, Cell, enough_samples
-from feedrate.bench.plan import main_cells, side_cells, swept
+from feedrate.bench.plan import Brief, main_cells, side_cells, swept
 from feedrate.errors import FeedrateError, quoted
-from feedrate.formats import BASELINE
+from feedrate.formats import BASELINE, FORMATS
 from feedrate.formats.variants import ORIGINAL, Variant
 from feedrate.loaders.access import request_size
 from feedrate.pipeline.run import Run
 from feedrate.pipeline.sizes import image_bytes
+from feedrate.storage import Location, alike
 
 # Bytes that a record takes beyond its image: headers and padding, or the rest of a disk block.
 _FRAMING = {"tar": 1900, BASELINE: 2048}
@@ -26,15 +27,23 @@ _DECODE_S, _DECODE_BYTES_PER_S = 0.0007, 45e6
 _READ_S, _READ_BYTES_PER_S = 0.00003, 600e6
 _COPY_S, _COPY_BYTES_PER_S = 0.0002, 100e6  # written, then verified
 _JOB_S, _PROCESS_S = 4.0, 0.3
+_CORES_OF_A_NODE = 64
 
 
-def _records(run: Run) -> tuple[int, float]:
+def records(run: Run) -> tuple[int, float]:
     """Their number, and their mean size."""
-    files = run.survey.files
-    return min(run.settings.limit or files, files), run.survey.bytes / files
+    files = run.listed.files
+    return min(run.settings.limit or files, files), run.listed.bytes / files
 
 
-def _to_convert(run: Run) -> Iterator[tuple[Path, Variant]]:
+def expected(run: Run) -> Brief:
+    """The brief as a timed job on this machine would settle it."""
+    variants = (v for format in FORMATS for v in run.settings.copies(format))
+    sizes = {v.encoding: run.listed.files * image_bytes(v, run.listed) for v in variants}
+    return run.brief.on_a_machine(machine.memory(), sizes)
+
+
+def _to_convert(run: Run) -> Iterator[tuple[Location, Variant]]:
     for (storage, variant), current in run.copies().items():
         if variant.format in run.converted and not current:
             yield run.folder(storage, variant), variant
@@ -54,17 +63,19 @@ def _taken(folder: Path) -> int:
 
 def disk(run: Run) -> dict[Path, float]:
     """The further bytes needed on each disk, by a folder on it. Compression is not counted on."""
-    (count, _), source = _records(run), run.settings.source.path
+    (count, _), source = records(run), run.settings.source.path
     wanted: dict[Path, float] = {}
     if not source and not Path(run.scanned).exists():
-        wanted[run.outdir.demo(run.settings.seed)] = run.survey.bytes
-    source_disk = _existing(source or run.outdir.path).stat().st_dev
+        wanted[run.outdir.demo(run.settings.seed)] = run.listed.bytes
     for folder, variant in _to_convert(run):
-        images = count * image_bytes(variant, run.survey)
+        images = count * image_bytes(variant, run.listed)
         if variant.images != ORIGINAL:
             wanted[run.outdir.recoded(variant.encoding)] = images
+        # To add up what a begun copy holds would be too much for a login node.
+        if not isinstance(folder, Path) or (run.cluster and folder.exists()):
+            continue
         wanted[folder] = count * _INDEX
-        if variant.folder != BASELINE or _existing(folder).stat().st_dev != source_disk:
+        if variant.folder != BASELINE or not alike(folder, source or run.outdir.path):
             wanted[folder] += images + count * _FRAMING.get(variant.format, _USUAL_FRAMING)
     disks: dict[int, Path] = {}
     needs: Counter[Path] = Counter()
@@ -86,53 +97,65 @@ def refuse_small_disks(needs: dict[Path, float]) -> None:
             )
 
 
+def _cores(run: Run) -> int:
+    return _CORES_OF_A_NODE if run.cluster else run.cores
+
+
 def _trial_s(run: Run, cell: Cell, size: float) -> tuple[float, float]:
     """The time of a cell's check, and of one trial."""
-    samples = min(_records(run)[0], enough_samples(run.cores, cell.batch_size))
+    samples = min(records(run)[0], enough_samples(_cores(run), cell.batch_size))
     if request_size(cell.access):
         samples = min(samples, 2048)
     epoch = samples * (_READ_S + size / _READ_BYTES_PER_S)
     if cell.workload != "raw":
-        epoch = samples * (_DECODE_S + size / _DECODE_BYTES_PER_S) / run.cores
+        epoch = samples * (_DECODE_S + size / _DECODE_BYTES_PER_S) / _cores(run)
     name, value = swept(cell)
     timed = epoch * (value if name == "epochs" else 1)
     if cell.cache == WARM and name != "epochs":
         timed = 1.5 * max(epoch, run.brief.effort.window_s)
-    return _PROCESS_S + 3 * epoch, _PROCESS_S + timed
+    return _PROCESS_S + 3 * epoch, (_PROCESS_S + timed) * min(cell.world_size, 2)
 
 
 def _benchmark_s(run: Run, variant: Variant) -> tuple[float, float]:
     """The time of a copy's cells, and of its share of the final."""
-    effort, size = run.brief.effort, image_bytes(variant, run.survey)
+    brief = expected(run)
+    effort, size = brief.effort, image_bytes(variant, run.listed)
     total = longest = 0.0
-    for main in main_cells(run.brief, ("", variant.format, variant.name), variant.encoding):
+    for main in main_cells(brief, ("", variant.format, variant.name), variant.encoding):
         check, trial = _trial_s(run, main, size)
         tuning = max(effort.tuning_s, 3.5 * trial) if main.tuned else 0
         total += check + tuning + trial * effort.rounds_of(main.workload)
         longest = max(longest, trial)
-        for side in side_cells(run.brief, main):
+        for side in side_cells(brief, main):
             check, trial = _trial_s(run, side, size)
             rounds = effort.rounds_of(side.workload, defaults=not side.sweep)
             total += (check + trial * rounds) * (1 if side.sweep else 0.7)  # or the search's best
     return total, 1.3 * longest * effort.most_final_rounds
 
 
+def timed_seconds(run: Run, final: bool) -> float:
+    """For the final, or the longest of the formats' jobs."""
+    costs = [[_benchmark_s(run, v) for v in run.settings.copies(format)] for format in FORMATS]
+    own, shares = ([sum(cost[n] for cost in copies) for copies in costs] for n in (0, 1))
+    return (sum(shares) if final else max(own)) * len(run.settings.storages)
+
+
 def seconds(run: Run) -> float:
-    (count, size), total = _records(run), 0.0
+    (count, size), total = records(run), 0.0
     decoding = count * (_DECODE_S + size / _DECODE_BYTES_PER_S) / run.cores
     if not Path(run.scanned).exists():
         total += _JOB_S + decoding * (10 if run.settings.demo else 1)
     variants = [variant for _, variant in _to_convert(run)]
     total += 4 * decoding * len({v.encoding for v in variants if v.images != ORIGINAL})
     for variant in variants:
-        copying = count * (_COPY_S + image_bytes(variant, run.survey) / _COPY_BYTES_PER_S)
+        copying = count * (_COPY_S + image_bytes(variant, run.listed) / _COPY_BYTES_PER_S)
         total += (_JOB_S + copying) / min(run.cores, run.parts * len(variants))
     final = any(not Path(path).exists() for path in run.finals)
     for format in run.benchmarked:
         own, share = zip(*(_benchmark_s(run, v) for v in run.settings.copies(format)), strict=True)
         if not Path(run.measured[format]).exists():
-            total += _JOB_S + sum(own) * len(run.settings.locations)
-        total += max(share) * final
+            total += _JOB_S + sum(own) * len(run.settings.storages)
+        total += max(share) * final * len(run.settings.storages)
     return total
 
 
@@ -142,9 +165,11 @@ def line(run: Run, needs: dict[Path, float]) -> str:
         return ""
     text = f"estimated time: about {console.duration(max(10, total))}"
     text += f" on {console.counted(run.cores, 'core')}"
+    text += ", and more for S3" * bool(run.brief.remote)
     disks = (
         f"{console.size(need)} of the {console.size(shutil.disk_usage(folder).free)} free "
         f"at {quoted(folder)}"
         for folder, need in needs.items()
     )
-    return f"{text}; disk: {', '.join(disks) or 'no more than now'}"
+    room = f"disk: {', '.join(disks) or 'no more than now'}"
+    return f"estimated {room}" if run.cluster else f"{text}; {room}"  # the queue sets the time

@@ -1,39 +1,75 @@
 """Refusals that come before any work, so that a run never harms what it did not make."""
 
 import os
+import re
+from collections.abc import Mapping
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 from feedrate.config import Settings
 from feedrate.errors import FeedrateError, quoted
-from feedrate.pipeline.outdir import Outdir
+from feedrate.pipeline.outdir import Outdir, dataset_folders
+from feedrate.storage import Location, S3Path
 
 
-def check_outside(source: Path, places: dict[str, Path]) -> None:
+def _inside(path: Any, folder: Any) -> bool:
+    return isinstance(path, S3Path) == isinstance(folder, S3Path) and path.is_relative_to(folder)
+
+
+def check_outside(source: Location, places: Mapping[str, Location]) -> None:
     # Snakemake keeps its own files in the working directory.
     for what, path in {**places, "the working directory": Path.cwd()}.items():
-        if path.is_relative_to(source):
+        if _inside(path, source):
             raise FeedrateError(
                 f"{what}, {quoted(path)}, is inside the source {quoted(source)}, which is only "
                 "ever read. Choose a folder outside it."
             )
 
 
+def check_there(source: Location) -> None:
+    """A wrong path should not have to wait in the queue. Only compute nodes may see a folder."""
+    if isinstance(source, S3Path):
+        if next(source.objects(page=1), None) is None:
+            raise FeedrateError(f"source {quoted(source)} holds no objects. Check the prefix.")
+    elif source.parent.is_dir() and not source.exists():
+        raise FeedrateError(
+            f"source {quoted(source)} does not exist. Check the path, and that its disk is mounted."
+        )
+
+
+def check_cluster(settings: Settings, cluster: bool) -> None:
+    if settings.nodes > 1 and not cluster:
+        raise FeedrateError(
+            f"nodes={settings.nodes} needs a cluster. Add --workflow-profile slurm, or set nodes=1."
+        )
+    # Snakemake puts these paths into the commands that it submits, and does not quote them well.
+    for what, path in (("outdir", settings.outdir), ("the working directory", Path.cwd())):
+        if cluster and (found := re.search(r"""[$`"'\\%\n]""", str(path))):
+            raise FeedrateError(
+                f"on a cluster, {what} may not have {quoted(found[0])} in its path: {quoted(path)}."
+            )
+
+
 def check_places(settings: Settings, outdir: Outdir) -> None:
-    places = {"outdir": outdir.path} | {f"storage {n}": p for n, p in settings.locations.items()}
+    places: dict[str, Location] = {"outdir": outdir.path}
+    places |= {f"storage {n}": p for n, p in settings.locations.items()}
     if {"{", "}"} & set(str(outdir.path)):
         raise FeedrateError(
             f"outdir {quoted(outdir.path)} has braces, which Snakemake takes for wildcards."
         )
     if source := settings.source.path:
         check_outside(source, places)
-        for folder in outdir.written_folders(settings.locations.values()):
-            if source.is_relative_to(folder):
+        locations = settings.locations.values()
+        for folder in (*outdir.written_folders(locations), *dataset_folders(locations)):
+            if _inside(source, folder):
                 raise FeedrateError(
                     f"source {quoted(source)} is inside {quoted(folder)}, where feedrate writes. "
                     "Choose another outdir or storage."
                 )
     for what, path in places.items():
+        if isinstance(path, S3Path):
+            continue
         nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             raise FeedrateError(

@@ -4,26 +4,32 @@ import atexit
 import logging
 import os
 import shlex
+import shutil
 import sys
+import time
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from feedrate import config
+from feedrate.config import Settings
 from feedrate.console import say
 from feedrate.durable import read_json, write_json
 from feedrate.errors import FeedrateError, describe, quoted
 from feedrate.formats import FORMATS
-from feedrate.pipeline import closing, estimate, guards, invocation, replacement
+from feedrate.pipeline import admission, closing, guards, handover, invocation, replacement
 from feedrate.pipeline.outdir import FINAL, Outdir, trials_name
-from feedrate.pipeline.run import Run
+from feedrate.pipeline.relay import Relay
+from feedrate.pipeline.run import Run, lists_in_a_job
 from feedrate.sources import demo, folder
+from feedrate.storage import reach
 
 
-def start(given: Mapping[str, Any], home: Path) -> Run:
+def start(given: Mapping[str, Any], home: Path, in_a_job: bool) -> Run:
     """Plan the run. Bad input ends it here, with one line and before any work."""
     try:
-        return _start(given, home)
+        return Run.from_json(handover.load()) if in_a_job else _start(given, home)
     except (FeedrateError, OSError) as error:
         say(f"feedrate: {describe(error)}")
         raise SystemExit(1) from None
@@ -35,13 +41,21 @@ def _start(given: Mapping[str, Any], home: Path) -> Run:
     outdir = Outdir(config.parse(given).outdir)
     remembered = read_json(outdir.settings) or {}
     settings = config.parse(given, remembered)
+    submits = asked.cluster
+    if set(asked.targets) == {"report"} and not asked.forces(*invocation.SCANNING):
+        # It submits nothing, so it needs no profile to find a cluster's results.
+        last = (read_json(outdir.plan) or {}).get("invocation", {})
+        asked = replace(asked, cluster=last.get("cluster", asked.cluster))
     guards.check_places(settings, outdir)
-    survey = demo.SURVEY
-    if settings.source.path:
-        ours = outdir.written_folders(settings.locations.values())
-        survey = folder.survey(settings.source.path, ours, settings.source.splits)
+    guards.check_cluster(settings, asked.cluster)
+    if formats := asked.formats(settings.formats):
+        for location in settings.locations.values():
+            reach(location)
+
+    survey = _survey(settings, outdir, asked.cluster)
     before = config.parse({"outdir": outdir.path}, remembered)
-    replacement.check(settings, before, survey, outdir, asked.formats(settings.formats))
+    replacement.check(settings, before, outdir, formats)
+
     if asked.executes:
         _take_over(outdir)
     run = Run(settings, asked, survey)
@@ -50,21 +64,48 @@ def _start(given: Mapping[str, Any], home: Path) -> Run:
             f"outdir {quoted(outdir.path)} has no benchmarks for this source and these settings. "
             "Run with no target, or with a format's name."
         )
-    needs = estimate.disk(run)
-    if asked.executes and settings.disk_check:
-        estimate.refuse_small_disks(needs)
-    say(f"feedrate: {settings.line()}")
-    if line := estimate.line(run, needs):
+    if not run.survey and settings.source.path:
+        guards.check_there(settings.source.path)
+    estimate = admission.admit(run) if run.survey else ""
+    for line in filter(None, (settings.line(), _about_the_listing(run), estimate)):
         say(f"feedrate: {line}")
     if asked.executes:
-        write_json(outdir.settings, settings.to_remember())
-        outdir.errors.unlink(missing_ok=True)
-        for path, copy in outdir.keep_edits():
-            say(f"feedrate: your changes to {quoted(path)} are kept in {copy.name}")
-        os.environ["FEEDRATE_TIMEOUT"] = str(settings.timeout)  # not a reason to measure again
-        _hush_scheduler()
-        atexit.register(closing.say_last_lines, run)  # after Snakemake's own
+        _prepare_outdir(run, submits)
     return run
+
+
+def _survey(settings: Settings, outdir: Outdir, cluster: bool) -> folder.Survey | None:
+    if lists_in_a_job(settings, cluster):
+        return None
+    if not settings.source.path:
+        return demo.SURVEY
+    ours = outdir.written_folders(settings.locations.values())
+    return folder.survey(settings.source.path, ours, settings.source.splits)
+
+
+def _about_the_listing(run: Run) -> str:
+    if not run.listing or run.settings.demo:
+        return ""
+    if not run.survey:
+        return "a job will list the source, once. If it changes later, add -R scan."
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(os.path.getmtime(run.listing)))
+    return f"using the source as it was listed on {when}. If it has changed, add -R scan."
+
+
+def _prepare_outdir(run: Run, submits: bool) -> None:
+    outdir = run.outdir
+    write_json(outdir.settings, run.settings.to_remember())
+    handover.save(outdir.plan, run.to_json())
+    shutil.rmtree(outdir.errors, ignore_errors=True)
+    for path, copy in outdir.keep_edits():
+        say(f"feedrate: your changes to {quoted(path)} are kept in {copy.name}")
+    os.environ["FEEDRATE_TIMEOUT"] = str(run.settings.timeout)  # not a reason to measure again
+    if submits:
+        os.environ.setdefault("SBATCH_MEM_PER_NODE", "0")  # see `resources`
+    _hush_scheduler()
+    atexit.register(closing.say_last_lines, run)  # after Snakemake's own
+    if run.cluster:
+        atexit.register(Relay(outdir.said).close)
 
 
 def begin(run: Run) -> None:
@@ -78,7 +119,7 @@ def _hush_scheduler() -> None:
     """Four lines a job would bury the progress, and no option hides only those. Logs keep them."""
     from snakemake.logging import logger
 
-    chatter = ("Select jobs to execute", "Execute ", "Finished jobid")
+    chatter = ("Select jobs to execute", "Execute ", "Finished jobid", "No job memory")
     for handler in logger.handlers:
         if isinstance(handler, logging.StreamHandler) and not isinstance(
             handler, logging.FileHandler

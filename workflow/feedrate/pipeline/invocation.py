@@ -15,6 +15,8 @@ from feedrate.errors import FeedrateError, describe, quoted, unknown
 from feedrate.formats import FORMATS
 
 _PATH_KEYS = ("source", "outdir", "storage")
+SCANNING = ("list_source", "scan_part", "scan")
+_BEFORE_AND_AFTER = (*SCANNING, "final", "aggregate", "report")
 # With any of these, Snakemake runs no job, and we write nothing.
 _ONLY_LOOKS = (
     "dryrun lint dag rulegraph filegraph d3dag summary detailed_summary list_rules "
@@ -31,6 +33,7 @@ class Invocation:
     force_all: bool = False
     executes: bool = True
     typed: dict[str, Any] = field(default_factory=dict)  # paths, as they were typed
+    cluster: bool = False  # jobs go to other nodes
 
     def config(self, parsed: Mapping[str, Any]) -> dict[str, Any]:
         return {**parsed, **{key: value for key, value in self.typed.items() if key in parsed}}
@@ -44,14 +47,14 @@ class Invocation:
                 continue
             if format in FORMATS and step in ("", "convert", "bench"):
                 wanted.add(format)
-            elif target not in ("scan", "report", "aggregate", "final"):
+            elif target not in _BEFORE_AND_AFTER:
                 wanted.update(configured)
         return tuple(name for name in FORMATS if name in wanted)
 
     @property
     def decides(self) -> bool:
         """Whether the run goes on to the final. `report` alone measures nothing."""
-        return bool({*(self.targets or ["all"]), *self.forced} - {"scan", "report", "aggregate"})
+        return bool({*(self.targets or ["all"]), *self.forced} - {*SCANNING, "report", "aggregate"})
 
     def forces(self, *targets: str) -> bool:
         return self.force_all or not {*targets}.isdisjoint(self.forced)
@@ -71,14 +74,32 @@ def read(snakefile: Path) -> Invocation:
         _refuse_unknown([*targets, *(args.forcerun or ())])
     forced = (*(args.forcerun or ()), *((targets or ("all",)) if args.force else ()))
     looks = args.executor == "dryrun" or any(getattr(args, flag, None) for flag in _ONLY_LOOKS)
+    cluster = args.executor not in (None, "local", "dryrun", "touch")
+    _refuse_unknown_profile(args.workflow_profile, snakefile.parent)
     typed = typed_paths(args.configfile or [], args.config or [])
-    return Invocation(targets, forced, bool(args.forceall), not looks, typed)
+    return Invocation(targets, forced, bool(args.forceall), not looks, typed, cluster)
+
+
+def _refuse_unknown_profile(name: str | None, home: Path) -> None:
+    """Snakemake would go on without it, and so run everything on the login node."""
+    places = (Path(), Path("profiles"), home / "profiles")
+    if name not in (None, "none") and not any((place / str(name)).exists() for place in places):
+        known = sorted(path.name for path in (home / "profiles").iterdir())
+        raise FeedrateError(unknown("profile", str(name), known))
 
 
 def _refuse_unknown(targets: list[str]) -> None:
     public = ["all", "scan", "convert", "report", *FORMATS]
     named = [f"{step}_{format}" for step in ("convert", "bench") for format in FORMATS]
-    inner = ("recode", "prepare", "convert_part", "index", "verify", "final", "aggregate")
+    inner = (
+        "recode",
+        "prepare",
+        "convert_part",
+        "index",
+        "verify_part",
+        "verify",
+        *_BEFORE_AND_AFTER,
+    )
     for target in targets:
         if target.isidentifier() and target not in (*public, *named, *inner):
             step, _, format = target.partition("_")

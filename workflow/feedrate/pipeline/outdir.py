@@ -13,8 +13,10 @@ from feedrate.durable import measure, read_json, write_json
 from feedrate.errors import FeedrateError, quoted
 from feedrate.formats import FORMATS
 from feedrate.formats.claim import claimed_id
+from feedrate.storage import Location
 
 FINAL = "final"
+RELIST = "stale"  # in the listing's folder, once the scan has refused what is listed
 TABLE, SKIPPED = "samples.parquet", "skipped.csv"
 SUMMARY, RECOMMENDATION, LOADER, REPORT = (
     "summary.csv",
@@ -28,10 +30,11 @@ def trials_name(format: str) -> str:
     return f"benchmarks/{format}/trials.csv"
 
 
-def dataset_folders(locations: Iterable[Path]) -> list[Path]:
+def dataset_folders(locations: Iterable[Location]) -> list[Location]:
     """Each format's folder, and those of the variants that were made there at some time."""
     usual = [location / name for location in locations for name in FORMATS]
-    variants = (path for folder in usual for path in folder.parent.glob(f"{folder.name}-*"))
+    local = (folder for folder in usual if isinstance(folder, Path))
+    variants = (path for folder in local for path in folder.parent.glob(f"{folder.name}-*"))
     return [*usual, *filter(claimed_id, variants)]
 
 
@@ -54,7 +57,20 @@ class Outdir:
 
     @property
     def errors(self) -> Path:
-        return self.state / "errors.txt"
+        """A file for each job that failed."""
+        return self.state / "errors"
+
+    @property
+    def said(self) -> Path:
+        return self.state / "said"
+
+    @property
+    def plan(self) -> Path:
+        return self.state / "plan.json"
+
+    @property
+    def listing(self) -> Path:
+        return self.state / "listing"
 
     def receipts(self, step: str) -> Path:
         return self.state / "receipts" / step
@@ -82,8 +98,8 @@ class Outdir:
         paths = [*(self.state / "provenance").glob(f"{dataset_id}.*.json")] if dataset_id else []
         return read_json(max(paths, key=os.path.getmtime)) if paths else None
 
-    def written_folders(self, locations: Iterable[Path]) -> list[Path]:
-        datasets = dataset_folders(locations)
+    def written_folders(self, locations: Iterable[Location]) -> list[Path]:
+        datasets = [folder for folder in dataset_folders(locations) if isinstance(folder, Path)]
         return [folder.resolve() for folder in (self.state, self.path / "benchmarks", *datasets)]
 
     def _mark(self, name: str) -> Path:

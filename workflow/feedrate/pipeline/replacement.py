@@ -1,7 +1,6 @@
 """When a finished dataset may be replaced. Each is judged by what it was itself made from."""
 
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from feedrate.config import Settings
@@ -9,6 +8,7 @@ from feedrate.errors import FeedrateError, quoted
 from feedrate.formats import claim
 from feedrate.pipeline.outdir import Outdir, dataset_folders
 from feedrate.sources.folder import Survey
+from feedrate.storage import Location, locate
 
 _FEW = 10  # losing this many images is taken for an edit, whatever their share
 
@@ -19,23 +19,29 @@ def identity(settings: Settings) -> dict[str, Any]:
     return {"source": str(source.path or ""), **chosen}
 
 
-def check(
-    settings: Settings, before: Settings, survey: Survey, outdir: Outdir, formats: Iterable[str]
-) -> None:
-    """`formats` are those that the run converts, and `before` the outdir's last settings."""
+def _written(settings: Settings, formats: Iterable[str]) -> list[Location]:
     names = [variant.folder for format in formats for variant in settings.copies(format)]
-    written = [location / name for location in settings.locations.values() for name in names]
-    for folder in written:
+    return [location / name for location in settings.locations.values() for name in names]
+
+
+def _finished(folders: Iterable[Location], outdir: Outdir) -> Iterator[tuple[Location, Any]]:
+    """Each with what it was made from, or None if this outdir did not make it."""
+    for folder in folders:
+        if (folder / claim.MANIFEST).exists():
+            yield folder, outdir.provenance(claim.claimed_id(folder) or "")
+
+
+def check(settings: Settings, before: Settings, outdir: Outdir, formats: Iterable[str]) -> None:
+    """`formats` are those that the run converts, and `before` the outdir's last settings."""
+    for folder in (written := _written(settings, formats)):
         claim.refuse_foreign(folder)
     if settings.overwrite:
         return
     # A new source makes all of the outdir's datasets stale, not only those that this run writes.
-    locations = (*before.locations.values(), *settings.locations.values())
-    others = dataset_folders(locations)
-    for folder in written + others * (identity(settings) != identity(before)):
-        if not (folder / claim.MANIFEST).exists():
-            continue
-        provenance = outdir.provenance(claim.claimed_id(folder) or "")
+    others = []
+    if identity(settings) != identity(before):
+        others = dataset_folders({*before.locations.values(), *settings.locations.values()})
+    for folder, provenance in _finished(written + sorted(others, key=str), outdir):
         if provenance is None and folder in written:
             raise FeedrateError(
                 f"{quoted(folder)} holds a finished dataset from another outdir. "
@@ -44,10 +50,17 @@ def check(
         # The demo's data is nobody's work, so it gives way without being asked.
         if provenance and provenance["source"]:
             _same_identity(folder, provenance, identity(settings))
-            _still_mounted(Path(provenance["source"]), provenance["folders"], survey)
 
 
-def _same_identity(folder: Path, old: dict[str, Any], new: dict[str, Any]) -> None:
+def check_mounted(
+    settings: Settings, survey: Survey, outdir: Outdir, formats: Iterable[str]
+) -> None:
+    for _, made in _finished([] if settings.overwrite else _written(settings, formats), outdir):
+        if made and made["source"]:
+            _still_mounted(locate(made["source"]), made["folders"], survey)
+
+
+def _same_identity(folder: Location, old: dict[str, Any], new: dict[str, Any]) -> None:
     for key in new:
         if old[key] != new[key]:
             shown = quoted(old[key]) if key == "source" else str(old[key]).lower()
@@ -57,7 +70,7 @@ def _same_identity(folder: Path, old: dict[str, Any], new: dict[str, Any]) -> No
             )
 
 
-def _still_mounted(source: Path, had: dict[str, int], survey: Survey) -> None:
+def _still_mounted(source: Location, had: dict[str, int], survey: Survey) -> None:
     """With part of the source out of reach, our copy may be the only one of those images."""
     for path, count in had.items():
         left = survey.folders.get(path)

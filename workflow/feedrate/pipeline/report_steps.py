@@ -5,7 +5,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from feedrate.bench.cells import copy_key, measured_split
+from feedrate.bench.cells import COLD, WARM, copy_key, measured_split
 from feedrate.bench.trials import Trial, other_load, read_trials
 from feedrate.durable import read_json, write_json, write_text
 from feedrate.formats import FORMATS
@@ -19,17 +19,19 @@ from feedrate.report.terminal import closing_lines
 from feedrate.report.verdict import verdict
 
 
-def gather(job: Job, with_final: bool) -> tuple[list[Trial], Conversions]:
+def gather(job: Job, with_final: bool) -> tuple[list[Trial], Conversions, str]:
+    """The trials, the copies, and the cache state that training would meet."""
     formats = [name for name in FORMATS if name in job.benchmarks]
     names = map(trials_name, formats + [FINAL] * with_final)
     trials = [trial for name in names for trial in read_trials(job.outdir.path / name)]
-    copies = [copy for name in formats for copy in read_json(Path(job.benchmarks[name]))["copies"]]
-    return trials, {copy_key(copy): copy for copy in copies}
+    receipts = [read_json(Path(job.benchmarks[name])) for name in formats]
+    copies = {copy_key(copy): copy for receipt in receipts for copy in receipt["copies"]}
+    return trials, copies, COLD if any(r["cache"] == COLD for r in receipts) else WARM
 
 
 def aggregate(job: Job) -> dict[str, Any]:
-    trials, copies = gather(job, job.final)
-    scanned, summary = read_json(Path(job.scan)), summarise(trials, copies, job.cache)
+    trials, copies, cache = gather(job, job.final)
+    scanned, summary = read_json(Path(job.scan)), summarise(trials, copies, cache)
     answer = recommend(summary, {key: copy["folder"] for key, copy in copies.items()})
     write_summary(job.outdir.output(SUMMARY), summary)
     write_json(job.outdir.output(RECOMMENDATION), answer | {"demo": job.demo})
@@ -42,15 +44,12 @@ def aggregate(job: Job) -> dict[str, Any]:
 def report(job: Job) -> dict[str, Any]:
     from feedrate.report.page import render
 
-    trials, copies = gather(job, job.final)
+    trials, copies, _ = gather(job, job.final)
     summary = read_summary(job.outdir.path / SUMMARY)
     answer = read_json(job.outdir.path / RECOMMENDATION)
     times = sorted(trial["time"][:16].replace("T", " ") for trial in trials)
     facts = read_json(Path(job.scan)) | {
-        **{
-            key: vars(job)[key]
-            for key in ("demo", "source_bytes", "settings", "settings_line", "gone")
-        },
+        **{key: vars(job)[key] for key in ("demo", "settings", "settings_line", "gone")},
         "drift": drift(trials),
         "other_load": max(
             other_load([*own]) for _, own in groupby(trials, itemgetter("conditions"))

@@ -12,45 +12,53 @@ from collections.abc import Callable
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import feedrate
-from feedrate import machine
-from feedrate.bench.cells import COLD, WARM
+from feedrate import config, machine
 from feedrate.bench.plan import Brief
 from feedrate.config import Settings
 from feedrate.durable import fingerprint, read_json
 from feedrate.formats import FORMATS
 from feedrate.formats.claim import MANIFEST, is_in_place
 from feedrate.formats.variants import DEFAULT, ORIGINAL, Variant
-from feedrate.pipeline.invocation import Invocation
-from feedrate.pipeline.outdir import FINAL, REPORT, TABLE, Outdir, trials_name
+from feedrate.pipeline.invocation import SCANNING, Invocation
+from feedrate.pipeline.outdir import FINAL, RELIST, REPORT, TABLE, Outdir, trials_name
 from feedrate.pipeline.replacement import identity
-from feedrate.pipeline.sizes import image_bytes
 from feedrate.sources.folder import Survey
+from feedrate.storage import Location, S3Path
 
-MACHINE = 1000  # a timed job takes all of this resource, and so runs alone
-_LAYOUT = 1  # of the receipts; raise it when a step's output changes
+_LAYOUT = 2  # of the receipts; raise it when a step's output changes
 _PART_BYTES, _PART_FILES, _MOST_PARTS = 32_000_000, 10_000, 64
+
+T = TypeVar("T")
+
+
+def lists_in_a_job(settings: Settings, cluster: bool) -> bool:
+    return cluster or isinstance(settings.source.path, S3Path)
 
 
 class Run:
-    def __init__(self, settings: Settings, invocation: Invocation, survey: Survey) -> None:
+    """Without a `survey`, a job lists the source. `decided` is what an earlier parse found."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        invocation: Invocation,
+        survey: Survey | None,
+        decided: dict[str, Any] | None = None,
+    ) -> None:
         self.settings, self.invocation, self.outdir = settings, invocation, Outdir(settings.outdir)
         self.converted = invocation.formats(settings.formats)
         self.benchmarked = invocation.formats(settings.formats, benchmarked=True)
-        self.cores = machine.cores()
-        # `--cores 8` on two cores would start eight jobs; this holds it to two.
-        self.one_core = max(1, MACHINE // self.cores)
-        self.survey = survey
-        share = min(1.0, (settings.limit or survey.files) / survey.files)
-        work = share * max(survey.bytes / _PART_BYTES, survey.files / _PART_FILES)
-        self.parts = max(1, min(_MOST_PARTS, int(work**0.5 + 1)))
+        self.cluster, self.cores = invocation.cluster, machine.cores()
+        self._survey, self._decided = survey, {} if decided is None else decided
 
         self._scanning = identity(settings) | self._values("on_bad_sample", "max_bad_percent")
-        self.scanned = self._receipt(
-            "scan", fingerprint(_LAYOUT, self._scanning, survey.fingerprint)
-        )
+        self.listing = self._listing_receipt() if lists_in_a_job(settings, self.cluster) else None
+        state = self.listing or self._decide("source", lambda: self.listed.fingerprint)
+        self._scan_token = fingerprint(_LAYOUT, self._scanning, state)
+        self.scanned = self.scanning("done")
         self._variants = {v.folder: v for format in FORMATS for v in settings.copies(format)}
         self._conversions = {
             (storage, variant): self._conversion_receipt(storage, variant)
@@ -62,21 +70,66 @@ class Run:
             for variant in self._variants.values()
             if variant.images != ORIGINAL
         }
-        # Training reads the whole dataset, whatever `limit` leaves for the benchmark.
-        too_large = {
-            variant.encoding
-            for variant in self._variants.values()
-            if settings.cache == "auto"
-            and survey.files * image_bytes(variant, survey) > machine.memory()
-        }
-        usual = COLD if ORIGINAL in too_large else WARM
         self.brief = Brief(
-            **self._values("loaders", "workloads", "batch_size", "seed", "access", "sweep"),
+            **self._values("loaders", "workloads", "batch_size", "seed", "cache"),
+            **self._values("access", "sweep", "nodes"),
             preset=settings.effort,
-            cache=usual if settings.cache == "auto" else settings.cache,
-            too_large=sorted(too_large),
+            world_size=settings.world_sizes,
+            cluster=self.cluster,
+            remote=[name for name, at in settings.locations.items() if isinstance(at, S3Path)],
         )
         self.measured = {format: self._bench_receipt(format) for format in FORMATS}
+
+    def to_json(self) -> dict[str, Any]:
+        self.reporting("report")  # the last receipt, which decides all before it
+        return {
+            "settings": self.settings.to_remember() | {"outdir": str(self.outdir.path)},
+            "overwrite": self.settings.overwrite,
+            "invocation": asdict(self.invocation) | {"typed": {}},
+            "decided": self._decided,
+        }
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any], survey: Survey | None = None) -> "Run":
+        settings = config.parse({"overwrite": value["overwrite"]}, value["settings"])
+        return cls(settings, Invocation(**value["invocation"]), survey, value["decided"])
+
+    def _decide(self, question: str, look: Callable[[], T]) -> T:
+        """For all that depends on chance, on this machine, or on the files as they are now."""
+        if question not in self._decided:
+            self._decided[question] = look()
+        return self._decided[question]
+
+    @property
+    def survey(self) -> Survey | None:
+        """None until the source has been listed."""
+        if not self._survey and self.listing and (receipt := read_json(Path(self.listing))):
+            self._survey = Survey.from_json(receipt["survey"])
+        return self._survey
+
+    @property
+    def listed(self) -> Survey:
+        assert self.survey
+        return self.survey
+
+    @property
+    def parts(self) -> int:
+        """Fewer on a cluster, where each waits in the queue."""
+        if not (survey := self.survey):
+            return 1
+        share = min(1.0, (self.settings.limit or survey.files) / survey.files)
+        work = share * max(survey.bytes / _PART_BYTES, survey.files / _PART_FILES)
+        return min(_MOST_PARTS, int(work ** (1 / 3 if self.cluster else 1 / 2) + 1))
+
+    @property
+    def verified_parts(self) -> int:
+        """0 where the job that finishes a dataset can verify it too."""
+        return self.parts if self.parts > (1 if self.cluster else 2) else 0
+
+    @property
+    def threads(self) -> int:
+        """For a job that takes the whole machine. On a cluster it asks for a node instead."""
+        return 1 if self.cluster else self.cores
 
     def _values(self, *keys: str) -> dict[str, Any]:
         return {key: getattr(self.settings, key) for key in keys}
@@ -86,12 +139,27 @@ class Run:
 
     def _token(self, step: str, key: str, holds: Callable[[Any], bool]) -> str:
         """That of the step's receipt for this key, if there is one and it still holds."""
-        for path in self.outdir.receipts(step).glob(f"{key}-*.done.json"):
-            if (receipt := read_json(path)) is not None and holds(receipt):
-                return path.name.partition(".")[0]
-        return f"{key}-{secrets.token_hex(4)}"
 
-    def folder(self, storage: str, variant: Variant) -> Path:
+        def look() -> str:
+            for path in self.outdir.receipts(step).glob(f"{key}-*.done.json"):
+                if (receipt := read_json(path)) is not None and holds(receipt):
+                    return path.name.partition(".")[0]
+            return f"{key}-{secrets.token_hex(4)}"
+
+        return self._decide(step, look)
+
+    def _listing_receipt(self) -> str:
+        def holds(receipt: dict[str, Any]) -> bool:
+            usable = self.outdir.listing.exists() and not (self.outdir.listing / RELIST).exists()
+            return usable and not self.invocation.forces(*SCANNING)
+
+        key = fingerprint(_LAYOUT, self._scanning, self.cluster)
+        return self._receipt("list_source", self._token("list_source", key, holds))
+
+    def scanning(self, stage: str) -> str:
+        return self._receipt("scan", self._scan_token, stage)
+
+    def folder(self, storage: str, variant: Variant) -> Location:
         return self.settings.locations[storage] / variant.folder
 
     def _recoding_receipt(self, encoding: str) -> str:
@@ -119,7 +187,7 @@ class Run:
                 return True
             if self.invocation.forces("convert", f"convert_{format}"):
                 return False
-            return "refused" in receipt or is_in_place(folder, receipt["seal"])
+            return "refused" in receipt or is_in_place(folder, receipt["seal"], self.cluster)
 
         how = variant.shard_size if variant.name == DEFAULT else asdict(variant)
         step = f"{storage}.{variant.folder}"
@@ -141,12 +209,18 @@ class Run:
             )
 
         # Results from another machine or other libraries are never ranked with this one's.
-        key = fingerprint(self.verified(format), asdict(self.brief), self._machine)
+        key = fingerprint(self.verified(format), asdict(self.brief), self._machine, self._scratches)
         return self._receipt(f"bench_{format}", self._token(f"bench_{format}", key, holds))
 
     @cached_property
     def _machine(self) -> list[Any]:
-        return [machine.processor(), self.cores, machine.memory(), machine.versions()]
+        """On a cluster this is not the machine that measures, and each trial records its own."""
+        own = [] if self.cluster else [machine.processor(), self.cores, machine.memory()]
+        return self._decide("machine", lambda: [*own, machine.versions()])
+
+    @property
+    def _scratches(self) -> dict[str, str]:
+        return {name: scratch.pattern for name, scratch in self.settings.scratches.items()}
 
     def conversion(self, stage: str) -> str:
         """The pattern of a conversion's receipts."""
@@ -168,7 +242,10 @@ class Run:
     def reported(self) -> dict[str, str]:
         """Those, and the ones of other formats that exist and are current."""
         receipts = self.measured.items()
-        return {f: path for f, path in receipts if f in self.benchmarked or Path(path).exists()}
+        return self._decide(
+            "reported",
+            lambda: {f: p for f, p in receipts if f in self.benchmarked or Path(p).exists()},
+        )
 
     @cached_property
     def final(self) -> str:
@@ -185,8 +262,11 @@ class Run:
         wanted = self.brief.effort.final_rounds and self.invocation.decides
         return [self.final] if wanted else []
 
-    @cached_property
+    @property
     def _reporting(self) -> dict[str, Any]:
+        return self._decide("reporting", self._what_to_report)
+
+    def _what_to_report(self) -> dict[str, Any]:
         return {
             "benchmarks": self.reported,
             "final": bool(self.finals) or Path(self.final).exists(),
@@ -195,12 +275,11 @@ class Run:
                 for storage, variant in self._conversions
                 if variant.format in self.reported
                 and variant.format not in self.converted
+                and storage not in self.brief.remote
                 and not (self.folder(storage, variant) / MANIFEST).exists()
             ],
             "scan": self.scanned,
-            "cache": self.brief.cache,
             "demo": self.settings.demo,
-            "source_bytes": self.survey.bytes,
             "settings": self._values("target_rate", "seed"),
             "settings_line": self.settings.model_copy(update={"overwrite": False}).line(),
         }
@@ -221,12 +300,14 @@ class Run:
     def job(self, step: str, format: str = "") -> Callable[[Any], str]:
         """A function, since Snakemake would look for wildcards in a string's braces."""
 
+        timed = {"brief": asdict(self.brief), "scan": self.scanned, "scratches": self._scratches}
+
         def describe(wildcards: Any) -> str:
-            values: dict[str, Any] = {"outdir": str(self.outdir.path)}
+            values: dict[str, Any] = {"outdir": str(self.outdir.path), "cluster": self.cluster}
             if step == "scan":
-                values |= self._scanning | {
-                    "locations": [*map(str, self.settings.locations.values())]
-                }
+                values |= self._scanning | dict(wildcards.items())
+                values["locations"] = [*map(str, self.settings.locations.values())]
+                values["parts"] = self.parts if self.listing else 0
             elif step == "recode":
                 values |= {"scan": self.scanned, "encoding": wildcards.encoding}
             elif step == "convert":
@@ -238,12 +319,13 @@ class Run:
                     "scan": self.scanned,
                     "recoded": self.recoded(wildcards),
                     "parts": self.parts,
+                    "verified_parts": self.verified_parts,
                 }
             elif step == "bench":
-                values |= {"brief": asdict(self.brief), "format": format}
-                values["conversions"] = self.verified(format)
+                values |= timed | {"format": format, "conversions": self.verified(format)}
+                values["staged_from"] = next(iter(self.settings.locations))
             elif step == FINAL:
-                values |= {"brief": asdict(self.brief), "benchmarks": self.reported}
+                values |= timed | {"benchmarks": self.reported}
             else:
                 values |= self._reporting
             return json.dumps(values, sort_keys=True)

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from feedrate.records.fields import safe_key
 from feedrate.records.table import Table
 
 _LARGEST_AUTO = 256_000_000
 _RECORD_OVERHEAD = 16  # so that records with no payload fill a shard too
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -55,5 +58,5 @@ def plan_shards(table: Table, shard_size: int | None) -> list[Shard]:
     return shards
 
 
-def part_of(shards: Sequence[Shard], part: int, parts: int) -> Sequence[Shard]:
-    return shards[len(shards) * part // parts : len(shards) * (part + 1) // parts]
+def part_of(items: Sequence[T], part: int, parts: int) -> Sequence[T]:
+    return items[len(items) * part // parts : len(items) * (part + 1) // parts]

@@ -3,7 +3,6 @@
 import io
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from feedrate.durable import Stored, storing
 from feedrate.errors import FeedrateError, quoted
+from feedrate.storage import Location, S3Path
 
 SPAN = np.dtype([("file", "<i8"), ("offset", "<i8"), ("length", "<i8")])
 Spans = NDArray[np.void]
@@ -32,7 +32,7 @@ def npy_header(dtype: DTypeLike, shape: tuple[int, ...]) -> bytes:
 
 
 def store_array(
-    folder: Path, name: str, dtype: DTypeLike, length: int, pieces: Iterable[Any]
+    folder: Location, name: str, dtype: DTypeLike, length: int, pieces: Iterable[Any]
 ) -> Stored:
     """Write a .npy file piece by piece, so that the whole is never in memory."""
     with storing(folder, name) as sink:
@@ -42,20 +42,31 @@ def store_array(
     return sink.stored
 
 
-def load_array(path: Path) -> NDArray[Any]:
+def load_array(path: Location, start: int = 0, stop: int | None = None) -> NDArray[Any]:
     try:
-        return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+        if isinstance(path, S3Path):
+            return _download_array(path, start, stop)
+        return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))[start:stop]
     except (OSError, ValueError, EOFError):
         raise FeedrateError(f"{quoted(path)} is missing or damaged") from None
+
+
+def _download_array(path: S3Path, start: int, stop: int | None) -> NDArray[Any]:
+    with path.open() as file:
+        np.lib.format.read_magic(file)
+        (length,), _, dtype = np.lib.format.read_array_header_1_0(file)
+        count = len(range(length)[start:stop])
+        file.seek(start * dtype.itemsize, os.SEEK_CUR)
+        return np.frombuffer(file.read(count * dtype.itemsize), dtype, count)
 
 
 class SpanFiles:
     """Reads spans from the files that they name. Safe to share between threads and after fork."""
 
-    def __init__(self, root: Path, paths: NDArray[np.uint8], ends: NDArray[np.int64]) -> None:
+    def __init__(self, root: Location, paths: NDArray[np.uint8], ends: NDArray[np.int64]) -> None:
         """`paths` holds the files' paths from `root` back to back, and `ends` where each ends."""
         self._open: dict[int, int] = {}
-        self._root = os.fsencode(root) + b"/"
+        self._root = os.fsencode(f"{root}/")
         self._paths, self._ends = paths.data, ends.data
 
     def __len__(self) -> int:
@@ -98,3 +109,27 @@ class SpanFiles:
             os.close(self._open.popitem()[1])
 
     __del__ = close
+
+
+class SpanObjects(SpanFiles):
+    """The same on S3, with a request for each read."""
+
+    def __init__(self, root: S3Path, paths: NDArray[np.uint8], ends: NDArray[np.int64]) -> None:
+        super().__init__(root, paths, ends)
+        self._prefix = root
+
+    def object(self, file: int) -> S3Path:
+        return self._prefix / os.fsdecode(self.path(file)[len(self._root) :])
+
+    def _read(self, file: int, offset: int, target: memoryview) -> int:
+        count, size = self.object(file).read_into(offset, target)
+        if count < len(target):
+            raise FeedrateError(f"{quoted(self.object(file))} is cut short")
+        return size
+
+    def read_into(self, file: int, offset: int, target: memoryview) -> None:
+        self._read(file, offset, target)
+
+    def read_whole(self, file: int, target: memoryview) -> None:
+        if self._read(file, 0, target) > len(target):
+            raise FeedrateError(f"{quoted(self.object(file))} has grown since the scan")

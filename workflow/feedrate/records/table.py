@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,7 +15,8 @@ import xxhash
 from feedrate.durable import checksum, replacing
 from feedrate.errors import FeedrateError, quoted
 from feedrate.records.fields import Field, Record, Schema
-from feedrate.sequences import batched
+from feedrate.sequences import batched, in_order
+from feedrate.storage import Location, S3Path, concurrency, read_range
 
 ROW_GROUP = 8192  # readers hold one row group at a time, whatever the size of the table
 _SCALARS = {"int": pa.int64(), "float": pa.float64(), "text": pa.string()}
@@ -85,10 +86,11 @@ def write_table(path: Path, schema: Schema, rows: Iterable[Row]) -> None:
 class Table:
     """`root` is the folder that the payloads' paths start from."""
 
-    def __init__(self, path: Path, root: Path | None = None) -> None:
+    def __init__(self, path: Location, root: Location | None = None) -> None:
         self.path, self.root = path, root
-        with open(path, "rb") as file:
-            about = json.loads(pq.read_metadata(file).metadata[b"feedrate"])
+        with self._open() as file:
+            self._footer = pq.read_metadata(file)
+        about = json.loads(self._footer.metadata[b"feedrate"])
         self.id: str = about["id"]
         self.schema = Schema.from_json(about)
         self.field_bytes: dict[str, int] = about["bytes"]
@@ -97,6 +99,9 @@ class Table:
         for name, count in about["splits"].items():
             self.splits.append(Split(name, self._length, self._length + count))
             self._length += count
+
+    def _open(self) -> BinaryIO:
+        return self.path.open() if isinstance(self.path, S3Path) else open(self.path, "rb")
 
     def __len__(self) -> int:
         return self._length
@@ -110,8 +115,8 @@ class Table:
     ) -> Iterator[pa.Table]:
         """Rows start to stop, at most a row group at a time."""
         stop = len(self) if stop is None else stop
-        with open(self.path, "rb") as file:
-            parquet = pq.ParquetFile(file)
+        with self._open() as file:
+            parquet = pq.ParquetFile(file, metadata=self._footer)
             for first in range(start - start % ROW_GROUP, stop, ROW_GROUP):
                 block = parquet.read_row_group(first // ROW_GROUP, columns, use_threads=False)
                 skip = max(start - first, 0)
@@ -149,32 +154,39 @@ class Table:
         self, start: int, stop: int, fields: Sequence[Field] | None = None
     ) -> Iterator[tuple[Row, Record]]:
         """Rows with their payloads, read from the source and checked against the scan."""
-        assert self.root is not None
-        root = os.fsencode(self.root) + b"/"
+        root = self.root
+        assert root is not None
         wanted = {field.name for field in (self.schema.fields if fields is None else fields)}
-        for row in self.rows(start, stop):
-            record = {
+
+        def filled(row: Row) -> tuple[Row, Record]:
+            return row, {
                 name: _fetch(root, value) if isinstance(value, Origin) else value
                 for name, value in row.values.items()
                 if name in wanted
             }
-            yield row, record
+
+        return in_order(filled, self.rows(start, stop), concurrency(root))
 
 
-def _fetch(root: bytes, origin: Origin) -> bytes:
-    path = root + origin.path
+def _read(root: Location, origin: Origin) -> bytes:
+    if isinstance(root, S3Path):
+        path = root / os.fsdecode(origin.path)
+        whole = origin.offset is None
+        return path.read_bytes() if whole else read_range(path, origin.offset or 0, origin.size)
+    with open(bytes(root) + b"/" + origin.path, "rb", buffering=0) as file:
+        if origin.offset is None:
+            return file.readall()
+        return os.pread(file.fileno(), origin.size, origin.offset)
+
+
+def _fetch(root: Location, origin: Origin) -> bytes:
     try:
-        with open(path, "rb", buffering=0) as file:
-            if origin.offset is None:
-                data = file.readall()
-            else:
-                data = os.pread(file.fileno(), origin.size, origin.offset)
+        data = _read(root, origin)
     except OSError as error:
         problem = f"cannot be read any more ({error.strerror})"
     else:
         if len(data) == origin.size and checksum(data) == origin.checksum:
             return data
         problem = "changed after the scan"
-    raise FeedrateError(
-        f"{quoted(os.fsdecode(path))} {problem}. Run again to scan the source anew."
-    )
+    path = quoted(root / os.fsdecode(origin.path))
+    raise FeedrateError(f"{path} {problem}. Run again with -R scan, to scan the source anew.")

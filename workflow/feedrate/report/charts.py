@@ -72,6 +72,7 @@ def ranking_chart(rows: Summary) -> str:
 @mpl.rc_context(_STYLE)
 def conversion_chart(copies: list[dict[str, Any]]) -> str:
     copies = [copy for copy in copies if "write_s" in copy and not copy["in_place"]]
+    copies = [copy for copy in copies if "stage_s" not in copy]
     if not copies:
         return ""
     several = len({copy["storage"] for copy in copies}) > 1

@@ -1,19 +1,14 @@
 """From trials to an estimate of each cell's rate, with the machine's drift taken out."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import geometric_mean
 
-from feedrate.bench.trials import Trial
+from feedrate.bench.cells import Cell
+from feedrate.bench.trials import Trial, hardware
 from feedrate.report.statistics import CLOSE, Estimate, Rounds, estimates, places
 
 Series = tuple[str, str]  # a cell's id, and the stage
-
-
-def machine_of(trial: Trial) -> str:
-    about = ("processor", "system", "cores", "memory_bytes", "versions")
-    return json.dumps([trial[key] for key in about], sort_keys=True)
 
 
 def _timed(trials: Sequence[Trial]) -> list[Trial]:
@@ -29,9 +24,9 @@ def level(trials: Sequence[Trial]) -> dict[Series, Estimate]:
     kinds = defaultdict(lambda: defaultdict(list))
     references: defaultdict[str, list[float]] = defaultdict(list)
     for trial in _timed(trials):
-        work = (trial[key] for key in ("storage", "workload", "access", "cache"))
-        kinds[machine_of(trial), *work][trial["cell"], trial["stage"]].append(trial)
-        references[machine_of(trial)].append(trial["reference_per_s"])
+        work = (trial[key] for key in ("storage", "workload", "access", "cache", "world_size"))
+        kinds[hardware(trial), *work][trial["cell"], trial["stage"]].append(trial)
+        references[hardware(trial)].append(trial["reference_per_s"])
     found: dict[Series, Estimate] = {}
     for (machine, *_), series in kinds.items():
         rounds = {
@@ -47,9 +42,13 @@ def level(trials: Sequence[Trial]) -> dict[Series, Estimate]:
 def undecided(trials: Sequence[Trial]) -> set[str]:
     """The cells of a final that share a place with one that is over 5% faster or slower."""
     found = {cell: estimate for (cell, _), estimate in level(trials).items()}
-    shared: defaultdict[int, dict[str, float]] = defaultdict(dict)
-    for cell, place in places(found).items():
-        shared[place][cell] = found[cell].rate
+    rankings = {trial["cell"]: Cell.from_columns(trial).ranking for trial in trials}
+    shared: defaultdict[tuple[str, int], dict[str, float]] = defaultdict(dict)
+    for ranking in set(rankings.values()):
+        for cell, place in places(
+            {c: e for c, e in found.items() if rankings[c] == ranking}
+        ).items():
+            shared[ranking, place][cell] = found[cell].rate
     wide = (own for own in shared.values() if max(own.values()) >= CLOSE * min(own.values()))
     return {cell for own in wide for cell in own}
 

@@ -25,6 +25,7 @@ def render(
         "counted": console.counted,
         "settings": settings_text,
         "copy": copy_name,
+        "remark": sections.remark,
         "wait": lambda seconds: f"{1000 * seconds:,.{0 if seconds >= 0.01 else 2}f}",
         "number": "{:,.0f}".format,
     }
@@ -35,6 +36,7 @@ def render(
         facts=facts,
         rankings=[(r, charts.ranking_chart(r.rows)) for r in sections.rankings(summary)],
         sweeps=sections.sweeps(summary),
+        several_storages=len({copy["storage"] for copy in facts["copies"]}) > 1,
         least_quality=LEAST_QUALITY,
         conversion_chart=charts.conversion_chart(facts["copies"]),
         measured=max((row["epoch_samples"] or 0 for row in summary), default=0),

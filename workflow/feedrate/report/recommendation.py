@@ -10,7 +10,7 @@ from feedrate.report.summary import Summary, is_baseline
 
 _KEYS = (
     "cell format variant loader storage settings workload batch_size cache samples_per_s ci_low "
-    "ci_high speedup_vs_files indicative shuffle_quality"
+    "ci_high speedup_vs_files indicative shuffle_quality world_size"
 ).split()
 _LEADERS = 3
 _LARGE_LEAD = 1.2
@@ -42,7 +42,7 @@ def _ties(leader: dict[str, Any], row: dict[str, Any]) -> bool:
     return alike and (near or overlaps)
 
 
-def _pick(rows: Summary) -> tuple[dict[str, Any], Summary]:
+def pick(rows: Summary) -> tuple[dict[str, Any], Summary]:
     """The fastest, unless loose files tie with it: they need no conversion. And the other ties."""
     leader, tied = rows[0], [row for row in rows if _ties(rows[0], row)]
     # Noisy rounds tie with anything, which is no reason to give up a large lead.
@@ -53,11 +53,21 @@ def _pick(rows: Summary) -> tuple[dict[str, Any], Summary]:
 
 
 def finalists(summary: Summary) -> Summary:
+    return [row for rows in by_storage(summary).values() for row in _finalists(rows)]
+
+
+def by_storage(summary: Summary) -> dict[str, Summary]:
+    found: dict[str, Summary] = {}
+    for row in deciding(summary):
+        found.setdefault(row["storage"], []).append(row)
+    return found
+
+
+def _finalists(rows: Summary) -> Summary:
     """The leaders; the best of each format; and without our loader, the best and the baseline.
 
     A format whose job met a slow spell of the machine gets its second chance here.
     """
-    rows = deciding(summary)
     others = [row for row in rows if row["loader"] != OURS]
     best = {row["format"]: row for row in reversed(rows)}
     baselines = [[*filter(is_baseline, some)][:1] for some in (rows, others)]
@@ -68,7 +78,7 @@ def finalists(summary: Summary) -> Summary:
 
 def recommend(summary: Summary, paths: dict[CopyKey, str]) -> dict[str, Any]:
     def answer(rows: Summary) -> dict[str, Any]:
-        choice, ties = _pick(rows)
+        choice, ties = pick(rows)
         found = {"path": paths[copy_key(choice)], "ties": [row["cell"] for row in ties]}
         return {key: choice[key] for key in _KEYS} | found
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from feedrate.bench.cells import COLD, UNKNOWN, WARM, Cell, copy_name
-from feedrate.bench.plan import swept
+from feedrate.bench.cells import COLD, UNKNOWN, WARM, Cell, copy_name, ranks_text
+from feedrate.bench.plan import CACHED, swept
 from feedrate.loaders.access import SEQUENTIAL, SHUFFLED, SINGLE, slice_of
 from feedrate.report.summary import WEAK, WORKLOAD_ORDER, Summary
 
@@ -26,6 +26,11 @@ _CACHES = {
 class Ranking:
     rows: Summary  # fastest first
     defaults: dict[str, Row]  # by a tuned cell's id, the same with the library's defaults
+    cached: Summary  # the same work with a library's own cache of remote shards
+
+    @property
+    def remote(self) -> bool:
+        return any(row["first_epoch_requests"] for row in self.rows)
 
     @property
     def first(self) -> Row:
@@ -48,7 +53,9 @@ class Ranking:
     def title(self) -> str:
         access = self.first["access"]
         how = {SHUFFLED: "", SEQUENTIAL: "in order", SINGLE: "one sample"}.get(access, access)
-        words = (_WORKLOADS[self.first["workload"]][0], self.first["cache"], how, self.apart)
+        ranks = ranks_text(self.first) if self.first["world_size"] > 1 else ""
+        cache = self.first["cache"].replace(UNKNOWN, "cache unknown")
+        words = (_WORKLOADS[self.first["workload"]][0], cache, how, ranks, self.apart)
         return ", ".join(filter(None, words))
 
     @property
@@ -60,6 +67,8 @@ class Ranking:
             access = "One random sample at a time, with nothing fetched ahead."
         elif records := slice_of(row["access"]):
             access = f"One request for records {records[0]:,} to {records[-1]:,}."
+        if row["world_size"] > 1:
+            access += " Rates are totals over the ranks."
         return f"{_WORKLOADS[row['workload']][1]} {access} {_CACHES[row['cache']]}"
 
 
@@ -68,6 +77,12 @@ class Sweep:
     title: str
     values: list[int]
     lines: dict[str, dict[int, Row]]  # by pair, then by the setting's value
+
+
+def remark(row: Row) -> str:
+    """Without the one about an unknown cache, which all rows of its ranking share."""
+    reason = row["reason"] or ""
+    return reason.partition("; ")[2] if row["cache"] == UNKNOWN else reason
 
 
 def rankings(summary: Summary) -> list[Ranking]:
@@ -85,8 +100,16 @@ def rankings(summary: Summary) -> list[Ranking]:
         first, decides = rows[0], any(row["decides"] for row in rows)
         return not decides, first["access"] != SHUFFLED, WORKLOAD_ORDER.index(first["workload"])
 
+    def cached(rows: Summary) -> Summary:
+        wanted = {replace(Cell.from_columns(row), sweep=f"{CACHED}=1").id for row in rows}
+        return [row for row in summary if row["cell"] in wanted]
+
     return [
-        Ranking(rows, {r["cell"]: defaults[r["cell"]] for r in rows if r["cell"] in defaults})
+        Ranking(
+            rows,
+            {r["cell"]: defaults[r["cell"]] for r in rows if r["cell"] in defaults},
+            cached(rows),
+        )
         for rows in sorted(grouped.values(), key=order)
     ]
 
@@ -96,9 +119,10 @@ def sweeps(summary: Summary) -> list[Sweep]:
     for row in sorted(
         summary, key=lambda row: (WORKLOAD_ORDER.index(row["workload"]), row["cell"])
     ):
-        if row["sweep"]:
+        if row["sweep"] and not row["sweep"].startswith(CACHED):
             name, value = swept(Cell.from_columns(row))
-            title = f"{name} ({row['workload']}, {row['cache']}, on {row['storage']})"
+            ranks = f", {ranks_text(row)}" * (row["world_size"] > 1)
+            title = f"{name} ({row['workload']}, {row['cache']}{ranks}, on {row['storage']})"
             pair = f"{copy_name(row)} + {row['loader']}"
             tables.setdefault(title, {}).setdefault(pair, {})[value] = row
     return [

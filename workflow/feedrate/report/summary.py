@@ -12,7 +12,7 @@ import pandas as pd
 
 from feedrate.bench import shuffling
 from feedrate.bench.cells import UNKNOWN, WARM, Cell, CopyKey
-from feedrate.bench.trials import Trial
+from feedrate.bench.trials import TRAFFIC, Trial, hardware
 from feedrate.durable import write_text
 from feedrate.formats import BASELINE
 from feedrate.formats.variants import DEFAULT, ORIGINAL
@@ -30,10 +30,12 @@ _RESULTS = (
     "status reason samples_per_s ci_low ci_high place ranking speedup_vs_files indicative rounds "
     "finalist mb_per_s cpu_ms_per_sample first_batch_s epoch_samples steady_samples conversion_s "
     "disk_bytes settings timed_per_s ties_with_fastest decides lossy shuffle_quality build_s "
-    "wait_p50_s wait_p99_s wait_max_s peak_memory_bytes bytes_read resident"
+    "wait_p50_s wait_p99_s wait_max_s peak_memory_bytes bytes_read resident "
+    "slowest_rank_per_s scaling_efficiency padding later_epoch_per_s stage_s"
 ).split()
-_COLUMNS = ["cell", *Cell.__dataclass_fields__, *_RESULTS]
+_COLUMNS = ["cell", *Cell.__dataclass_fields__, *_RESULTS, *TRAFFIC]
 _INTEGERS = "place rounds epoch_samples steady_samples disk_bytes peak_memory_bytes bytes_read"
+_INTEGERS += " ".join(["", "padding", *TRAFFIC])
 
 
 def _measured(timed: list[Trial], estimate: statistics.Estimate) -> dict[str, Any]:
@@ -42,11 +44,19 @@ def _measured(timed: list[Trial], estimate: statistics.Estimate) -> dict[str, An
 
     low, high = estimate.interval or (None, None)
     last = timed[-1]
+    efficiencies = [
+        t["samples_per_s"] / t["world_size"] / t["alone_per_s"] for t in timed if t["alone_per_s"]
+    ]
     worst = min if last["cache"] == WARM else max
     return {
         **{name: last[name] for name in ("settings", "epoch_samples", "steady_samples")},
         **{name: median(known(name)) for name in _MEDIANS},
         **{name: max(known(name), default=None) for name in ("wait_max_s", "peak_memory_bytes")},
+        **{
+            name: median(known(name) or [0]) or None
+            for name in ("slowest_rank_per_s", "later_epoch_per_s")
+        },
+        "scaling_efficiency": median(efficiencies) if efficiencies else None,
         "status": "ok",
         "samples_per_s": estimate.rate,
         "ci_low": low,
@@ -69,8 +79,11 @@ def _described(own: list[Trial], conversions: Conversions) -> dict[str, Any]:
     if "write_s" in conversion:
         row["conversion_s"] = conversion["write_s"] + conversion["index_s"]
         row["disk_bytes"] = conversion["disk_bytes"]
-    remarks = [*dict.fromkeys(filter(None, (trial["reason"] for trial in own)))]
+        row["stage_s"] = conversion.get("stage_s")
+    remarks = [*dict.fromkeys(filter(None, (r for t in own for r in t["reason"].split("; "))))]
     quality = next((t["shuffle_quality"] for t in own if t["stage"] == "check"), None)
+    for check in (trial for trial in own if trial["stage"] == "check"):
+        row |= {name: check[name] for name in ("padding", *TRAFFIC)}
     if not shuffling.admitted(quality):
         row["ranking"] += f".{WEAK}"
         remarks.append(f"its shuffle quality is {quality:.2f}, under {shuffling.LEAST_QUALITY}")
@@ -87,7 +100,7 @@ def summarise(trials: Sequence[Trial], conversions: Conversions, cache: str = WA
         if trial["stage"] != "tuning":
             by_cell[trial["cell"]].append(trial)
     levelled = levelling.level(trials)
-    machines = [*dict.fromkeys(map(levelling.machine_of, trials))]
+    machines = [*dict.fromkeys(map(hardware, trials))]
     rows, estimates, machine = [], {}, {}
     for cell, own in by_cell.items():
         if all(trial["stage"] == "check" and trial["status"] == "ok" for trial in own):
@@ -96,7 +109,7 @@ def summarise(trials: Sequence[Trial], conversions: Conversions, cache: str = WA
         stage = "final" if any(trial["stage"] == "final" for trial in own) else "round"
         row = _described(own, conversions)
         row["finalist"] = stage == "final" and own[-1]["cell"] == cell
-        machine[cell] = levelling.machine_of(own[-1])
+        machine[cell] = hardware(own[-1])
         if len(machines) > 1:
             row["ranking"] += f".machine{machines.index(machine[cell]) + 1}"
         if fault := next((trial for trial in own if trial["status"] != "ok"), None):
@@ -140,7 +153,7 @@ def is_baseline(row: dict[str, Any]) -> bool:
 
 
 def _mark_deciding(rows: Summary, cache: str) -> None:
-    """Those nearest to training: tuned if any are, well shuffled, and with nothing lost."""
+    """Those nearest to training: the most ranks, tuned if any are, well shuffled, lossless."""
     fit = [
         row
         for row in rows
@@ -151,8 +164,8 @@ def _mark_deciding(rows: Summary, cache: str) -> None:
         and (row["workload"] != "raw" or row["images"] == ORIGINAL)
     ]
 
-    def distance(row: dict[str, Any]) -> tuple[int, bool]:
-        return WORKLOAD_ORDER.index(row["workload"]), not row["tuned"]
+    def distance(row: dict[str, Any]) -> tuple[int, int, bool]:
+        return WORKLOAD_ORDER.index(row["workload"]), -row["world_size"], not row["tuned"]
 
     nearest = min(map(distance, fit), default=None)
     for row in fit:

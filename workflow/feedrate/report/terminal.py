@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from feedrate.bench.cells import copy_name
-from feedrate.report.sections import Ranking, rankings
+from feedrate.report.sections import Ranking, rankings, remark
 from feedrate.report.summary import Summary
 from feedrate.report.verdict import Verdict
 
@@ -13,6 +13,7 @@ def _table(ranking: Ranking) -> Iterator[str]:
     yield ""
     yield f"Ranking for {first['workload']} on {first['storage']} ({ranking.title.lower()}):"
     head = f"  place  {'format':<{width}} loader    samples/s  vs files  shuffle"
+    head += "  slowest  scaling" * (first["world_size"] > 1) + "  requests" * ranking.remote
     yield head + "  defaults" * bool(ranking.defaults)
     for row in ranking.rows:
         pair = f"{copy_name(row):<{width}} {row['loader']:<9}"
@@ -24,10 +25,16 @@ def _table(ranking: Ranking) -> Iterator[str]:
             f"{row['samples_per_s']:>9,.0f}{'*' if row['finalist'] else ' '}",
             f"{row['speedup_vs_files']:7.2f}×" if row["speedup_vs_files"] else " " * 8,
             f"{row['shuffle_quality']:8.2f}" if row["shuffle_quality"] is not None else " " * 8,
+            *(
+                [f"{row['slowest_rank_per_s']:8,.0f}", f"{row['scaling_efficiency']:8.0%}"]
+                if row["world_size"] > 1
+                else []
+            ),
+            *([f"{row['first_epoch_requests']:9,}"] if ranking.remote else []),
             f"{usual:9,.0f}" if usual else "",
         )
         place = "†" * (row["place"] == 1 and not row["ties_with_fastest"]) + str(row["place"])
-        yield f"  {place:>5}  {pair} {' '.join(columns)}  {row['reason'] or ''}".rstrip()
+        yield f"  {place:>5}  {pair} {' '.join(columns)}  {remark(row)}".rstrip()
 
 
 def closing_lines(summary: Summary, verdict: Verdict) -> list[str]:

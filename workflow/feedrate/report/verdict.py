@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from feedrate import console
-from feedrate.bench.cells import WARM, Cell, copy_name
+from feedrate.bench.cells import WARM, Cell, copy_name, ranks_text
 from feedrate.formats import BASELINE
 from feedrate.formats.variants import DEFAULT
 from feedrate.loaders import OURS
 from feedrate.report.cautions import cautions
-from feedrate.report.recommendation import deciding
+from feedrate.report.recommendation import by_storage, deciding, pick
+from feedrate.report.sections import remark
 from feedrate.report.summary import Summary, is_baseline
 
 FORMAT_NAMES = {
@@ -58,13 +59,23 @@ def verdict(summary: Summary, answer: dict[str, Any], facts: dict[str, Any]) -> 
     cells = {row["cell"]: row for row in summary}
     choice = cells[answer["cell"]]
     headline = f"Use {_pair(choice)}"
-    if any(copy["folder"] == answer["path"] and copy["in_place"] for copy in facts["copies"]):
+    if any(copy["folder"] == answer["path"] and copy.get("in_place") for copy in facts["copies"]):
         headline = f"Keep your loose files, and read them with {LOADER_NAMES[choice['loader']]}"
     elif is_baseline(choice):
         headline = f"Use the copy of your loose files, with {LOADER_NAMES[choice['loader']]}"
     if len({row["storage"] for row in summary}) > 1:
         headline += f", on {choice['storage']}"
     reasons = list(_reasons(cells, choice, answer))
+    reasons += _of_ranks(choice)
+    for storage, rows in by_storage(summary).items():
+        best = choice if storage == choice["storage"] else pick(rows)[0]
+        if best is not choice:
+            reasons.append(f"On {storage}, use {_pair(best)}: {_rate(best)}.")
+        if best["stage_s"]:
+            reasons.append(
+                f"A job must first copy the dataset to {storage}, which took "
+                f"{console.duration(best['stage_s'])}."
+            )
     if target := facts["settings"]["target_rate"]:
         rows = deciding(summary)
         enough = sum(row["samples_per_s"] >= target for row in rows)
@@ -72,6 +83,15 @@ def verdict(summary: Summary, answer: dict[str, Any], facts: dict[str, Any]) -> 
             f"{enough} of {len(rows)} pairs reach your target of {target:,.10g} samples/s."
         )
     return Verdict(f"{headline}.", reasons, warnings)
+
+
+def _of_ranks(choice: dict[str, Any]) -> Iterator[str]:
+    if choice["world_size"] > 1:
+        yield (
+            f"That rate is the total of {ranks_text(choice)}. The slowest gave "
+            f"{choice['slowest_rank_per_s']:,.0f} samples/s, and scaling efficiency was "
+            f"{choice['scaling_efficiency']:.0%}."
+        )
 
 
 def _reasons(
@@ -83,7 +103,7 @@ def _reasons(
     line = f"It delivered {_rate(choice)} in the {choice['workload']} workload"
     line += "" if choice["cache"] == WARM else f" (cache {choice['cache']})"
     usual = next((r for r in ranked if is_baseline(r) and r["loader"] == "torch"), choice)
-    if usual is not choice and not usual["reason"]:  # a remark means that it was held back
+    if usual is not choice and not remark(usual):  # a remark means that it was held back
         line += f", {choice['samples_per_s'] / usual['samples_per_s']:.2f}× {_pair(usual)}"
     yield f"{line}. Settings: {settings_text(choice['settings'])}."
 

@@ -2,9 +2,7 @@
 
 import io
 import os
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +13,7 @@ from feedrate.durable import checksum, storing
 from feedrate.errors import FeedrateError, Unsupported, describe, quoted, unknown
 from feedrate.records.fields import Record
 from feedrate.records.table import Origin, Row, Table, write_table
+from feedrate.sequences import in_order
 
 # The media type of each choice, and how Pillow writes it.
 _ENCODINGS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -62,7 +61,7 @@ def recode(
     fields = (replace(f, media=(media,)) if f.name == _FIELD else f for f in table.schema.fields)
     progress = Progress(f"recoding as {images}", len(table))
     with (
-        closing(_in_order(recoded, table.records(0, len(table)), threads)) as pairs,
+        closing(in_order(recoded, table.records(0, len(table)), threads)) as pairs,
         closing(_staged(pairs, media, staging, progress)) as rows,
     ):
         write_table(table_path, replace(table.schema, fields=tuple(fields)), rows)
@@ -84,19 +83,6 @@ def _encode(data: bytes, short_side: int | None, saving: dict[str, Any]) -> byte
     file = io.BytesIO()
     image.save(file, **saving)
     return file.getvalue()
-
-
-def _in_order(
-    work: Callable[[Pair], Pair], pairs: Iterable[Pair], threads: int
-) -> Generator[Pair, None, None]:
-    """`Executor.map` would read the whole source before it gave the first result."""
-    with ThreadPoolExecutor(threads) as pool:
-        running: deque[Future[Pair]] = deque()
-        for pair in pairs:
-            running.append(pool.submit(work, pair))
-            if len(running) > 4 * threads:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
 
 
 def _staged(

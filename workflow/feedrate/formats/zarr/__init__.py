@@ -8,7 +8,7 @@ from feedrate.formats.zarr.archive import write_tail
 from feedrate.formats.zarr.fetching import fetched_files, fetcher
 from feedrate.formats.zarr.index import write_index
 from feedrate.formats.zarr.layout import choose_layout, footprint, joined_file
-from feedrate.formats.zarr.reading import open_split, read_shard
+from feedrate.formats.zarr.reading import open_split, read_columns, read_shard
 from feedrate.formats.zarr.writing import write_shard
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "footprint",
     "joined_file",
     "open_split",
+    "read_columns",
     "read_shard",
     "write_index",
     "write_shard",

@@ -1,6 +1,5 @@
 """Reads the payloads that have no span, without the library. Their offsets count in the grid."""
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -16,13 +15,14 @@ from feedrate.formats.zarr.compression import decompress
 from feedrate.formats.zarr.layout import Grid, joined_file
 from feedrate.records.fields import Field
 from feedrate.records.spans import Spans
+from feedrate.storage import Location, read_range
 
 
-def _read(path: str, offset: int, size: int) -> bytes:
-    with open(path, "rb") as file:
-        file.seek(offset)
-        if len(data := file.read(size)) < size:
-            raise FeedrateError(f"{quoted(path)} is cut short")
+def _read(path: Location, offset: int, size: int | None) -> bytes:
+    if size is None:
+        return path.read_bytes()
+    if len(data := read_range(path, offset, size)) < size:
+        raise FeedrateError(f"{quoted(path)} is cut short")
     return data
 
 
@@ -30,21 +30,21 @@ class _Chunks:
     """Keeps no file open, so threads and forks can share it."""
 
     def __init__(self, manifest: Manifest) -> None:
-        self._folder, self._layout = str(manifest.folder), manifest.layout
+        self._folder, self._layout = manifest.folder, manifest.layout
         self._indices: dict[str, bytes] = {}
         name = joined_file(manifest.layout)
-        self._archive = name and f"{self._folder}/{name}"
-        self._members = archive.read_directory(self._archive) if self._archive else {}
+        self._archive = self._folder / name if name else None
+        self._members = archive.read_directory(str(self._archive)) if self._archive else {}
 
-    def _find(self, grid: Grid, number: int) -> tuple[str, int, int]:
+    def _find(self, grid: Grid, number: int) -> tuple[Location, int, int | None]:
         key = grid.key(number)
         if self._archive:
             if key not in self._members:
                 raise FeedrateError(f"{quoted(self._archive)} lacks {key}")
             return self._archive, *self._members[key]
-        path = f"{self._folder}/{key}"
+        path = self._folder / key
         if self._layout.get("store") != "sharded":
-            return path, 0, os.stat(path).st_size
+            return path, 0, None
         if key not in self._indices:
             self._indices[key] = sharding.read_index(path, grid.per_file)
         return path, *sharding.look_up(self._indices[key], number % grid.per_file)

@@ -10,14 +10,13 @@ from numpy.typing import DTypeLike
 from feedrate.durable import Stored, store
 from feedrate.formats.contract import Plan, Written
 from feedrate.formats.zarr.compression import CODECS
-from feedrate.formats.zarr.layout import is_flat, joined_file, place, sizes
+from feedrate.formats.zarr.layout import COLUMN_ROWS, is_flat, joined_file, place, sizes
 from feedrate.records.fields import Field, safe_key
 from feedrate.records.shards import Shard
 from feedrate.records.table import Split
 from feedrate.sequences import batched
 
 Entries = Iterator[tuple[str, bytes]]
-_COLUMN_ROWS = 1 << 16
 
 
 def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]:
@@ -69,7 +68,7 @@ def _split_entries(plan: Plan, split: Split, group: Any) -> Entries:
         )
 
     def column(name: str, dtype: DTypeLike, values: Iterable[Any]) -> Entries:
-        rows = min(count, _COLUMN_ROWS)
+        rows = min(count, COLUMN_ROWS)
         group.create_array(name, shape=(count,), chunks=(rows,), dtype=dtype, compressors=None)
         for number, piece in enumerate(batched(values, rows)):
             data = np.array(piece + (0,) * (rows - len(piece)), dtype).tobytes()

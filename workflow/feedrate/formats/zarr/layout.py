@@ -3,18 +3,20 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from pathlib import Path
 from statistics import median_high
 from typing import Any
 
+from feedrate.errors import Unsupported
 from feedrate.formats.claim import Footprint
 from feedrate.formats.contract import Plan
 from feedrate.formats.options import Options
 from feedrate.records.fields import Field, safe_key
 from feedrate.records.shards import Shard
 from feedrate.records.table import Table
+from feedrate.storage import Location, S3Path
 
 ARCHIVE = "group.zarr.zip"
+COLUMN_ROWS = 1 << 16
 _RECORDS_A_CHUNK = 64
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 18, 1 << 24
 _TINY_CHUNK = 4096  # a file takes a block of the disk anyway
@@ -111,9 +113,11 @@ def _dense(row_size: int, shards: Sequence[Shard], options: Options) -> dict[str
 
 
 def choose_layout(
-    table: Table, shards: Sequence[Shard], folder: Path, options: Options
+    table: Table, shards: Sequence[Shard], folder: Location, options: Options
 ) -> dict[str, Any]:
     """Two writers in one file would lose data, so each shard gets whole files of its own."""
+    if options.store == "zip" and isinstance(folder, S3Path):
+        raise Unsupported("zarr reads a zip store only from a file. On S3, use store: sharded")
     flat, dense = {}, {}
     for field in table.schema.fields:
         if is_flat(field):

@@ -1,25 +1,46 @@
 """Reads the group through the zarr library."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from feedrate.formats.manifest import Manifest
-from feedrate.formats.zarr.layout import is_flat, joined_file
+from feedrate.formats.zarr.layout import COLUMN_ROWS, is_flat, joined_file
 from feedrate.records.fields import Field, Record, safe_key
 from feedrate.records.shards import Shard
+from feedrate.sequences import in_order
+from feedrate.storage import S3Path
+from feedrate.storage.libraries import obstore_for
 
 
 def open_split(manifest: Manifest, split: str) -> Any:
     """Open it anew in each process: forks of one zip store would share its file position."""
     from zarr import open_group, storage
 
-    archive = joined_file(manifest.layout)
-    store = (
-        storage.ZipStore(manifest.folder / archive, mode="r")
-        if archive
-        else storage.LocalStore(manifest.folder)
-    )
+    folder = manifest.folder
+    store: Any
+    if isinstance(folder, S3Path):
+        store = storage.ObjectStore(obstore_for(folder), read_only=True)
+    elif archive := joined_file(manifest.layout):
+        store = storage.ZipStore(folder / archive, mode="r")
+    else:
+        store = storage.LocalStore(folder)
     return open_group(store, mode="r")[safe_key(split)]
+
+
+def read_columns(manifest: Manifest, split: str, names: Sequence[str], count: int) -> list[Any]:
+    """The first integers of some columns, for a process that will fork."""
+    if not manifest.remote:
+        group = open_split(manifest, split)
+        return [group[name][:count] for name in names]
+
+    def column(name: str) -> Any:  # obstore would hang in the child of a process that used it
+        keys = (f"{safe_key(split)}/{name}/c/{n}" for n in range(-(-count // COLUMN_ROWS)))
+        data = b"".join((manifest.folder / key).read_bytes() for key in keys)
+        return np.frombuffer(data, "<i8", count)
+
+    return [*in_order(column, names, len(names))]
 
 
 def _flat_values(group: Any, field: Field, rows: slice) -> Iterator[Any]:

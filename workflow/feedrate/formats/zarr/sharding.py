@@ -1,12 +1,12 @@
 """A file of the `sharding_indexed` codec: chunks, then each one's offset and size, then a CRC."""
 
-import os
 import struct
 from collections.abc import Sequence
 
 import google_crc32c
 
 from feedrate.errors import FeedrateError, quoted
+from feedrate.storage import Location, read_range, size_of
 
 _ENTRY = struct.Struct("<QQ")
 _EMPTY = b"\xff" * _ENTRY.size
@@ -21,11 +21,9 @@ def pack_index(places: Sequence[tuple[int, int]], per_file: int) -> bytes:
     return entries + _crc(entries)
 
 
-def read_index(path: str, per_file: int) -> bytes:
+def read_index(path: Location, per_file: int) -> bytes:
     size = per_file * _ENTRY.size + 4
-    with open(path, "rb") as file:
-        file.seek(max(0, os.fstat(file.fileno()).st_size - size))
-        index = file.read()
+    index = read_range(path, max(0, size_of(path) - size), size)
     if len(index) != size or index[-4:] != _crc(index[:-4]):
         raise FeedrateError(f"{quoted(path)} is damaged or cut short: its index fails its CRC")
     return index

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Protocol
 
 from feedrate.durable import Buffer, Sink, store, storing
@@ -10,6 +9,7 @@ from feedrate.formats.contract import Plan, Written
 from feedrate.formats.zarr import archive, sharding
 from feedrate.formats.zarr.layout import ARCHIVE, Grid, piece_name
 from feedrate.records.shards import Shard
+from feedrate.storage import Location
 
 
 class Store(Protocol):
@@ -21,7 +21,7 @@ class Store(Protocol):
 
 
 class _Directory:
-    def __init__(self, folder: Path, written: Written) -> None:
+    def __init__(self, folder: Location, written: Written) -> None:
         self._folder, self._written = folder, written
 
     def put(self, grid: Grid, number: int, data: Buffer) -> None:
@@ -32,7 +32,7 @@ class _Directory:
 
 
 class _Sharded:
-    def __init__(self, folder: Path, written: Written, stack: ExitStack) -> None:
+    def __init__(self, folder: Location, written: Written, stack: ExitStack) -> None:
         self._folder, self._written, self._stack = folder, written, stack
         self._open: dict[Grid, tuple[ExitStack, Sink, list[tuple[int, int]]]] = {}
 

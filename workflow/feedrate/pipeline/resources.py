@@ -1,0 +1,79 @@
+"""What each job asks for: here, a share of the machine; on a cluster, memory, time and nodes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from feedrate.pipeline import estimate
+from feedrate.pipeline.run import Run
+
+MACHINE = 1000  # a timed job takes all of this resource, and so runs alone
+TIMED = ("bench", "final")
+# Where these are light, they run on the login node and spare the queue.
+_LIGHT_UP_TO = 200_000, 1_000_000_000  # records and bytes
+_SERIAL_RULES = ("scan", "prepare", "index")
+
+_BASE_MB, _BYTES_A_RECORD = 1000, 16
+# Well under what a busy parallel file system or S3 gives one job.
+_RECORD_S, _BYTES_PER_S = 0.005, 20e6
+_SERIAL_RECORD_S = 0.0002
+_LEAST_MINUTES, _MOST_MINUTES = 15, 720  # a job that runs out of time goes on in its next attempt
+
+
+def light_rules(run: Run) -> tuple[str, ...]:
+    if not run.survey or run.survey.files > _LIGHT_UP_TO[0] or run.survey.bytes > _LIGHT_UP_TO[1]:
+        return ()
+    return _SERIAL_RULES
+
+
+def _seconds(run: Run, step: str) -> float:
+    if not (survey := run.survey):
+        return 3600  # for listing a source of unknown size
+    records, size = estimate.records(run)
+    if step in TIMED:
+        return 5 * estimate.timed_seconds(run, step == "final")
+    if step in ("list_source", "scan"):
+        return survey.files * _SERIAL_RECORD_S
+    if step in ("prepare", "index"):
+        joins = any(recipe.store == "zip" for recipe in run.settings.variants.values())
+        return records * (_SERIAL_RECORD_S + joins * size / _BYTES_PER_S)
+    passes = 3 if step == "verify_part" else 1
+    return (
+        passes
+        * records
+        * (_RECORD_S + size / _BYTES_PER_S)
+        / (1 if step == "recode" else run.parts)
+    )
+
+
+def _megabytes(run: Run) -> float:
+    if not run.survey:
+        return 2 * _BASE_MB
+    _, size = estimate.records(run)
+    # Up to 64 records are in flight, and a record is copied a few times as it is written.
+    return _BASE_MB + (run.survey.files * _BYTES_A_RECORD + 128 * size) / 1e6
+
+
+def _growing(amount: Callable[[], float]) -> Callable[..., int]:
+    def on_attempt(wildcards: Any, attempt: int) -> int:
+        return math.ceil(amount()) * 2 ** (attempt - 1)
+
+    return on_attempt
+
+
+def of(run: Run, step: str) -> dict[str, Any]:
+    if not run.cluster:
+        # `--cores 8` on two cores would start eight jobs; this holds it to two.
+        alone = step in (*TIMED, "scan", "recode")
+        return {"machine": MACHINE if alone else max(1, MACHINE // run.cores)}
+
+    minutes = _growing(lambda: min(_LEAST_MINUTES + _seconds(run, step) / 60, _MOST_MINUTES))
+    wanted: dict[str, Any] = {"machine": MACHINE if step in TIMED else 1, "runtime": minutes}
+    if step not in (*TIMED, "recode"):
+        return wanted | {"mem_mb": _growing(lambda: _megabytes(run))}
+    # The whole node. With no memory named, SBATCH_MEM_PER_NODE=0 gives it all, which the page cache
+    # needs. With an `mpi` resource, even an empty one, the plugin does not confine us to one task.
+    wanted |= {"slurm_extra": "--exclusive", "mem_mb": 0, "mpi": ""}
+    if step in TIMED and (nodes := run.settings.nodes) > 1:
+        wanted |= {"mpi": "srun", "nodes": nodes, "tasks": nodes}
+    return wanted

@@ -1,0 +1,11 @@
+# On a cluster or from S3, a job lists the source, and only then is the number of parts known.
+
+
+def each_part(pattern, count=lambda: plan.parts):
+    def receipts(wildcards):
+        if not plan.survey:
+            checkpoints.list_source.get()
+        workflow.localrules(*needs.light_rules(plan))
+        return [pattern.format(**wildcards, part=part) for part in range(count())]
+
+    return receipts
