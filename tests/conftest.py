@@ -1,7 +1,24 @@
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+from pathlib import Path
+from secrets import token_hex
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from feedrate.formats import FORMATS
+from feedrate.storage import S3Path
+from proxying import Proxies
+
+# No test may reach the AWS account of whoever runs it.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ |= dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
+os.environ |= {"AWS_ENDPOINT_URL": "http://127.0.0.1:9", "AWS_EC2_METADATA_DISABLED": "true"}
+os.environ.pop("S3_SERVER_PID", None)
 
 pytest.register_assert_rewrite("making", "running")
 
@@ -42,3 +59,36 @@ def hundred_and_three(tmp_path_factory):
     table, _ = making.scan(root / "source", root)
     folders = {name: making.convert(table, name, root, shard_size=20_500) for name in FORMATS}
     return folders, {name: (data, int(name[5])) for name, data in files.items()}
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    """The variables of a real server, which lives for as long as its input is open."""
+    script = Path(__file__).parents[1] / "scripts/with-s3"
+    if subprocess.run([script, "--installed"]).returncode:
+        pytest.skip("no S3 server: run scripts/with-s3 --install")
+    tell = "import os, json, sys; print(json.dumps({**os.environ}), flush=True); sys.stdin.read()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([script, sys.executable, "-c", tell], **pipes) as server:
+        yield {k: v for k, v in json.loads(server.stdout.readline()).items() if k[:4] == "AWS_"}
+
+
+@pytest.fixture(scope="session")
+def proxies():
+    with Proxies(ctx=multiprocessing.get_context("spawn")) as manager:
+        yield manager
+
+
+@pytest.fixture
+def proxy(s3_server, proxies, monkeypatch):
+    between = proxies.to(int(s3_server["AWS_ENDPOINT_URL"].rpartition(":")[2]))
+    for name, value in s3_server.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{between.port}")
+    yield between
+    between.stop()
+
+
+@pytest.fixture
+def prefix(proxy):
+    return S3Path("feedrate", f"é +{token_hex(4)}")

@@ -79,8 +79,8 @@ def table_of(out, payloads, labels=None):
     return spool(records, Schema(tuple(fields)), out / "staging", out / "samples.parquet")
 
 
-def convert(table, format, out, shard_size=None, parts=2, options=DEFAULTS):
-    folder, work = out / "data" / format, out / "work" / format
+def convert(table, format, out, shard_size=None, parts=2, options=DEFAULTS, storage=None):
+    folder, work = (storage or out / "data") / format, out / "work" / format
     conversion = Conversion.prepare(table, format, folder, work, shard_size, options)
     for part in reversed(range(parts)):
         conversion.write_part(part, parts)

@@ -21,6 +21,9 @@ class Faulty:
     def __init__(self, sound, fault, detail):
         self.sound, self.fault, self.detail, self.epoch = sound, fault, detail, 0
 
+    def size(self, epoch):
+        return self.sound.size(epoch)
+
     def view(self, index):
         file, offset, length = self.sound.dataset.spans["image"][index].tolist()
         with open(self.sound.dataset.files.path(file), "rb") as shard:
@@ -60,6 +63,10 @@ class Faulty:
             os.kill(os.getpid(), signal.SIGSEGV)
         elif fault == "killed":
             os.kill(os.getpid(), signal.SIGKILL)
+        elif fault in ("rank 1 raises", "rank 1 is killed") and self.sound._rank == 1:
+            if "killed" in fault:
+                os.kill(os.getpid(), signal.SIGKILL)
+            raise RuntimeError("planted")
         elif fault == "raise":
             raise RuntimeError("planted")
         for batch in batches:
@@ -82,5 +89,7 @@ def defaults(task):
 def feed(task):
     if (fault := task.settings["fault"]) == "unsupported":
         raise Unsupported("planted")
+    if fault == "every rank is rank 0":
+        task = replace(task, rank=0)
     with ours.feed(replace(task, settings={})) as sound:
         yield Faulty(sound, fault, task.settings.get("detail"))

@@ -54,3 +54,17 @@ def in_one_process(folders, loader):
 
 def flat(epoch):
     return [sample for batch in epoch for sample in batch]
+
+
+def each_rank(subject):
+    """Two epochs of every rank, one rank after the other: what came, and what was promised."""
+    subject = replace(subject, settings=offer(subject).first_guess | subject.settings)
+    whole, found = subject.task(), [[], []]
+    for rank in range(subject.world_size):
+        with subject.adapter.feed(replace(whole, rank=rank)) as feed:
+            for number, epoch in enumerate(found):
+                pairs = (
+                    zip(map(bytes, b["image"]), b["label"].tolist(), strict=True) for b in feed
+                )
+                epoch.append(([pair for batch in pairs for pair in batch], feed.size(number)))
+    return found

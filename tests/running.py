@@ -4,6 +4,8 @@ import os
 import re
 import subprocess
 import sys
+import sysconfig
+import venv
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,3 +66,20 @@ def with_small_tmpfs(folder, size, script, cwd):
 
 def stamps(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
+
+
+def install(requirement, tmp_path):
+    """Into a new environment that borrows this one's libraries, but not its feedrate."""
+    venv.create(tmp_path / "env", symlinks=True)
+    python = tmp_path / "env/bin/python"
+    pip = [sys.executable, "-m", "pip", "--python", python]
+    command(*pip, "install", "--no-deps", requirement, cwd=tmp_path, check=True)
+    (packages,) = (tmp_path / "env/lib").glob("python*/site-packages")
+    (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    return tmp_path / "env/bin/feedrate"
+
+
+def wheel(folder):
+    pip = [sys.executable, "-m", "pip"]
+    command(*pip, "wheel", "--no-deps", "-w", folder, ROOT, cwd=folder, check=True)
+    return next(folder.glob("feedrate-*.whl"))

@@ -3,25 +3,11 @@
 import os
 import re
 import shutil
-import sys
-import sysconfig
-import venv
 
 import pytest
 
 from making import ROOT, write_files
-from running import BRIEF, command
-
-
-def install(requirement, tmp_path):
-    """Into a new environment that borrows this one's libraries, but not its feedrate."""
-    venv.create(tmp_path / "env", symlinks=True)
-    python = tmp_path / "env/bin/python"
-    pip = [sys.executable, "-m", "pip", "--python", python]
-    command(*pip, "install", "--no-deps", requirement, cwd=tmp_path, check=True)
-    (packages,) = (tmp_path / "env/lib").glob("python*/site-packages")
-    (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
-    return tmp_path / "env/bin/feedrate"
+from running import BRIEF, command, install, wheel
 
 
 def text_in_a_browser(page, tmp_path):
@@ -38,9 +24,7 @@ def text_in_a_browser(page, tmp_path):
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_copy_makes_a_report_in_which_names_stay_text(tmp_path, source, origin):
     if origin == "wheel":
-        pip = [sys.executable, "-m", "pip"]
-        command(*pip, "wheel", "--no-deps", "-w", tmp_path, ROOT, cwd=tmp_path, check=True)
-        (requirement,) = tmp_path.glob("feedrate-*.whl")
+        requirement = wheel(tmp_path)
     elif (ROOT / ".git").exists():
         requirement = f"git+{ROOT.as_uri()}"
     else:

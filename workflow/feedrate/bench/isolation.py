@@ -70,7 +70,8 @@ def isolated(
     context = _context()
     receiver, sender = context.Pipe()
     pulse = context.RawValue("q", 0)
-    process = context.Process(target=_child, args=(sender, pulse, function, arguments, bool(job)))
+    work = (function, arguments, dict(os.environ))  # the fork server's is that of its start
+    process = context.Process(target=_child, args=(sender, pulse, bool(job), *work))
     process.start()
     sender.close()
     try:
@@ -151,10 +152,11 @@ def attempt(function: Callable[..., Any], arguments: Any) -> Outcome:
 
 
 def _child(
-    sender: Connection, pulse: Any, function: Callable[..., Any], arguments: Any, ranked: bool
+    sender: Connection, pulse: Any, ranked: bool, function: Any, arguments: Any, environment: Any
 ) -> None:
     global _pulse, _parent
     _pulse, _parent = pulse, sender if ranked else None
+    os.environ.update(environment)
     os.setsid()
     with suppress(OSError):  # when memory runs out, the kernel should end a trial and not the run
         Path("/proc/self/oom_score_adj").write_text("1000")

@@ -42,6 +42,7 @@ class Dataset:
         self._whole = manifest.format == formats.BASELINE
         self._claim = str(folder / claim.CLAIM)
         self._claimed: tuple[int, int] | None = None
+        self._opened = (folder / PATHS).server_time() if isinstance(folder, S3Path) else 0.0
         self.refuse_if_replaced()
         self._fetch: Fetch | None = None
         self._opening = threading.Lock()
@@ -138,7 +139,8 @@ class Dataset:
             return
         pool = ThreadPoolExecutor(AT_ONCE)
         try:
-            Gathering(self, field, indices, pool).lay(0, len(indices), target)
+            for view in filter(None, Gathering(self, field, indices, pool).views()):
+                target[: len(view)], target = view, target[len(view) :]
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -169,10 +171,13 @@ class Dataset:
         except (OSError, FeedrateError) as error:
             raise self._failure(index, describe(error)) from None
 
-    def refuse_if_replaced(self) -> None:
+    def refuse_if_replaced(self, spans_only: bool = False) -> None:
         """Our spans would cut nonsense out of a new dataset's files, which follow its claim."""
         stamp = None
-        if not self.manifest.remote:
+        if isinstance(self.files, SpanObjects):
+            if spans_only and self.files.newest < self._opened:  # which spares a request
+                return
+        else:
             try:
                 status = os.stat(self._claim)
             except FileNotFoundError:

@@ -30,7 +30,7 @@ class Gathering:
         allocate: Allocate = lambda size: np.empty(size, np.uint8),
     ) -> None:
         spans = dataset.spans[field.name][indices]
-        self._lengths = lengths = np.maximum(spans["length"], 0)
+        self._lengths = lengths = spans["length"]
         self._starts = starts = np.zeros(len(indices), np.int64)
         spanned = np.flatnonzero((lengths > 0) & (spans["file"] != NO_FILE))
         spanless = np.flatnonzero((lengths > 0) & (spans["file"] == NO_FILE))
@@ -55,20 +55,19 @@ class Gathering:
         for run in (spanless[first:stop] for first, stop in pairwise(cuts)):
             pieces = [data[s : s + n] for s, n in zip(starts[run], lengths[run], strict=True)]
             reads.append(pool.submit(dataset.fetch_into, field, indices[run], pieces))
-        self._done = pool.submit(_finish, dataset, reads)
+        self._done = pool.submit(_finish, dataset, reads, not len(spanless))
 
-    def lay(self, first: int, stop: int, target: memoryview) -> int:
-        """Wait, then lay the payloads at these positions back to back. Gives their size."""
+    def views(self, first: int = 0, stop: int | None = None) -> list[memoryview | None]:
+        """Wait, then give the payloads at these positions; None for an absent one."""
         self._done.result()
-        data, at = self._data, 0
-        starts, lengths = self._starts[first:stop].tolist(), self._lengths[first:stop].tolist()
-        for start, length in zip(starts, lengths, strict=True):
-            target[at : at + length] = data[start : start + length]
-            at += length
-        return at
+        data = self._data
+        places = zip(
+            self._starts[first:stop].tolist(), self._lengths[first:stop].tolist(), strict=True
+        )
+        return [None if length < 0 else data[start : start + length] for start, length in places]
 
 
-def _finish(dataset: "Dataset", reads: list[Future[None]]) -> None:
+def _finish(dataset: "Dataset", reads: list[Future[None]], spans_only: bool) -> None:
     for read in reads:
         read.result()
-    dataset.refuse_if_replaced()
+    dataset.refuse_if_replaced(spans_only)

@@ -53,19 +53,28 @@ def _damaged_files(manifest: Manifest, files: Sequence[Stored]) -> Iterator[str]
 
 def _damaged_records(manifest: Manifest, shards: Sequence[Shard]) -> Iterator[str]:
     progress = Progress(f"{manifest.format}, verifying", sum(map(len, shards)))
-    for split, own in groupby(shards, lambda shard: shard.split):
+    for split, members in groupby(shards, lambda shard: shard.split):
         dataset = Dataset(manifest, split)
-        for shard in own:
-            try:
-                yield from list(_by_spans(dataset, shard)) or _by_parsing(dataset, shard)
-            except StorageError:
-                raise
-            except FeedrateError as error:
-                yield str(error).partition(". Run feedrate verify")[0]
-            except Exception as error:
-                reach(manifest.folder)
-                yield f"{quoted(manifest.folder / shard.name)} cannot be parsed: {describe(error)}"
+        # On S3 a shard takes several round trips, however small it is.
+        checks = in_order(
+            partial(_in_shard, dataset), own := [*members], 4 if manifest.remote else 1
+        )
+        for shard, problems in zip(own, checks, strict=True):
+            yield from problems
             progress.advance(len(shard))
+
+
+def _in_shard(dataset: Dataset, shard: Shard) -> list[str]:
+    folder = dataset.manifest.folder
+    try:
+        return list(_by_spans(dataset, shard)) or list(_by_parsing(dataset, shard))
+    except StorageError:
+        raise
+    except FeedrateError as error:
+        return [str(error).partition(". Run feedrate verify")[0]]
+    except Exception as error:
+        reach(folder)
+        return [f"{quoted(folder / shard.name)} cannot be parsed: {describe(error)}"]
 
 
 def _same(expected: Any, found: Any) -> bool:

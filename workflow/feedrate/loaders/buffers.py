@@ -3,6 +3,7 @@
 import mmap
 import weakref
 from collections import deque
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,8 @@ class BufferPool:
         if memory is None or len(memory) < size:
             # Batches differ in size. The margin costs nothing until it is touched.
             memory = mmap.mmap(-1, size + size // 2 + 1, flags=mmap.MAP_PRIVATE)
+            with suppress(AttributeError, OSError):  # a fault then brings 2 MB, and not 4 KB
+                memory.madvise(mmap.MADV_HUGEPAGE)
         # Every view, tensor and memoryview made from this array keeps the array itself alive.
         lease = np.frombuffer(memory, np.uint8, size)
         weakref.finalize(lease, self._free.append, memory).atexit = False

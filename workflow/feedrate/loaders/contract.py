@@ -77,8 +77,17 @@ class Task:
         return whole[self.rank :: self.world_size].tolist()
 
     def buffer(self, wanted: int) -> int:
-        """The nearest size of a shuffle buffer that is allowed."""
-        return max(1, min(wanted, len(self.dataset) // self.world_size // BUFFERS_IN_A_TRIAL))
+        """The nearest size of a shuffle buffer that is allowed.
+
+        On S3 every trial is a whole epoch from its start, so filling a buffer is on the clock.
+        """
+        return max(
+            1,
+            min(
+                wanted,
+                len(self.dataset) // self.world_size // (1 if self.remote else BUFFERS_IN_A_TRIAL),
+            ),
+        )
 
     def buffers(self, readers: int = 1) -> list[int]:
         """The sizes that are worth a try, for a buffer that is split among `readers`."""

@@ -15,7 +15,7 @@ from nvidia.dali import tfrecord as features
 from feedrate.errors import Unsupported
 from feedrate.formats import recordio, tar, tfrecord
 from feedrate.loaders import indexed, streams
-from feedrate.loaders.contract import BUFFER, NATIVE, READER, REQUESTS, Task
+from feedrate.loaders.contract import BUFFER, BUFFERS_IN_A_TRIAL, NATIVE, READER, REQUESTS, Task
 from feedrate.loaders.dealing import Deal
 from feedrate.sequences import batched, in_order
 from feedrate.storage import AT_ONCE, S3Path, download, reading
@@ -48,7 +48,8 @@ def _options(task: Task) -> dict[str, Any]:
         options |= {"shard_id": task.rank, "num_shards": task.world_size}
         options["stick_to_shard"] = not task.shuffle  # which a new order each epoch implies
     if fill := task.settings.get(BUFFER):
-        fill = task.buffer(fill) if task.remote else fill  # these are timed on fewer samples
+        if task.remote:  # it refills from the next epoch, and is timed on few samples
+            fill = max(1, min(fill, task.most // BUFFERS_IN_A_TRIAL))
         options |= {"random_shuffle": True, "initial_fill": fill}
     return options
 

@@ -37,6 +37,10 @@ from feedrate.workloads.raw import Blobs
 Indices = NDArray[np.int64]
 
 
+def _fill(payloads: list[Any], read: Read) -> None:
+    payloads += read()
+
+
 class Loader:
     """Yields each sample of a converted dataset once an epoch, as dicts of batches.
 
@@ -191,18 +195,16 @@ class Loader:
         if self._last_batch == "pad":
             real = len(range(self._rank, len(self.dataset), self._world_size))
             batch["padding"] = min(max(first + len(indices) - real, 0), len(indices))
-
-        def reader(field: Field, start: int, count: int) -> Read:
-            own = indices[start : start + count]
-            if ahead:
-                return ahead.reader(field, first + start, first + start + len(own))
-            return partial(self.dataset.read_into, field, own)
-
         tasks: list[Callable[[], None]] = []
-        if self._workload == "raw":
+        if self._workload == "raw" and ahead:
+            for field in self._fields:
+                batch[field.name] = []
+                read = ahead.reader(field, first, first + len(indices))
+                tasks.append(partial(_fill, batch[field.name], read))
+        elif self._workload == "raw":
             for field in self._fields:
                 batch[field.name], data = self._room(field, indices, self._buffers.take)
-                tasks.append(partial(reader(field, 0, len(indices)), data))
+                tasks.append(partial(self.dataset.read_into, field, indices, data))
         else:
             shape = (len(indices), *image.SHAPE)
             pixels = self._buffers.take(math.prod(shape)).reshape(shape)
@@ -210,7 +212,9 @@ class Loader:
             if self._proof:
                 batch[STORED], batch[CROP] = [None] * len(indices), [None] * len(indices)
             for start in range(0, len(indices), self._piece):
-                read = reader(self._fields[0], start, self._piece)
+                read = partial(self._read, own := indices[start : start + self._piece])
+                if ahead:
+                    read = ahead.reader(self._fields[0], first + start, first + start + len(own))
                 tasks.append(partial(self._decode, read, batch, pixels, indices, start, epoch))
         return batch, [pool.submit(task) for task in tasks]
 
@@ -221,6 +225,11 @@ class Loader:
         data = take(int(np.maximum(lengths, 0).sum()))
         return Blobs(data, lengths), data.data
 
+    def _read(self, indices: Indices) -> Blobs:
+        blobs, data = self._room(self._fields[0], indices, lambda size: np.empty(size, np.uint8))
+        self.dataset.read_into(self._fields[0], indices, data)
+        return blobs
+
     def _decode(
         self,
         read: Read,
@@ -230,9 +239,7 @@ class Loader:
         start: int,
         epoch: int,
     ) -> None:
-        field, indices = self._fields[0], indices[start : start + self._piece]
-        blobs, data = self._room(field, indices, lambda size: np.empty(size, np.uint8))
-        read(data)
+        blobs, indices = read(), indices[start : start + self._piece]
         for position, (index, blob) in enumerate(zip(indices.tolist(), blobs, strict=True), start):
             choose: crops.Chooser = crops.centre_crop
             if self._workload == "train":

@@ -42,9 +42,9 @@ def choices(task: Task) -> dict[str, list[Any]]:
         settings["scaled_decoding"] = [True]
     if task.remote:
         settings = {REQUESTS: [AT_ONCE, 2 * AT_ONCE, AT_ONCE // 2]} | settings
-        if task.shuffle:  # as large as a trial allows, and never past the usual size
+        if task.shuffle:
             usual = Windows.choose(task.dataset, task.batch_size, True, None, AT_ONCE)
-            settings[BUFFER] = [task.buffer(usual.shuffle_buffer)]
+            settings[BUFFER] = [usual.shuffle_buffer]
     return settings
 
 

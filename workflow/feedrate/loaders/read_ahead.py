@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from feedrate.formats.gathering import Allocate, Gathering
 from feedrate.records.fields import Field
 from feedrate.records.ranges import LARGEST
 
-Read = Callable[[memoryview], None]
+Read = Callable[[], Sequence[Any]]
 
 _WINDOW_BYTES, _MOST_IN_A_WINDOW = 1 << 28, 1 << 17
 _RUNS = 16  # the least in a window, so that a batch mixes many parts of the dataset
@@ -64,7 +65,7 @@ class ReadAhead:
         self._held: dict[int, dict[Field, Gathering]] = {}
 
     def reader(self, field: Field, first: int, stop: int) -> Read:
-        """A function that waits for these positions' payloads, and lays them back to back."""
+        """A function that waits for these positions' payloads, and gives them as views."""
         size = self._windows.size
         needed = range(first // size, (stop - 1) // size + 1)
         self._held = {number: own for number, own in self._held.items() if number >= needed.start}
@@ -73,12 +74,7 @@ class ReadAhead:
                 indices = self._order[number * size : (number + 1) * size]
                 self._held[number] = {f: self._gather(f, indices) for f in self._fields}
         parts = [(self._held[n][field], max(first - n * size, 0), stop - n * size) for n in needed]
-
-        def read(target: memoryview) -> None:
-            for gathering, start, end in parts:
-                target = target[gathering.lay(start, end, target) :]
-
-        return read
+        return lambda: [view for gathering, *where in parts for view in gathering.views(*where)]
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)

@@ -31,7 +31,7 @@ def _seconds(run: Run, step: str) -> float:
         return 3600  # for listing a source of unknown size
     records, size = estimate.records(run)
     if step in TIMED:
-        return 5 * estimate.timed_seconds(run, step == "final")
+        return (15 if run.brief.remote else 5) * estimate.timed_seconds(run, step == "final")
     if step in ("list_source", "scan"):
         return survey.files * _SERIAL_RECORD_S
     if step in ("prepare", "index"):

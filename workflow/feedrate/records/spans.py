@@ -2,6 +2,7 @@
 
 import io
 import os
+import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -116,13 +117,17 @@ class SpanObjects(SpanFiles):
 
     def __init__(self, root: S3Path, paths: NDArray[np.uint8], ends: NDArray[np.int64]) -> None:
         super().__init__(root, paths, ends)
-        self._prefix = root
+        self._prefix, self._lock = root, threading.Lock()
+        self.newest = 0.0  # when the youngest object read so far was written, by the server's clock
 
     def object(self, file: int) -> S3Path:
         return self._prefix / os.fsdecode(self.path(file)[len(self._root) :])
 
     def _read(self, file: int, offset: int, target: memoryview) -> int:
-        count, size = self.object(file).read_into(offset, target)
+        count, size, written = self.object(file).read_into(offset, target)
+        if written > self.newest:
+            with self._lock:
+                self.newest = max(self.newest, written)
         if count < len(target):
             raise FeedrateError(f"{quoted(self.object(file))} is cut short")
         return size

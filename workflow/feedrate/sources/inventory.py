@@ -4,9 +4,11 @@ import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from feedrate.durable import fingerprint, read_json, write_json
+from feedrate.errors import FeedrateError, quoted
 from feedrate.sequences import in_order
 from feedrate.sources import images
 from feedrate.sources.entries import Entry
@@ -83,8 +85,13 @@ class Inventory:
         for bucket in _BUCKETS:
             count = self.counts.get(bucket, 0)
             if max(start, 0) < min(stop, count):
-                paths = read_pile(self.work / bucket, count)
-                yield from sorted(paths, key=self._lot)[max(start, 0) : stop]
+                paths = sorted(read_pile(self.work / bucket, count), key=self._lot)
+                for path in (one for one, other in pairwise(paths) if one == other):
+                    raise FeedrateError(
+                        f"the source's listing has {quoted(path)} twice. Check that nothing is "
+                        "writing to it, and run again with -R scan."
+                    )
+                yield from paths[max(start, 0) : stop]
             start, stop = start - count, stop - count
 
     def bad(self) -> Iterator[list[str]]:

@@ -40,7 +40,7 @@ def read_pile(path: Path, count: int) -> Iterator[Any]:
 
 
 def damaged(path: Path, problem: str) -> FeedrateError:
-    return FeedrateError(f"the scan's file {quoted(path)} {problem}. Scan the source anew.")
+    return FeedrateError(f"the scan's file {quoted(path)} {problem}. Run again with -R scan.")
 
 
 class Piles:

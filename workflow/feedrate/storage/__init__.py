@@ -41,7 +41,7 @@ def read_range(path: Location, offset: int, size: int) -> bytes:
     """Fewer bytes, if the file ends first."""
     if isinstance(path, S3Path):
         data = bytearray(size)
-        count, _ = path.read_into(offset, memoryview(data))
+        count = path.read_into(offset, memoryview(data)).length
         return bytes(memoryview(data)[:count])
     with open(path, "rb") as file:
         file.seek(offset)

@@ -1,14 +1,16 @@
 """Reads objects: whole, by range, or as a stream that goes on after a dropped connection."""
 
 import io
+import math
 import os
 from contextlib import closing
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from feedrate.errors import StorageError, quoted
 from feedrate.storage.connections import Reply
 from feedrate.storage.retries import Passing, retrying
-from feedrate.storage.s3path import S3Path
+from feedrate.storage.s3path import Ranged, S3Path
 
 _PAST_THE_END = 416
 _WORTH_SKIPPING = 1 << 18  # reading this much costs less than a new request
@@ -33,12 +35,21 @@ def _total(path: S3Path, reply: Reply, offset: int) -> int:
     raise StorageError(f"{quoted(path)}: {path.server.host} does not serve ranges.")
 
 
-def size(path: S3Path) -> int:
-    def attempt() -> int:
-        with closing(_ask(path, "HEAD")) as reply:
-            return int(reply.headers["Content-Length"])
+def _time(reply: Reply, header: str) -> float:
+    return mktime_tz(parsed) if (parsed := parsedate_tz(reply.headers.get(header))) else 0
 
-    return retrying(path, attempt)
+
+def _head(path: S3Path) -> Reply:
+    (reply := retrying(path, lambda: _ask(path, "HEAD"))).close()
+    return reply
+
+
+def size(path: S3Path) -> int:
+    return int(_head(path).headers["Content-Length"])
+
+
+def server_time(path: S3Path) -> float:
+    return _time(_head(path), "Date")
 
 
 def whole(path: S3Path) -> bytes:
@@ -49,19 +60,19 @@ def whole(path: S3Path) -> bytes:
     return retrying(path, attempt)
 
 
-def read_into(path: S3Path, offset: int, target: memoryview) -> tuple[int, int]:
-    def attempt() -> tuple[int, int]:
+def read_into(path: S3Path, offset: int, target: memoryview) -> Ranged:
+    def attempt() -> Ranged:
         with closing(_ask(path, Range=f"bytes={offset}-{offset + len(target) - 1}")) as reply:
             if reply.status == _PAST_THE_END:
-                return 0, size(path)
+                return Ranged(0, size(path))
             total, done = _total(path, reply, offset), 0
             while done < min(len(target), total - offset):
                 if not (count := reply.read_into(target[done:])):
                     raise Passing("the reply was cut short")
                 done += count
-            return done, total
+            return Ranged(done, total, _time(reply, "Last-Modified") or math.inf)
 
-    return retrying(path, attempt) if len(target) else (0, size(path))
+    return retrying(path, attempt) if len(target) else Ranged(0, size(path))
 
 
 class Stream(io.RawIOBase):

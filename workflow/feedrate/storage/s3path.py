@@ -1,6 +1,7 @@
 """An object or a prefix on S3, with the part of `Path`'s methods that we use."""
 
 import io
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +19,12 @@ class Object(NamedTuple):
     name: str  # from the prefix that was listed
     size: int
     etag: str
+
+
+class Ranged(NamedTuple):
+    length: int  # of what was read
+    size: int  # of the object
+    written: float = math.inf  # by the server's clock
 
 
 @dataclass(frozen=True, order=True)
@@ -76,6 +83,11 @@ class S3Path:
 
         return downloads.size(self)
 
+    def server_time(self) -> float:
+        from feedrate.storage import downloads
+
+        return downloads.server_time(self)
+
     def exists(self) -> bool:
         """Whether it is an object. A prefix is none."""
         try:
@@ -89,8 +101,7 @@ class S3Path:
 
         return downloads.whole(self)
 
-    def read_into(self, offset: int, target: memoryview) -> tuple[int, int]:
-        """One ranged request. Gives the bytes read, and the size of the object."""
+    def read_into(self, offset: int, target: memoryview) -> Ranged:
         from feedrate.storage import downloads
 
         return downloads.read_into(self, offset, target)
@@ -112,7 +123,12 @@ class S3Path:
                 yield Object(found["Key"][cut:], found["Size"], found.get("ETag", ""))
             if not reply.get("IsTruncated"):
                 return
-            asked["ContinuationToken"] = reply["NextContinuationToken"]
+            # SeaweedFS 4.09 repeats keys after its own token. S3's directory buckets take no other.
+            if self.bucket.endswith("--x-s3") or not reply.get("Contents"):
+                asked["ContinuationToken"] = reply["NextContinuationToken"]
+            else:
+                asked.pop("ContinuationToken", None)
+                asked["StartAfter"] = reply["Contents"][-1]["Key"]
 
     def reach(self) -> None:
         """Raise unless the server answers, the bucket is there, and we may list it."""

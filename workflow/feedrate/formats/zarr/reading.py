@@ -21,12 +21,14 @@ def open_split(manifest: Manifest, split: str) -> Any:
     folder = manifest.folder
     store: Any
     if isinstance(folder, S3Path):
-        store = storage.ObjectStore(obstore_for(folder), read_only=True)
+        from feedrate.formats.zarr.on_s3 import PatientStore
+
+        store = PatientStore(obstore_for(folder), read_only=True)
     elif archive := joined_file(manifest.layout):
         store = storage.ZipStore(folder / archive, mode="r")
     else:
         store = storage.LocalStore(folder)
-    return open_group(store, mode="r")[safe_key(split)]
+    return open_group(store, mode="r", zarr_format=3)[safe_key(split)]
 
 
 def read_columns(manifest: Manifest, split: str, names: Sequence[str], count: int) -> list[Any]:

@@ -1,0 +1,47 @@
+"""Merging spans into requests, and the order that lets them merge."""
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from feedrate.loaders.order import LAST_BATCH, rank_runs, share
+from feedrate.records.ranges import merge
+from feedrate.records.spans import SPAN
+
+FILES = [np.random.default_rng(n).bytes(300) for n in range(3)]
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 2), st.integers(0, 250), st.integers(1, 50)), max_size=30),
+    st.integers(0, 40),
+    st.integers(1, 300),
+)
+def test_every_span_is_found_in_the_merged_ranges(spans, gap, largest):
+    merged = merge(np.array(spans, SPAN), gap, largest)
+    data = b"".join(FILES[file][at : at + size] for file, at, size in merged.ranges.tolist())
+    for (file, at, size), start in zip(spans, merged.starts, strict=True):
+        assert data[start : start + size] == FILES[file][at : at + size]
+    assert all(merged.ranges["length"] < largest + 50)
+
+
+def test_neighbours_merge_and_others_do_not():
+    spans = np.array([(0, 14, 6), (1, 20, 5), (0, 0, 10), (0, 25, 5)], SPAN)
+    assert merge(spans, gap=4).ranges.tolist() == [(0, 0, 20), (0, 25, 5), (1, 20, 5)]
+
+
+@given(*(st.integers(1, most) for most in (200, 12, 9, 70, 20)), st.sampled_from(LAST_BATCH))
+def test_runs_give_each_sample_once_over_all_ranks(records, ranks, batch, window, run, last):
+    real = []
+    for rank in range(ranks):
+        count = share(records, batch, rank, ranks, last)
+        order = rank_runs(records, 5, 1, rank, ranks, count, window, run).tolist()
+        assert len(order) == count and all(0 <= index < records for index in order)
+        real += order[: len(range(rank, records, ranks))]
+    dropped = records % (ranks * batch) if last == "drop" else 0
+    assert len(real) == len(set(real)) == records - dropped
+
+
+def test_a_window_holds_few_runs_and_the_next_epoch_others():
+    first, second = (rank_runs(10_000, 0, e, 0, 1, 10_000, 800, 50)[:800] for e in (0, 1))
+    assert 10 < (np.diff(np.sort(first)) > 1).sum() <= 17
+    assert len(set(first) & set(second)) < 400 and (np.abs(np.diff(first)) == 1).sum() < 20
