@@ -13,6 +13,7 @@ from feedrate.bench.isolation import Outcome
 from feedrate.bench.plan import Brief, main_cells
 from feedrate.bench.runner import Runner
 from feedrate.bench.session import Session
+from feedrate.bench.staging import NO_ROOM
 from feedrate.bench.subject import Offer
 from feedrate.bench.trials import TrialLog, read_trials
 from feedrate.report.levelling import undecided
@@ -128,3 +129,17 @@ def test_scaled_decoding_is_turned_off_for_pictures_that_it_would_change(out, tm
     folder = convert(table_of(out, [encoded(fine, quality=95)]), "tar", out)
     timed = measure(folder, tmp_path, ["feedrate"], "eval")[-1]
     assert (timed["status"], timed["settings"]["scaled_decoding"]) == ("ok", False)
+
+
+def test_a_copy_that_no_longer_fits_loses_its_unfinished_rows_and_is_tried_again(
+    hundred_and_three, tmp_path
+):
+    log = TrialLog(tmp_path / "trials.csv", "conditions")
+    runner = Runner(
+        log, {COPY: hundred_and_three[0]["tar"]}, Brief(["feedrate"], ["raw"], "quick", 16), 60
+    )
+    log.add(next(main_cells(runner.brief, COPY, "original")), "check", {}, Outcome("ok"))
+    Session(runner).refuse(COPY, "original", f"it has 1 KB free, {NO_ROOM} 1 MB")
+    assert {row["status"] for row in log.rows} == {"unsupported"}
+    Session(runner)
+    assert not log.rows

@@ -54,8 +54,9 @@ def test_ranks_are_counted_together_and_one_that_fails_is_named(
 def test_an_epoch_ends_with_its_slowest_rank_and_steady_rates_add_up(whole_epochs, total):
     def rank(seconds):
         rate = {"samples_per_s": 100 / seconds, "mb_per_s": 200 / seconds}
+        rate["later_epoch_s"] = seconds
         return {"samples": 100, "seconds": seconds, "note": "", "doubt": "", **rate}
 
     found = combine([rank(1), rank(4)], whole_epochs)
     assert (found["samples_per_s"], found["mb_per_s"]) == (total, 2 * total)
-    assert found["slowest_rank_per_s"] == 25
+    assert (found["slowest_rank_per_s"], found["later_epoch_per_s"]) == (25, 50)

@@ -32,6 +32,9 @@ def test_one_report_ranks_disk_s3_and_scratch_from_a_source_on_s3(tmp_path, pref
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
         assert os.environ[name].encode() not in written + result.text.encode()
 
+    elsewhere = snakemake(tmp_path, env={"AWS_ENDPOINT_URL": "http://127.0.0.1:9"}, check=False)
+    assert "now lead to 127.0.0.1:9" in elsewhere.complaint
+
     store(prefix, "source/c0/new.jpg", jpeg(99))
     again = snakemake(tmp_path, "scan")
     assert not again.jobs and "If it has changed, add -R scan" in again.text

@@ -11,8 +11,12 @@ import feedrate
 import making
 from feedrate import cli
 from feedrate.bench import entry
+from feedrate.bench.cells import Cell
 from feedrate.bench.isolation import isolated
+from feedrate.bench.plan import Brief
+from feedrate.bench.runner import Runner
 from feedrate.bench.subject import Subject, offer
+from feedrate.bench.trials import TrialLog
 from feedrate.durable import measure, store, storing
 from feedrate.errors import StorageError, Unsupported, describe
 from feedrate.formats import FORMATS
@@ -245,3 +249,25 @@ def test_a_listing_that_repeats_a_key_is_refused(out, prefix, monkeypatch):
     monkeypatch.setattr(S3Path, "objects", lambda *_: iter(twice))
     with pytest.raises(feedrate.FeedrateError, match=r'"a\.jpg" twice'):
         making.scan(prefix, out)
+
+
+def test_a_token_with_a_line_break_is_refused_without_being_shown(proxy, monkeypatch, capfd):
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "a-private-token\r")
+    assert cli.main(["verify", "s3://feedrate/nothing"]) == 1
+    assert "line break" in (text := capfd.readouterr().err) and "private" not in text
+
+
+def test_a_failing_server_ends_the_job_and_is_not_held_against_a_loader(
+    table, out, prefix, proxy, monkeypatch
+):
+    folders = {("s3", "tar", "default"): convert(table, "tar", out, storage=prefix)}
+    log = TrialLog(out / "trials.csv", "")
+    runner = Runner(log, folders, Brief(["feedrate"], ["raw"], "quick", 16), 60)
+    cell = Cell(
+        storage="s3", format="tar", loader="feedrate", workload="raw", batch_size=16, tuned=True
+    )
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "2")
+    proxy.fail = 1
+    with pytest.raises(StorageError, match="is not answering"):
+        runner.trial(cell, "tuning", {})
+    assert not log.rows

@@ -25,7 +25,7 @@ class StorageError(FeedrateError):
 
 
 def keep_secret(*values: str | None) -> None:
-    _secrets.update(value for value in values if value and len(value) >= _SHORTEST_SECRET)
+    _secrets.update(v.strip() for v in values if v and len(v.strip()) >= _SHORTEST_SECRET)
 
 
 def without_secrets(text: str) -> str:

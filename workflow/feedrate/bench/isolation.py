@@ -15,12 +15,14 @@ from typing import Any
 
 import psutil
 
-from feedrate.errors import FeedrateError, Unsupported, describe, log_traceback
+from feedrate.errors import FeedrateError, StorageError, Unsupported, describe, log_traceback
+from feedrate.storage.retries import NOT_ANSWERING
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _pulse: Any = None
 _parent: Connection | None = None  # in a process that is one of several ranks
 MEET, GO, STOP = "meet", "go", "stop"
+LOST = "lost"  # a status that is never logged: the server failed, and not the loader
 
 UNLIKE = "the pixels differ from Pillow's"  # how that kind of `Wrong` starts
 
@@ -148,6 +150,9 @@ def attempt(function: Callable[..., Any], arguments: Any) -> Outcome:
         log_traceback()
         # Errors from workers and from DALI carry a traceback, and end with the cause.
         text = describe(error)
+        if isinstance(error, StorageError) or NOT_ANSWERING in text:
+            lines = [line for line in str(error).splitlines() if NOT_ANSWERING in line] or [text]
+            return Outcome(LOST, lines[-1].rpartition("StorageError: ")[2])
         return Outcome("failed", text if len(text) < 400 else f"{text[:90]} ... {text[-300:]}")
 
 

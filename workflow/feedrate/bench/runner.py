@@ -1,12 +1,13 @@
 """Runs one check or one trial of a cell in fresh processes, one a rank, and logs it."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from feedrate import machine
 from feedrate.bench import entry
 from feedrate.bench.cells import COLD, FAULTS, WARM, Cell, CopyKey
-from feedrate.bench.isolation import Outcome, isolated
+from feedrate.bench.isolation import LOST, Outcome, isolated
 from feedrate.bench.plan import Brief, swept
 from feedrate.bench.reference import Reference
 from feedrate.bench.staging import Staged
@@ -16,6 +17,7 @@ from feedrate.bench.totals import combine
 from feedrate.bench.trial import doubt, run_trial
 from feedrate.bench.trials import Trial, TrialLog
 from feedrate.bench.tuning import Settings
+from feedrate.errors import StorageError
 from feedrate.storage import Location, S3Path
 
 _ATTEMPTS = 3  # at a trial whose cache state was not proven
@@ -52,22 +54,27 @@ class Runner:
             self.folders[cell.copy], *work, cell.access, cell.cache, rank, cell.world_size
         )
 
-    def _blame(self, cell: Cell, outcome: Outcome) -> Outcome:
-        """If the server is gone, that is no fault of the cell, and all others would fail too."""
-        if outcome.status != "ok" and isinstance(folder := self.folders[cell.copy], S3Path):
+    def _fairly(self, cell: Cell, run: Callable[[], Outcome]) -> Outcome:
+        """A server's trouble is no fault of the cell. It ends the job, or earns a second try."""
+        folder = self.folders[cell.copy]
+        for _ in range(2):
+            if (outcome := run()).status == LOST:
+                raise StorageError(outcome.reason)
+            if outcome.status not in ("failed", "timeout") or not isinstance(folder, S3Path):
+                break
             folder.reach()
         return outcome
 
     def _run(self, function: Any, cell: Cell, settings: Settings, *arguments: Any) -> Outcome:
-        subject = self._subject(cell, settings)
-        return self._blame(cell, isolated(function, subject, *arguments, timeout=self._timeout))
+        work = (function, self._subject(cell, settings), *arguments)
+        return self._fairly(cell, lambda: isolated(*work, timeout=self._timeout))
 
     def _on_ranks(
         self, count: int, function: Any, cell: Cell, settings: Settings, *arguments: Any
     ) -> Outcome:
         subjects = (self._subject(cell, settings, rank) for rank in range(count))
         orders = [Order(function, (subject, *arguments), self._timeout) for subject in subjects]
-        return self._blame(cell, self._team(cell).run(orders))
+        return self._fairly(cell, lambda: self._team(cell).run(orders))
 
     def offer(self, cell: Cell) -> Outcome:
         return self._run(offer, cell, {})

@@ -10,6 +10,7 @@ from feedrate.bench.cells import UNKNOWN, Cell, CopyKey, describe
 from feedrate.bench.isolation import Outcome
 from feedrate.bench.plan import main_cells, side_cells
 from feedrate.bench.runner import Runner
+from feedrate.bench.staging import NO_ROOM
 from feedrate.bench.trials import Trial
 from feedrate.bench.tuning import Settings
 from feedrate.console import say
@@ -27,12 +28,14 @@ class Session:
         self._reading: dict[tuple[CopyKey, str, str, str], Settings] = {}
         # A cell that failed starts afresh. The others keep their trials.
         failed = {row["cell"] for row in self._log.faults}
+        failed |= {row["cell"] for row in self._log.rows if NO_ROOM in row["reason"]}
         self._log.keep(lambda row: row["cell"] not in failed)
 
     def refuse(self, copy: CopyKey, images: str, reason: str) -> None:
+        # An earlier attempt may have begun on a node that had room for the copy.
+        self._log.keep(lambda row: Cell.from_columns(row).copy != copy)
         for cell in main_cells(self._brief, copy, images):
-            if not self._log.of(cell):
-                self._tell(self._log.add(cell, "check", {}, Outcome("unsupported", reason)))
+            self._tell(self._log.add(cell, "check", {}, Outcome("unsupported", reason)))
 
     def measure(self, copies: Mapping[CopyKey, str]) -> None:
         """Every cell of these copies. Each comes with how it stores images."""

@@ -4,6 +4,7 @@ import atexit
 import os
 import shutil
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -17,10 +18,11 @@ from feedrate.formats import BASELINE, claim
 from feedrate.formats.dataset import Dataset
 from feedrate.formats.manifest import Manifest
 from feedrate.formats.verify import verify
-from feedrate.sequences import in_order
+from feedrate.sequences import batched, in_order
 from feedrate.storage import AT_ONCE, Location, download
 from feedrate.storage.scratch import Scratch, node_name
 
+NO_ROOM = "and this copy takes"
 _LOOSE = "source"  # holds the files that the original has in place
 
 
@@ -43,6 +45,20 @@ def _take(folder: Path) -> None:
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
 
 
+def _files(manifest: Manifest, folder: Path) -> Iterator[tuple[Location, Path]]:
+    for name in (claim.CLAIM, *(file.name for file in manifest.files)):
+        yield manifest.folder / name, folder / name
+    if manifest.format != BASELINE:
+        return
+    root, loose = manifest.root, folder / _LOOSE if "source" in manifest.layout else folder
+    for split in manifest.splits:
+        dataset = Dataset(manifest, split)
+        for indices in batched(range(len(dataset)), 4096):
+            for path in dataset.data_files(np.array(indices)):
+                name = os.fsdecode(path).removeprefix(f"{root}/")
+                yield root / name, loose / name
+
+
 def stage(original: Location, staged: Staged) -> float:
     """Gives the seconds that copying took. The copy is verified, and goes when the process ends."""
     manifest, folder = Manifest.load(original), staged.here()
@@ -53,17 +69,12 @@ def stage(original: Location, staged: Staged) -> float:
     if need > free:
         raise Unsupported(
             f"{quoted(staged.scratch.here())} on {node_name()} has {console.size(free)} free, "
-            f"and this copy takes {console.size(need)}. Set limit"
+            f"{NO_ROOM} {console.size(need)}. "
+            f"Set limit, or make room and add -R bench_{manifest.format}"
         )
 
-    start, names = time.perf_counter(), [claim.CLAIM, *(file.name for file in manifest.files)]
-    pairs = [(manifest.folder / name, folder / name) for name in names]
-    for split in manifest.splits if manifest.format == BASELINE else ():
-        dataset, root = Dataset(manifest, split), os.fsencode(f"{manifest.root}/")
-        for path in dataset.data_files(np.arange(len(dataset))):
-            name = os.fsdecode(path.removeprefix(root))
-            pairs.append((manifest.root / name, folder / (_LOOSE if in_place else "") / name))
-    for _ in in_order(lambda pair: download(*pair), pairs, AT_ONCE):
+    start = time.perf_counter()
+    for _ in in_order(lambda pair: download(*pair), _files(manifest, folder), AT_ONCE):
         pass
     seconds = time.perf_counter() - start
 

@@ -7,10 +7,11 @@ from feedrate import loaders
 from feedrate.bench.cells import WARM, enough_samples, measured_split
 from feedrate.bench.staging import Staged
 from feedrate.errors import Unsupported
+from feedrate.formats import BASELINE
 from feedrate.formats.dataset import Dataset
 from feedrate.formats.manifest import Manifest
 from feedrate.loaders.access import SHUFFLED, slice_of
-from feedrate.loaders.contract import NATIVE, READER, Adapter, Settings, Task
+from feedrate.loaders.contract import NATIVE, READER, REQUESTS, Adapter, Settings, Task
 from feedrate.storage import Location, S3Path
 
 
@@ -38,10 +39,10 @@ class Subject:
     rank: int = 0
     world_size: int = 1
 
-    @property
-    def serial(self) -> bool:
-        """Whether it reads S3 one request at a time, so that a usual epoch would take hours."""
-        return self.settings.get(READER) == NATIVE
+    def is_serial(self, manifest: Manifest) -> bool:
+        """Whether it asks S3 for one sample at a time, so that a usual epoch would take hours."""
+        loose = manifest.format == BASELINE and self.settings.get(REQUESTS) == 1
+        return loose or self.settings.get(READER) == NATIVE
 
     @property
     def caches(self) -> bool:
@@ -61,7 +62,7 @@ class Subject:
         records = slice_of(self.access)
         readers = self.cores * self.world_size
         wanted = records.stop if records else enough_samples(readers, self.batch_size)
-        if self.serial:
+        if self.is_serial(manifest):
             readers, wanted = 1, self.batch_size * self.world_size
         dataset = Dataset(manifest, *choose_sample(manifest, readers, wanted))
         if len(dataset) < self.world_size:

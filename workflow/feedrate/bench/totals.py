@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-_SUMMED = "samples cpu_s bytes_read peak_memory_bytes later_epoch_per_s".split()
-_WORST = "seconds build_s first_batch_s wait_p50_s wait_p99_s wait_max_s".split()
+_SUMMED = "samples cpu_s bytes_read peak_memory_bytes".split()
+_WORST = "seconds build_s first_batch_s wait_p50_s wait_p99_s wait_max_s later_epoch_s".split()
 
 
 def combine(ranks: Sequence[dict[str, Any]], whole_epochs: bool) -> dict[str, Any]:
@@ -14,6 +14,8 @@ def combine(ranks: Sequence[dict[str, Any]], whole_epochs: bool) -> dict[str, An
     for names, together in ((_SUMMED, sum), (_WORST, max)):
         known = (name for name in names if all(rank.get(name) is not None for rank in ranks))
         values |= {name: together(rank[name] for rank in ranks) for name in known}
+    if "later_epoch_s" in values:
+        values["later_epoch_per_s"] = values["samples"] / values["later_epoch_s"]
     total = values["samples"] / values["seconds"] if whole_epochs else sum(rates)
     return values | {
         "samples_per_s": total,

@@ -150,7 +150,8 @@ def from_start(
         samples, began = 0, clock()
         while not (step := next(steps)).last:
             samples += step.samples
-        values["later_epoch_per_s"] = (samples + step.samples) / (clock() - began)
+        values["later_epoch_s"] = clock() - began
+        values["later_epoch_per_s"] = (samples + step.samples) / values["later_epoch_s"]
     return values
 
 
@@ -197,7 +198,7 @@ def run_trial(subject: Subject, window_s: float, epochs: int = 0) -> dict[str, A
     }
     if task.cold and len(task.requests) > 1 and values["bytes_read"] > 1.2 * payload:
         values["note"] = "it read more than was asked for, so some requests met a warm cache"
-    if subject.serial:
+    if subject.is_serial(task.dataset.manifest):
         values["note"] = (
             f"it sends one request at a time, so it was timed on {len(task.indices):,} samples"
         )

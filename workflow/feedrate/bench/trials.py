@@ -41,7 +41,9 @@ COLUMNS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("wait_p50_s", "wait_p99_s", "wait_max_s", "resident", "least_db"), float),
     **dict.fromkeys(("shuffle_quality", "reference_per_s", "other_load"), float),
     **dict.fromkeys(("bytes_read", "peak_memory_bytes"), int),
-    **dict.fromkeys(("slowest_rank_per_s", "alone_per_s", "later_epoch_per_s"), float),
+    **dict.fromkeys(
+        ("slowest_rank_per_s", "alone_per_s", "later_epoch_s", "later_epoch_per_s"), float
+    ),
     **dict.fromkeys(("padding", *TRAFFIC), int),
     "epoch_samples": int,
     "steady_samples": int,

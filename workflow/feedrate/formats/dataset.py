@@ -3,9 +3,9 @@
 import operator
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +19,8 @@ from feedrate.formats.gathering import Gathering
 from feedrate.formats.manifest import LABELS, PATH_ENDS, PATHS, Manifest, spans_name
 from feedrate.records.fields import Field
 from feedrate.records.spans import NO_FILE, SpanFiles, SpanObjects, load_array
-from feedrate.storage import AT_ONCE, S3Path, locate, reach
+from feedrate.sequences import in_order
+from feedrate.storage import AT_ONCE, S3Path, concurrency, locate, reach
 
 if TYPE_CHECKING:
     from feedrate.formats.contract import Fetch
@@ -33,27 +34,42 @@ class Dataset:
         self.manifest, self.split = manifest, split
         self.shards = [shard for shard in manifest.shards if shard.split == split][:shards]
         self.start, self.stop = self.shards[0].start, self.shards[-1].stop
-        folder, rows = manifest.folder, (self.start, self.stop)
-        self.spans = {
-            f.name: load_array(folder / spans_name(f), *rows) for f in manifest.schema.payloads
-        }
-        self.labels = load_array(folder / LABELS, *rows) if manifest.schema.label else None
-        self.files = self._open_files()
         self._whole = manifest.format == formats.BASELINE
-        self._claim = str(folder / claim.CLAIM)
+        self._claim = str(manifest.folder / claim.CLAIM)
         self._claimed: tuple[int, int] | None = None
-        self._opened = (folder / PATHS).server_time() if isinstance(folder, S3Path) else 0.0
-        self.refuse_if_replaced()
+        self._load_index()
         self._fetch: Fetch | None = None
         self._opening = threading.Lock()
 
-    def _open_files(self) -> SpanFiles:
-        folder, root = self.manifest.folder, self.manifest.root
-        if not isinstance(root, S3Path):
-            return SpanFiles(root, load_array(folder / PATHS), load_array(folder / PATH_ENDS))
-        last = max([0, *(int(spans["file"].max()) for spans in self.spans.values())])
-        ends = load_array(folder / PATH_ENDS, 0, last + 1)
-        return SpanObjects(root, load_array(folder / PATHS, 0, int(ends.max(initial=0))), ends)
+    def _load_index(self) -> None:
+        folder, root, schema = self.manifest.folder, self.manifest.root, self.manifest.schema
+        names = [*map(spans_name, schema.payloads), *[LABELS] * bool(schema.label)]
+        loads: dict[str, Callable[[], Any]] = {
+            name: partial(load_array, folder / name, self.start, self.stop) for name in names
+        }
+        most = self.stop * len(schema.payloads) if self._whole else None  # a path a payload
+        loads[PATH_ENDS] = partial(load_array, folder / PATH_ENDS, 0, most)
+        if not self._whole:
+            loads[PATHS] = partial(load_array, folder / PATHS)
+        if isinstance(folder, S3Path):
+            loads |= {"time": (folder / PATHS).server_time, "claim": self._check_claim}
+        loaded = in_order(lambda load: load(), loads.values(), concurrency(folder))
+        found = dict(zip(loads, loaded, strict=True))
+        if self._whole:
+            found[PATHS] = load_array(folder / PATHS, 0, int(found[PATH_ENDS][-1:].sum()))
+
+        self.spans = {field.name: found[spans_name(field)] for field in schema.payloads}
+        self.labels: NDArray[np.int64] | None = found.get(LABELS)
+        self._opened: float = found.get("time", 0)
+        self.files: SpanFiles
+        if isinstance(root, S3Path):
+            self.files = SpanObjects(root, found[PATHS], found[PATH_ENDS])
+        else:
+            self.files = SpanFiles(root, found[PATHS], found[PATH_ENDS])
+            self.refuse_if_replaced()
+
+    def reopened(self) -> "Dataset":
+        return Dataset(self.manifest, self.split, len(self.shards))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self.manifest, self.split, len(self.shards))
@@ -184,12 +200,15 @@ class Dataset:
                 return
             if (stamp := (status.st_ino, status.st_mtime_ns)) == self._claimed:
                 return
+        self._check_claim()
+        self._claimed = stamp
+
+    def _check_claim(self) -> None:
         if claim.claimed_id(self.manifest.folder) not in (self.manifest.id, None):
             raise FeedrateError(
                 f"{quoted(self.manifest.folder)} was converted anew while it was open. "
                 "Open it again."
             )
-        self._claimed = stamp
 
     def fetch_into(
         self, field: Field, indices: NDArray[np.int64], pieces: Sequence[memoryview]

@@ -16,7 +16,9 @@ class Timed(Loader):
     note = ""
 
     def __init__(self, task: Task) -> None:
-        arguments = (task.dataset, task.batch_size, task.workload)
+        # From S3 the index has to be fetched, which the other libraries do on the clock too.
+        dataset = task.dataset.reopened() if task.remote else task.dataset
+        arguments = (dataset, task.batch_size, task.workload)
         super().__init__(
             *arguments,
             shuffle=task.shuffle,

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,29 @@ def check_outside(source: Location, places: Mapping[str, Location]) -> None:
             raise FeedrateError(
                 f"{what}, {quoted(path)}, is inside the source {quoted(source)}, which is only "
                 "ever read. Choose a folder outside it."
+            )
+
+
+def _on_s3(settings: Settings) -> dict[str, S3Path]:
+    places = [
+        ("source", settings.source.path),
+        *(("storage", at) for at in settings.storage.values()),
+    ]
+    return {key: at for key, at in places if isinstance(at, S3Path)}
+
+
+def server_of(settings: Settings) -> str | None:
+    addresses = (path.server.address for path in _on_s3(settings).values())
+    return next(("Amazon's" if at.amazons else at.host for at in addresses), None)
+
+
+def check_server(settings: Settings, given: Container[str], before: str | None) -> None:
+    """The outdir remembers a bucket's name, and on another server that is someone else's."""
+    for key, path in _on_s3(settings).items():
+        if key not in given and before not in (None, now := server_of(settings)):
+            raise FeedrateError(
+                f"this outdir remembers {key} {quoted(path)} on the server {before}, but the AWS "
+                f"settings now lead to {now}. Mend them, or give {key} again."
             )
 
 

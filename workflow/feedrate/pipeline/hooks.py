@@ -41,14 +41,14 @@ def _start(given: Mapping[str, Any], home: Path) -> Run:
     outdir = Outdir(config.parse(given).outdir)
     remembered = read_json(outdir.settings) or {}
     settings = config.parse(given, remembered)
-    submits = asked.cluster
+    submits, last = asked.cluster, read_json(outdir.plan) or {}
     if set(asked.targets) == {"report"} and not asked.forces(*invocation.SCANNING):
         # It submits nothing, so it needs no profile to find a cluster's results.
-        last = (read_json(outdir.plan) or {}).get("invocation", {})
-        asked = replace(asked, cluster=last.get("cluster", asked.cluster))
+        asked = replace(asked, cluster=last.get("invocation", {}).get("cluster", asked.cluster))
     guards.check_places(settings, outdir)
     guards.check_cluster(settings, asked.cluster)
     if formats := asked.formats(settings.formats):
+        guards.check_server(settings, given, last.get("server"))
         for location in settings.locations.values():
             reach(location)
 
@@ -94,8 +94,10 @@ def _about_the_listing(run: Run) -> str:
 
 def _prepare_outdir(run: Run, submits: bool) -> None:
     outdir = run.outdir
+    server = (read_json(outdir.plan) or {}).get("server")
+    server = guards.server_of(run.settings) if run.converted or not server else server
     write_json(outdir.settings, run.settings.to_remember())
-    handover.save(outdir.plan, run.to_json())
+    handover.save(outdir.plan, run.to_json() | {"server": server})
     shutil.rmtree(outdir.errors, ignore_errors=True)
     for path, copy in outdir.keep_edits():
         say(f"feedrate: your changes to {quoted(path)} are kept in {copy.name}")

@@ -1,6 +1,7 @@
 """When a finished dataset may be replaced. Each is judged by what it was itself made from."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from feedrate.config import Settings
@@ -40,7 +41,9 @@ def check(settings: Settings, before: Settings, outdir: Outdir, formats: Iterabl
     # A new source makes all of the outdir's datasets stale, not only those that this run writes.
     others = []
     if identity(settings) != identity(before):
-        others = dataset_folders({*before.locations.values(), *settings.locations.values()})
+        # A bucket that is no longer named may be out of reach, and nothing will touch it.
+        earlier = (at for at in before.locations.values() if isinstance(at, Path))
+        others = dataset_folders({*earlier, *settings.locations.values()})
     for folder, provenance in _finished(written + sorted(others, key=str), outdir):
         if provenance is None and folder in written:
             raise FeedrateError(

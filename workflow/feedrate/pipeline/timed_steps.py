@@ -20,6 +20,7 @@ from feedrate.console import say
 from feedrate.durable import fingerprint, read_json
 from feedrate.errors import FeedrateError, Unsupported
 from feedrate.formats.claim import is_in_place
+from feedrate.pipeline.guards import check_outside
 from feedrate.pipeline.job import Job, Receipt
 from feedrate.pipeline.outdir import FINAL, trials_name
 from feedrate.storage import Location, locate
@@ -64,6 +65,8 @@ def _runner(job: Job, name: str, brief: Brief, copies: list[Copy], data: Any) ->
             keepers = stack.enter_context(closing(Team(brief.nodes, brief.nodes, True, timeout)))
         for copy in to_stage:
             scratch, owner = Scratch(job.scratches[copy["storage"]]), fingerprint(job.outdir.path)
+            source = locate(read_json(Path(job.scan))["source"])
+            check_outside(source, {f"storage {copy['storage']}": scratch.here().resolve()})
             folders[copy_key(copy)] = staged = Staged(scratch, owner, ".".join(copy_key(copy)))
             _stage(copy, staged, keepers)
         yield stack.enter_context(closing(Runner(log, folders, brief, timeout)))

@@ -63,6 +63,11 @@ def loader_code(summary: Summary, answer: dict[str, Any], seed: int, split: str)
         same = (copy_key(answer), OURS)
         ours = (row for row in deciding(summary) if (copy_key(row), row["loader"]) == same)
         settings = next((row["settings"] for row in ours), {})
+    if answer["stage_s"]:
+        about += (
+            f"\n\nIt was measured on the node's own disk, {answer['storage']}. "
+            "At the start of a job,\ncopy PATH there, and point PATH at the copy."
+        )
     values = {"batch_size": answer["batch_size"], "seed": seed, **settings}
     arguments = "".join(f"        {name}={value!a},\n" for name, value in values.items())
     work = {

@@ -10,7 +10,7 @@ from feedrate.report.summary import Summary, is_baseline
 
 _KEYS = (
     "cell format variant loader storage settings workload batch_size cache samples_per_s ci_low "
-    "ci_high speedup_vs_files indicative shuffle_quality world_size"
+    "ci_high speedup_vs_files indicative shuffle_quality world_size stage_s"
 ).split()
 _LEADERS = 3
 _LARGE_LEAD = 1.2
@@ -53,7 +53,8 @@ def pick(rows: Summary) -> tuple[dict[str, Any], Summary]:
 
 
 def finalists(summary: Summary) -> Summary:
-    return [row for rows in by_storage(summary).values() for row in _finalists(rows)]
+    chosen = [row for rows in by_storage(summary).values() for row in _finalists(rows)]
+    return chosen if len(chosen) > 1 else []
 
 
 def by_storage(summary: Summary) -> dict[str, Summary]:
@@ -72,8 +73,7 @@ def _finalists(rows: Summary) -> Summary:
     best = {row["format"]: row for row in reversed(rows)}
     baselines = [[*filter(is_baseline, some)][:1] for some in (rows, others)]
     wanted = [*rows[:_LEADERS], *best.values(), *others[:1], *baselines[0], *baselines[1]]
-    chosen = {row["cell"]: row for row in wanted}
-    return list(chosen.values()) if len(chosen) > 1 else []
+    return [*{row["cell"]: row for row in wanted}.values()]
 
 
 def recommend(summary: Summary, paths: dict[CopyKey, str]) -> dict[str, Any]:

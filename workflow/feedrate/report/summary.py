@@ -47,13 +47,14 @@ def _measured(timed: list[Trial], estimate: statistics.Estimate) -> dict[str, An
     efficiencies = [
         t["samples_per_s"] / t["world_size"] / t["alone_per_s"] for t in timed if t["alone_per_s"]
     ]
+    levelled = estimate.rate / median(known("samples_per_s"))
     worst = min if last["cache"] == WARM else max
     return {
         **{name: last[name] for name in ("settings", "epoch_samples", "steady_samples")},
         **{name: median(known(name)) for name in _MEDIANS},
         **{name: max(known(name), default=None) for name in ("wait_max_s", "peak_memory_bytes")},
         **{
-            name: median(known(name) or [0]) or None
+            name: levelled * median(known(name) or [0]) or None
             for name in ("slowest_rank_per_s", "later_epoch_per_s")
         },
         "scaling_efficiency": median(efficiencies) if efficiencies else None,

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import botocore.session
@@ -22,6 +22,18 @@ _buckets: dict[tuple[str | None, ...], "Bucket"] = {}
 _lock = threading.RLock()
 
 
+class Address(NamedTuple):
+    region: str
+    endpoint: str
+    scheme: str
+    host: str
+    base: str  # the path before a key
+
+    @property
+    def amazons(self) -> bool:
+        return (urlsplit(self.endpoint).hostname or "").endswith(".amazonaws.com")
+
+
 class Bucket:
     """Threads and forked processes can share it."""
 
@@ -31,35 +43,37 @@ class Bucket:
         bundle = self._session.get_config_variable("ca_bundle")
         self.ca_bundle: str | None = bundle or os.environ.get("REQUESTS_CA_BUNDLE")
         self.frozen()
-        self.move(self._session.get_config_variable("region") or os.environ.get("AWS_REGION"))
+        self._clients: dict[tuple[int, str, bool], Any] = {}
+        self.move(os.environ.get("AWS_REGION") or self._session.get_config_variable("region"))
 
     def move(self, region: str | None) -> None:
-        self.region, self._pid = region or "us-east-1", 0
-        client = self._client()
-        self.endpoint: str = client.meta.endpoint_url
+        client = self._client(region := region or "us-east-1")
         # botocore knows whether the bucket goes in the host's name or in the path.
         url = urlsplit(
             client.generate_presigned_url("get_object", {"Bucket": self.name, "Key": "k"})
         )
-        self.scheme, self.host = url.scheme, url.netloc.rpartition("@")[2]
-        self.base = url.path.removesuffix("k")
+        where = (url.scheme, url.netloc.rpartition("@")[2], url.path.removesuffix("k"))
+        self.address = Address(region, client.meta.endpoint_url, *where)
 
-    def _client(self) -> Any:
+    @property
+    def host(self) -> str:
+        return self.address.host
+
+    def _client(self, region: str, patient: bool = False) -> Any:
         """A forked process must not share its parent's connections."""
         with _lock:
-            if self._pid != os.getpid():
+            if (key := (os.getpid(), region, patient)) not in self._clients:
                 config = Config(
                     signature_version=UNSIGNED if self.credentials is None else "s3v4",
                     retries={"total_max_attempts": 1},
                     connect_timeout=retries.CONNECT_S,
-                    read_timeout=3 * retries.SILENCE_S,  # joining an upload's parts takes a while
+                    read_timeout=retries.SILENCE_S * (3 if patient else 1),
                     max_pool_connections=64,
                     # Not every S3 server takes the newer checksums, and we read all back anyway.
                     request_checksum_calculation="when_required",
                 )
-                self._made = self._session.create_client("s3", self.region, config=config)
-                self._pid = os.getpid()
-            return self._made
+                self._clients[key] = self._session.create_client("s3", region, config=config)
+            return self._clients[key]
 
     def frozen(self) -> Any:
         """The keys as they are now, or None. Temporary ones are renewed here."""
@@ -68,22 +82,30 @@ class Bucket:
         except (exceptions.BotoCoreError, exceptions.ClientError, RuntimeError) as error:
             raise StorageError(f"AWS credentials cannot be had: {_summary(error)}") from None
         if keys:
-            keep_secret(keys.access_key, keys.secret_key, keys.token)
+            keep_secret(*(values := (keys.access_key, keys.secret_key, keys.token or "")))
+            if not "".join(values).isprintable():
+                raise StorageError(
+                    "the AWS credentials hold a line break or the like. Check where they are set."
+                )
         return keys
 
-    def signed(self, method: str, target: str, headers: Mapping[str, str]) -> dict[str, str]:
+    def signed(
+        self, at: Address, method: str, target: str, headers: Mapping[str, str]
+    ) -> dict[str, str]:
         """The headers of a request with no body."""
         if not (keys := self.frozen()):
             return dict(headers)
-        request = AWSRequest(method, f"{self.scheme}://{self.host}{target}")
-        S3SigV4Auth(keys, "s3", self.region).add_auth(request)
+        request = AWSRequest(method, f"{at.scheme}://{at.host}{target}")
+        S3SigV4Auth(keys, "s3", at.region).add_auth(request)
         return {**dict(request.headers.items()), **headers}
 
     def call(self, path: S3Path, operation: str, **arguments: Any) -> Any:
         def attempt() -> Any:
             self.frozen()
             try:
-                return getattr(self._client(), operation)(Bucket=self.name, **arguments)
+                # Joining an upload's parts takes the server a while.
+                client = self._client(self.address.region, operation == "complete_multipart_upload")
+                return getattr(client, operation)(Bucket=self.name, **arguments)
             except exceptions.ClientError as error:
                 status = error.response["ResponseMetadata"].get("HTTPStatusCode", 500)
                 code = error.response.get("Error", {}).get("Code", "")

@@ -1,6 +1,6 @@
 """GET and HEAD over connections that are kept open.
 
-botocore signs them, but does not send them: see `scripts/measure-s3` for what that saves.
+botocore signs them, but does not send them: see `scripts/measure reading` for what that saves.
 """
 
 import base64
@@ -18,7 +18,7 @@ from urllib.parse import quote, unquote, urlsplit
 from botocore.utils import get_environ_proxies
 
 from feedrate.storage import retries
-from feedrate.storage.bucket import Bucket, broken
+from feedrate.storage.bucket import Address, Bucket, broken
 from feedrate.storage.s3path import S3Path
 
 _idle: defaultdict[str, deque[http.client.HTTPConnection]] = defaultdict(deque)
@@ -42,7 +42,7 @@ def _proxy(scheme: str, host: str) -> tuple[str, dict[str, str]] | None:
     return f"{parts.hostname}:{parts.port or 80}", headers
 
 
-def _connection(server: Bucket) -> http.client.HTTPConnection:
+def _connection(server: Address, bundle: str | None) -> http.client.HTTPConnection:
     with suppress(IndexError):
         while connection := _idle[server.host].pop():
             poll = select.poll()
@@ -53,7 +53,7 @@ def _connection(server: Bucket) -> http.client.HTTPConnection:
     proxy = _proxy(server.scheme, server.host)
     host, timeout = proxy[0] if proxy else server.host, retries.CONNECT_S
     if server.scheme == "https":
-        trust = _trust(server.ca_bundle)
+        trust = _trust(bundle)
         connection = http.client.HTTPSConnection(host, timeout=timeout, context=trust)
         if proxy:
             connection.set_tunnel(server.host, headers=proxy[1])
@@ -76,14 +76,14 @@ class Reply:
         server: Bucket | None = None,
     ) -> None:
         server = server or path.server
-        self._path, self._host = path, server.host
+        self._path, self._at = path, (at := server.address)
         self._connection: http.client.HTTPConnection | None = None
-        target = server.base + quote(path.key, "/~", errors="surrogateescape") + query
-        headers = server.signed(method, target, headers)
-        if server.scheme == "http" and (proxy := _proxy(server.scheme, server.host)):
-            target, headers = f"http://{server.host}{target}", headers | proxy[1]
+        target = at.base + quote(path.key, "/~", errors="surrogateescape") + query
+        headers = server.signed(at, method, target, headers)
+        if at.scheme == "http" and (proxy := _proxy(at.scheme, at.host)):
+            target, headers = f"http://{at.host}{target}", headers | proxy[1]
         with self._guarded():
-            self._connection = _connection(server)
+            self._connection = _connection(at, server.ca_bundle)
             self._connection.request(method, target, headers=headers)
             self._response = self._connection.getresponse()
         self.status, self.headers = self._response.status, self._response.headers
@@ -95,7 +95,7 @@ class Reply:
         except (OSError, http.client.HTTPException) as error:
             if self._connection:
                 self._connection.close()
-            raise broken(self._path, self._host, error) from None
+            raise broken(self._path, self._at.host, error) from None
 
     def read(self) -> bytes:
         with self._guarded():
@@ -110,10 +110,9 @@ class Reply:
         return count
 
     def raise_refusal(self) -> None:
-        server = self._path.server
         code = re.search(rb"<Code>(\w+)</Code>", self.read())
-        if self.headers.get("x-amz-bucket-region", server.region) != server.region:
-            server.move(self.headers["x-amz-bucket-region"])
+        if (region := self.headers.get("x-amz-bucket-region", self._at.region)) != self._at.region:
+            self._path.server.move(region)
             raise retries.Passing("the bucket is in another region")
         raise retries.refusal(self._path, self.status, code[1].decode() if code else "")
 
@@ -121,7 +120,7 @@ class Reply:
         connection, self._connection = self._connection, None
         if connection and connection.sock and self._response.length == 0:
             self._response.close()
-            _idle[self._host].append(connection)
+            _idle[self._at.host].append(connection)
         elif connection:
             self._response.close()
             connection.close()

@@ -2,15 +2,12 @@
 
 import os
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from feedrate.storage import retries
 from feedrate.storage.s3path import S3Path
-
-
-def _is_amazons(path: S3Path) -> bool:
-    return (urlsplit(path.server.endpoint).hostname or "").endswith(".amazonaws.com")
 
 
 def obstore_for(path: S3Path) -> Any:
@@ -23,9 +20,13 @@ def obstore_for(path: S3Path) -> Any:
         found = {"access_key_id": now.access_key, "secret_access_key": now.secret_key}
         return found | {"token": now.token, "expires_at": soon}
 
-    options: dict[str, Any] = {} if _is_amazons(path) else {"endpoint": server.endpoint}
+    options: dict[str, Any] = (
+        {} if path.server.address.amazons else {"endpoint": server.address.endpoint}
+    )
     options |= {"credential_provider": keys} if server.credentials else {"skip_signature": True}
     client: Any = {"allow_http": True, "read_timeout": f"{retries.SILENCE_S}s", "timeout": "10m"}
+    if server.ca_bundle and server.address.scheme == "https":
+        client["root_certificate"] = Path(server.ca_bundle).read_bytes()
     backoff = {"init_backoff": timedelta(seconds=0.05), "max_backoff": timedelta(seconds=5)}
     retry: Any = {
         "max_retries": retries.attempts(),
@@ -35,7 +36,7 @@ def obstore_for(path: S3Path) -> Any:
     return S3Store(
         path.bucket,
         prefix=path.key or None,
-        region=server.region,
+        region=server.address.region,
         client_options=client,
         retry_config=retry,
         **options,
@@ -45,15 +46,15 @@ def obstore_for(path: S3Path) -> Any:
 def tiledb_config(path: S3Path) -> dict[str, str]:
     server = path.server
     values = {
-        "region": server.region,
+        "region": server.address.region,
         "max_parallel_ops": "32",
         "connect_max_tries": str(retries.attempts()),
         "request_timeout_ms": str(1000 * retries.SILENCE_S),
     }
-    if not _is_amazons(path):
-        url = urlsplit(server.endpoint)
+    if not path.server.address.amazons:
+        url = urlsplit(server.address.endpoint)
         values |= {"endpoint_override": url.netloc, "scheme": url.scheme}
-        values["use_virtual_addressing"] = str(server.base == "/").lower()
+        values["use_virtual_addressing"] = str(server.address.base == "/").lower()
     if server.credentials is None:
         values["no_sign_request"] = "true"
     elif not hasattr(server.credentials, "refresh_needed"):  # else TileDB must renew its own
@@ -66,6 +67,6 @@ def tiledb_config(path: S3Path) -> dict[str, str]:
 
 def export_for_dali(path: S3Path) -> None:
     """DALI takes a server only from the environment, and not from `~/.aws/config`."""
-    os.environ["AWS_DEFAULT_REGION"] = path.server.region
-    if not _is_amazons(path):
-        os.environ["AWS_ENDPOINT_URL"] = path.server.endpoint
+    os.environ["AWS_DEFAULT_REGION"] = path.server.address.region
+    if not path.server.address.amazons:
+        os.environ["AWS_ENDPOINT_URL"] = path.server.address.endpoint

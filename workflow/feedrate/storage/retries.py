@@ -12,6 +12,7 @@ from feedrate.storage.s3path import S3Path
 
 CONNECT_S, SILENCE_S = 5, 20
 ATTEMPTS = 10
+NOT_ANSWERING = "is not answering"
 _FIRST_WAIT_S, _LONGEST_WAIT_S, _PATIENCE_S = 0.05, 5.0, 30.0
 _PASSING = ("RequestTimeout", "IncompleteBody", "SlowDown", "InternalError", "OperationAborted")
 _CREDENTIALS = {
@@ -61,15 +62,15 @@ def attempts() -> int:
 
 
 def retrying(path: S3Path, attempt: Callable[[], T]) -> T:
-    failures, since = 0, 0.0
+    failures, since = 0, time.monotonic()
     while True:
         try:
             return attempt()
         except Passing as failure:
-            failures, since = failures + 1, since or time.monotonic()
-            if failures >= attempts() or time.monotonic() - since > _PATIENCE_S:
+            failures += 1
+            if failures >= attempts() or (failures > 1 and time.monotonic() - since > _PATIENCE_S):
                 raise StorageError(
-                    f"{quoted(path)}: the S3 server at {path.server.host} is not answering "
+                    f"{quoted(path)}: the S3 server at {path.server.host} {NOT_ANSWERING} "
                     f"({failure}; tried {failures} times). Run again when it is back."
                 ) from None
             wait = min(_FIRST_WAIT_S * 2 ** min(failures - 1, 20), _LONGEST_WAIT_S)
