@@ -18,7 +18,8 @@ from feedrate.pipeline import hooks, outdir, resources as needs
 plan = hooks.start(config, Path(workflow.basedir), in_a_job=not workflow.is_main_process)
 
 # Jobs get their settings from the plan. Passed on as text, these would go through a shell.
-workflow.config_settings.config_args = ()
+if str(workflow.main_snakefile) == str(workflow.snakefile):  # else another workflow needs them
+    workflow.config_settings.config_args = ()
 
 workflow.register_resource("machine", needs.MACHINE)
 shell.prefix(hooks.shell_prefix(workflow.deployment_settings.deployment_method))

@@ -66,8 +66,8 @@ class Runner:
         return outcome
 
     def _run(self, function: Any, cell: Cell, settings: Settings, *arguments: Any) -> Outcome:
-        work = (function, self._subject(cell, settings), *arguments)
-        return self._fairly(cell, lambda: isolated(*work, timeout=self._timeout))
+        work = (self._subject(cell, settings), *arguments)
+        return self._fairly(cell, lambda: isolated(function, *work, timeout=self._timeout))
 
     def _on_ranks(
         self, count: int, function: Any, cell: Cell, settings: Settings, *arguments: Any

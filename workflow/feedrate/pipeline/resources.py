@@ -14,6 +14,7 @@ _LIGHT_UP_TO = 200_000, 1_000_000_000  # records and bytes
 _SERIAL_RULES = ("scan", "prepare", "index")
 
 _BASE_MB, _BYTES_A_RECORD = 1000, 16
+_INDEX_BYTES_FROM_S3 = 80  # a record's spans, label and path, which a folder would only map
 # Well under what a busy parallel file system or S3 gives one job.
 _RECORD_S, _BYTES_PER_S = 0.005, 20e6
 _SERIAL_RECORD_S = 0.0002
@@ -50,8 +51,9 @@ def _megabytes(run: Run) -> float:
     if not run.survey:
         return 2 * _BASE_MB
     _, size = estimate.records(run)
+    each = _BYTES_A_RECORD + _INDEX_BYTES_FROM_S3 * bool(run.brief.remote)
     # Up to 64 records are in flight, and a record is copied a few times as it is written.
-    return _BASE_MB + (run.survey.files * _BYTES_A_RECORD + 128 * size) / 1e6
+    return _BASE_MB + (run.survey.files * each + 128 * size) / 1e6
 
 
 def _growing(amount: Callable[[], float]) -> Callable[..., int]:
