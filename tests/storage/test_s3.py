@@ -93,6 +93,8 @@ def test_every_pair_passes_the_check_and_its_requests_are_counted(
         assert found["first_epoch_bytes"] >= 40_000 and found["first_epoch_requests"] >= 4
         counted = found["first_epoch_requests"] + found["later_epoch_requests"]
         assert counted < proxy.requests - before
+        if settings.get("reader") != "native" and format not in ("zarr", "tiledb"):
+            assert found["first_epoch_bytes"] < 1.5 * found["later_epoch_bytes"]
         if loader == "feedrate" and format in ("files", "tar"):
             each = 40 if format == "files" else 4
             assert each <= found["later_epoch_requests"] <= each + 1

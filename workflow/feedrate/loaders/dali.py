@@ -3,7 +3,7 @@
 import platform
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -160,6 +160,10 @@ class _Feed:
     def __iter__(self) -> Iterator[Batch]:
         task, self._epoch = self._task, self._epoch + 1
         own = self.size(self._epoch)
+        if self._epoch and task.remote and self._reader.size:
+            with suppress(StopIteration):  # how DALI tells that its source has ended an epoch
+                self._pipeline.run()
+            self._pipeline.reset()
         # A native reader pads every rank's shard to the longest.
         for first in range(0, own if self._reader.size else task.most, self._size):
             labels, images, *proof = self._pipeline.run()

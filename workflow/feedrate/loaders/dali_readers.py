@@ -143,14 +143,20 @@ def _external(task: Task, scratch: Path) -> Reader:
         deal = Deal.of(task, streams.blocks_of(task.dataset))
     loose = indexed.LooseFiles(task.dataset, task.settings.get(REQUESTS, 1))
 
+    epochs = count()
+
+    # The source runs on the consumer's clock. On S3, where one epoch is timed, it must not go on to
+    # fill its buffer from the next.
     def batches() -> Iterator[tuple[list[Any], Any]]:
-        for epoch in count():
+        for epoch in islice(epochs, 1 if task.remote else None):
             samples = deal.samples(epoch) if deal else loose.stream(task.order(epoch))
             for batch in batched(samples, task.batch_size):
                 labels = np.array([[label] for _, label in batch], np.int64)
                 yield [np.frombuffer(data, np.uint8) for data, _ in batch], labels
 
-    data, labels = fn.external_source(batches(), num_outputs=2, dtype=[types.UINT8, types.INT64])
+    data, labels = fn.external_source(
+        batches, cycle="raise", num_outputs=2, dtype=[types.UINT8, types.INT64]
+    )
     each = len(range(task.rank, len(task.dataset), task.world_size))
     return Reader(data, labels, _numbers, deal.size if deal else lambda _: each)
 
