@@ -8,7 +8,7 @@ from typing import Any
 from feedrate.bench import shuffling
 from feedrate.bench.isolation import Wrong
 from feedrate.errors import some
-from feedrate.loaders.contract import Task
+from feedrate.loaders.contract import NATIVE, READER, Task
 from feedrate.records.fields import LABEL
 
 _ENOUGH_TO_SEE_A_SHUFFLE = 20  # with fewer, an order may repeat by chance
@@ -49,7 +49,8 @@ class Census:
                 raise Wrong(f"epoch {number + 1} was not shuffled anew")
 
         found: dict[str, Any] = {}
-        if task.shuffle and len(epochs) > 1:
+        # A native reader on S3 gets too few samples, and too small a buffer, to be judged by.
+        if task.shuffle and len(epochs) > 1 and task.settings.get(READER) != NATIVE:
             sizes = [[size for part in epoch for size in part.sizes] for epoch in epochs[:2]]
             found["shuffle_quality"] = shuffling.quality(orders[:2], sizes)
         if task.world_size > 1:
