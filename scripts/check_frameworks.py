@@ -26,7 +26,8 @@ def write(scratch: Path, images: str | None = None) -> None:
     from feedrate.formats.convert import Conversion
     from feedrate.records.fields import Field, Schema
     from feedrate.sources import demo
-    from feedrate.sources.spool import Incoming, spool
+    from feedrate.sources.reading import Incoming, Reading
+    from feedrate.sources.spool import spool
 
     if images:
         pictures = [path.read_bytes() for path in sorted(Path(images).rglob("*.[jJ][pP]*[gG]"))]
@@ -35,7 +36,8 @@ def write(scratch: Path, images: str | None = None) -> None:
     payloads = AWKWARD + pictures
     records = (Incoming(str(n), {"image": data, "label": n - 1}) for n, data in enumerate(payloads))
     schema = Schema((Field("image", "bytes", media=("jpeg",)), Field("label", "int")))
-    table = spool(records, schema, scratch, scratch / "samples.parquet")
+    outputs = (scratch / "samples.parquet", scratch / "skipped.csv")
+    table = spool(records, Reading(scratch, schema=schema), scratch, *outputs).table
     for name in ("tfrecord", "recordio"):
         conversion = Conversion.prepare(table, name, scratch / name, scratch / "work" / name)
         conversion.write_part()

@@ -14,8 +14,11 @@ from feedrate.formats.convert import Conversion
 from feedrate.formats.options import DEFAULTS
 from feedrate.records.fields import Field, Schema
 from feedrate.records.table import Table
+from feedrate.sources import kinds
+from feedrate.sources import spool as spooling
+from feedrate.sources.reading import Incoming, Reading
 from feedrate.sources.scan import scan_folder
-from feedrate.sources.spool import Incoming, spool
+from feedrate.sources.skipped import Policy
 
 ROOT = Path(__file__).parents[1]
 MAGIC = bytes.fromhex("0a23d7ce")
@@ -62,6 +65,29 @@ def class_folders(root, count, classes=3):
 def scan(source, out, **options):
     found = scan_folder(source, out / "samples.parquet", out / "skipped.csv", **options)
     return Table(out / "samples.parquet", source), found
+
+
+def spool(records, schema, staging, table):
+    reading = Reading(staging, schema=schema)
+    return spooling.spool(records, reading, staging, table, staging / "skipped.csv").table
+
+
+def take(path, out, kind="auto", limit=None, seed=0, on_bad_sample="skip", **options):
+    """Scan a source of any kind. Gives the table, the reader's findings and the counts."""
+    where = (out / "work/scan", out / "samples.parquet", out / "skipped.csv")
+    how = {"seed": seed, "limit": limit, "policy": Policy(on_bad_sample)}
+    reading, spooled = kinds.scan(kind, Reading(path, options), *where, **how)
+    return spooled.table, reading, spooled
+
+
+def records(table):
+    """By name: each record's split and values, as `feedrate.open` would give them."""
+    payloads = {field.name: field for field in table.schema.payloads}
+    return {
+        row.name: {"split": row.split}
+        | {k: payloads[k].from_bytes(v) if k in payloads else v for k, v in record.items()}
+        for row, record in table.records(0, len(table))
+    }
 
 
 def skipped(out):

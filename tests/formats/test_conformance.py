@@ -20,7 +20,7 @@ from feedrate.formats import claim
 from feedrate.formats.convert import Conversion
 from feedrate.formats.manifest import Manifest
 from feedrate.records.fields import Field, Schema
-from feedrate.sources.spool import Incoming, spool
+from feedrate.sources.reading import Incoming
 from making import (
     MAGIC,
     class_folders,
@@ -29,6 +29,7 @@ from making import (
     jpeg,
     scan,
     snapshot,
+    spool,
     table_of,
     write_files,
 )

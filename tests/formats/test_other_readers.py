@@ -10,8 +10,8 @@ import pytest
 
 import feedrate
 from feedrate.records.fields import Field, Schema
-from feedrate.sources.spool import Incoming, spool
-from making import MAGIC, convert, table_of
+from feedrate.sources.reading import Incoming
+from making import MAGIC, convert, spool, table_of
 from running import BIN, command
 
 PAYLOADS = [

@@ -19,8 +19,8 @@ from feedrate.formats.options import COMPRESSIONS, STORES, Options, refusal
 from feedrate.formats.verify import verify
 from feedrate.formats.zarr import fetching
 from feedrate.records.fields import Field, Schema
-from feedrate.sources.spool import Incoming, spool
-from making import MAGIC, contents, convert, snapshot, table_of
+from feedrate.sources.reading import Incoming
+from making import MAGIC, contents, convert, snapshot, spool, table_of
 from running import command, stamps
 
 GZIP, ZIP = Options("gzip"), Options(None, 2000, "zip")

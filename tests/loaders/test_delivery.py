@@ -10,8 +10,8 @@ import pytest
 from feedrate.formats.options import Options
 from feedrate.loaders import LOADERS
 from feedrate.records.fields import Field, Schema
-from feedrate.sources.spool import Incoming, spool
-from making import MAGIC, class_folders, contents, convert, jpeg, scan, table_of, write_files
+from feedrate.sources.reading import Incoming
+from making import MAGIC, class_folders, contents, convert, jpeg, scan, spool, table_of, write_files
 from probing import attempt, epochs, flat, in_one_process
 from running import command, with_small_tmpfs
 

@@ -12,8 +12,8 @@ import torch
 import feedrate
 from feedrate.loaders.buffers import BufferPool
 from feedrate.records.fields import Field, Schema
-from feedrate.sources.spool import Incoming, spool
-from making import convert, table_of
+from feedrate.sources.reading import Incoming
+from making import convert, spool, table_of
 
 
 @pytest.fixture

@@ -272,7 +272,8 @@ def test_the_survey_notices_every_change_to_an_image(source):
 def test_real_photos_take_labels_from_folders_and_say_so(out):
     table, found = scan(public_data("photos"), out)
     assert (len(table), len(table.schema.classes), table.schema.classes[-1]) == (47, 19, "84")
-    assert found.notes == ['Labels come from the class folders. Not read: "image_list.txt".']
+    (note,) = found.notes
+    assert note.startswith('Labels come from the class folders. Not read: "image_list.txt". To use')
 
 
 def test_real_split_folders(out):

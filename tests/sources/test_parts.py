@@ -148,7 +148,7 @@ def test_a_source_needs_an_image_but_no_extension(source, out, work):
 
 def test_a_list_beside_each_image_is_counted_and_no_work_folder_stays(source, out):
     write_files(source, {"a.jpg": jpeg(0)} | {f"{n}.txt": b"x" for n in range(8)})
-    assert scan(source, out)[1].notes[0].endswith('"4.txt" and 3 more.')
+    assert '"4.txt" and 3 more.' in scan(source, out)[1].notes[0]
     assert sorted(os.listdir(out)) == ["samples.parquet", "skipped.csv"]
 
 

@@ -8,9 +8,9 @@ from PIL import Image, ImageOps
 
 from feedrate.errors import FeedrateError
 from feedrate.records.fields import Field, Schema
+from feedrate.sources.reading import Incoming
 from feedrate.sources.recode import recode
-from feedrate.sources.spool import Incoming, spool
-from making import contents, convert, encoded, jpeg, picture, scan, table_of, write_files
+from making import contents, convert, encoded, jpeg, picture, scan, spool, table_of, write_files
 
 
 def recoded(table, out, images, short_side=None, threads=1):

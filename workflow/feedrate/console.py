@@ -30,15 +30,20 @@ def say(line: str) -> None:
 class Progress:
     """A line every few seconds. Jobs share the terminal, so none of them redraws a bar."""
 
-    def __init__(self, what: str, total: int, every: float = 5.0) -> None:
-        self._what, self._total, self._every = what, max(total, 1), every
+    def __init__(self, what: str, total: int | None, every: float = 5.0) -> None:
+        self._what, self._total, self._every = what, total, every
         self._done = 0
         self._start = self._shown = time.monotonic()
 
     def advance(self, count: int = 1) -> None:
         self._done += count
         now = time.monotonic()
-        if now - self._shown >= self._every and 0 < self._done < self._total:
+        if now - self._shown < self._every:
+            return
+        if self._total is None:
+            self._shown = now
+            say(f"{self._what}: {self._done:,} so far")
+        elif 0 < self._done < self._total:
             self._shown = now
             left = (now - self._start) * (self._total / self._done - 1)
             say(f"{self._what}: {self._done:,} of {self._total:,}, about {duration(left)} left")

@@ -20,6 +20,10 @@ class Unsupported(FeedrateError):
     """A format or loader cannot take this data, or cannot run on this machine."""
 
 
+class BadSample(FeedrateError):
+    """One sample cannot be used, and the rest can. The message is only the reason."""
+
+
 class StorageError(FeedrateError):
     """A server is out of reach, or turns us away. That says nothing about the data on it."""
 

@@ -7,7 +7,8 @@ from PIL import Image
 
 from feedrate.durable import Buffer
 from feedrate.workloads.crops import SIZE, Crop
-from feedrate.workloads.image import Pixels, open_image, to_rgb
+from feedrate.workloads.image import Pixels
+from feedrate.workloads.opening import open_image, to_rgb
 
 LEAST_DB = 30.0
 

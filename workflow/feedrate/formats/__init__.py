@@ -15,7 +15,10 @@ FORMATS = {
     "zarr": "feedrate.formats.zarr",
     "tiledb": "feedrate.formats.tiledb",
 }
+MEMMAP, EXISTING = "memmap", "existing"
+# These two join a run only for the kinds of source that they suit.
+ALL_FORMATS = FORMATS | {MEMMAP: "feedrate.formats.memmap", EXISTING: "feedrate.formats.existing"}
 
 
 def load(name: str) -> "Format":
-    return cast("Format", import_module(FORMATS[name]))
+    return cast("Format", import_module(ALL_FORMATS[name]))

@@ -204,7 +204,13 @@ class Dataset:
         self._claimed = stamp
 
     def _check_claim(self) -> None:
-        if claim.claimed_id(self.manifest.folder) not in (self.manifest.id, None):
+        folder = self.manifest.folder
+        found = claim.claimed_id(folder)
+        if found is None and (folder / claim.CLAIM).exists():
+            raise FeedrateError(
+                f"{quoted(folder / claim.CLAIM)} is damaged. Run the pipeline again."
+            )
+        if found not in (self.manifest.id, None):
             raise FeedrateError(
                 f"{quoted(self.manifest.folder)} was converted anew while it was open. "
                 "Open it again."

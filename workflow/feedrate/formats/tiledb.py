@@ -266,6 +266,32 @@ def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
                 yield record
 
 
+def range_reader(
+    manifest: Manifest, split: str, fields: Sequence[Field]
+) -> Callable[[int, int], list[Sequence[Any]]]:
+    """Reads a split's rows from a start to a stop through the library: a column for each field.
+
+    A payload is a buffer of its stored bytes, or None. A missing label is -1.
+    """
+    flags = [f"{field.key}-present" for field in fields if field.optional and field.payload]
+    query = open_split(manifest, split).query(attrs=[*(f.key for f in fields), *flags], dims=[])
+
+    def column(found: dict[str, Any], field: Field) -> Sequence[Any]:
+        if not field.payload:
+            return found[field.key].tolist()
+        values = [*map(bytes, found[field.key])]
+        if not field.optional:
+            return values
+        present = found[f"{field.key}-present"]
+        return [value if there else None for value, there in zip(values, present, strict=True)]
+
+    def read(start: int, stop: int) -> list[Sequence[Any]]:
+        found = query.multi_index[start : stop - 1]
+        return [column(found, field) for field in fields]
+
+    return read
+
+
 def fetcher(manifest: Manifest, split: str) -> Fetch:
     array = open_split(manifest, split)
     first = next(shard.start for shard in manifest.shards if shard.split == split)

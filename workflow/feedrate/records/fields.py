@@ -14,6 +14,9 @@ from feedrate.errors import FeedrateError, quoted
 
 Kind = Literal["bytes", "array", "int", "float", "text"]
 LABEL = "label"
+DETECTION, CLIPS = "detection", "clips"
+IMAGE_MEDIA = ("jpeg", "png", "gif", "webp", "bmp", "pnm", "tiff", "jpeg2000", "avif")
+AUDIO_MEDIA = ("wav", "flac", "ogg", "mp3")
 RESERVED = ("name", "split", "group", "index", "padding")
 
 # Formats handle records in this form, with arrays already turned into bytes.
@@ -87,7 +90,8 @@ class Field:
 @dataclass(frozen=True)
 class Schema:
     fields: tuple[Field, ...]
-    classes: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()  # by label. A number that no class has gives "".
+    content: str = ""  # DETECTION or CLIPS, which the fields alone do not tell
 
     def __post_init__(self) -> None:
         names = [field.name for field in self.fields]
@@ -113,14 +117,16 @@ class Schema:
         return next((f for f in self.fields if f.name == LABEL and f.kind == "int"), None)
 
     def to_json(self) -> dict[str, Any]:
-        return {"fields": [asdict(field) for field in self.fields], "classes": list(self.classes)}
+        about = {"fields": [asdict(field) for field in self.fields], "classes": list(self.classes)}
+        return about | ({"content": self.content} if self.content else {})
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> "Schema":
         def frozen(field: dict[str, Any]) -> dict[str, Any]:
             return {key: tuple(v) if isinstance(v, list) else v for key, v in field.items()}
 
-        return cls(tuple(Field(**frozen(f)) for f in value["fields"]), tuple(value["classes"]))
+        fields = tuple(Field(**frozen(field)) for field in value["fields"])
+        return cls(fields, tuple(value["classes"]), value.get("content", ""))
 
 
 def extension(media: str) -> str:

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -20,6 +21,9 @@ from feedrate.storage import Location, S3Path, concurrency, read_range
 
 ROW_GROUP = 8192  # readers hold one row group at a time, whatever the size of the table
 _SCALARS = {"int": pa.int64(), "float": pa.float64(), "text": pa.string()}
+
+
+STAGED = b""  # as a path: the staging file, which holds what the source cannot give by offset
 
 
 class Origin(NamedTuple):
@@ -86,8 +90,10 @@ def write_table(path: Path, schema: Schema, rows: Iterable[Row]) -> None:
 class Table:
     """`root` is the folder that the payloads' paths start from."""
 
-    def __init__(self, path: Location, root: Location | None = None) -> None:
-        self.path, self.root = path, root
+    def __init__(
+        self, path: Location, root: Location | None = None, staging: Path | None = None
+    ) -> None:
+        self.path, self.root, self.staging = path, root, staging
         with self._open() as file:
             self._footer = pq.read_metadata(file)
         about = json.loads(self._footer.metadata[b"feedrate"])
@@ -156,11 +162,12 @@ class Table:
         """Rows with their payloads, read from the source and checked against the scan."""
         root = self.root
         assert root is not None
+        fetch = partial(_fetch, root, os.fsencode(f"{root}/"), self.staging)
         wanted = {field.name for field in (self.schema.fields if fields is None else fields)}
 
         def filled(row: Row) -> tuple[Row, Record]:
             return row, {
-                name: _fetch(root, value) if isinstance(value, Origin) else value
+                name: fetch(value) if isinstance(value, Origin) else value
                 for name, value in row.values.items()
                 if name in wanted
             }
@@ -168,25 +175,30 @@ class Table:
         return in_order(filled, self.rows(start, stop), concurrency(root))
 
 
-def _read(root: Location, origin: Origin) -> bytes:
-    if isinstance(root, S3Path):
-        path = root / os.fsdecode(origin.path)
+def _read(path: bytes | Location, origin: Origin) -> bytes:
+    if isinstance(path, S3Path):
         whole = origin.offset is None
         return path.read_bytes() if whole else read_range(path, origin.offset or 0, origin.size)
-    with open(bytes(root) + b"/" + origin.path, "rb", buffering=0) as file:
+    with open(path, "rb", buffering=0) as file:
         if origin.offset is None:
             return file.readall()
         return os.pread(file.fileno(), origin.size, origin.offset)
 
 
-def _fetch(root: Location, origin: Origin) -> bytes:
+def _fetch(root: Location, prefix: bytes, staging: Path | None, origin: Origin) -> bytes:
+    """`prefix` is the root as bytes, which spares making a Path for each payload."""
+    path: bytes | Location = prefix + origin.path
+    if staging and origin.path == STAGED:
+        path = staging
+    elif isinstance(root, S3Path):
+        path = root / os.fsdecode(origin.path)
     try:
-        data = _read(root, origin)
+        data = _read(path, origin)
     except OSError as error:
         problem = f"cannot be read any more ({error.strerror})"
     else:
         if len(data) == origin.size and checksum(data) == origin.checksum:
             return data
         problem = "changed after the scan"
-    path = quoted(root / os.fsdecode(origin.path))
-    raise FeedrateError(f"{path} {problem}. Run again with -R scan, to scan the source anew.")
+    shown = quoted(os.fsdecode(path) if isinstance(path, bytes) else path)
+    raise FeedrateError(f"{shown} {problem}. Run again with -R scan, to scan the source anew.")

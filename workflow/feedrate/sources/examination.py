@@ -1,10 +1,13 @@
 """Reads, checks and hashes the images of a source."""
 
+import os
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from feedrate import limits
 from feedrate.durable import checksum
+from feedrate.errors import BadSample
 from feedrate.sequences import batched, in_order
 from feedrate.sources import images
 from feedrate.storage import AT_ONCE, Location, S3Path
@@ -39,6 +42,8 @@ def _examine(root: Location, path: str) -> Finding:
         data = _read(root, path)
     except OSError as error:
         return Finding(path, f"cannot be read: {error.strerror}")
+    except BadSample as error:
+        return Finding(path, str(error))
     if defect := images.defect(data):
         return Finding(path, defect)
     return Finding(path, "", len(data), checksum(data), images.media_of(data) or "")
@@ -48,4 +53,5 @@ def _read(root: Location, path: str) -> bytes:
     if isinstance(root, S3Path):
         return (root / path).read_bytes()
     with open(f"{root}/{path}", "rb", buffering=0) as file:
+        limits.check_sample(os.fstat(file.fileno()).st_size)
         return file.readall()

@@ -27,6 +27,7 @@ class Survey:
     folders: dict[str, int] = field(default_factory=dict)
     unreachable: frozenset[str] = frozenset()  # dead links, and what cannot be read
     examples: tuple[tuple[str, int], ...] = ()  # a few images from all over it, and their sizes
+    kind: str = "folder"  # any other has been read whole, and `files` counts its records
 
     def to_json(self) -> dict[str, Any]:
         examples = [list(example) for example in self.examples]
@@ -42,6 +43,7 @@ class Survey:
             value["folders"],
             frozenset(value["unreachable"]),
             examples,
+            value.get("kind", "folder"),
         )
 
 

@@ -5,8 +5,8 @@ import os
 import re
 import warnings
 
-from feedrate import jpeg
-from feedrate.storage import Location, read_start
+from feedrate import jpeg, limits
+from feedrate.storage import Location, read_range
 
 _SIGNATURES = {
     "jpeg": rb"\xff\xd8\xff",
@@ -53,7 +53,7 @@ def is_image(root: Location, path: str) -> bool:
     if named_like_image(path):
         return True
     try:
-        return not named_like_other(path) and media_of(read_start(root / path, 32)) is not None
+        return not named_like_other(path) and media_of(read_range(root / path, 0, 32)) is not None
     except OSError:
         return False
 
@@ -74,6 +74,9 @@ def defect(data: bytes) -> str | None:
         return f"not an image of a type that can be decoded (it starts with {data[:8].hex(' ')})"
     if jpeg.read_header(data).scalable:
         try:
+            height, width, *_ = simplejpeg.decode_jpeg_header(data)
+            if excess := limits.too_many_pixels(width, height):
+                return excess
             simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1)
         except (ValueError, KeyError) as error:
             # Pillow would paint the missing part grey. It judges libjpeg's other complaints.
@@ -81,11 +84,24 @@ def defect(data: bytes) -> str | None:
                 return "a truncated JPEG"
         else:
             return None
+    limits.let_pillow_open_them()
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data)) as image:
+            if excess := limits.too_many_pixels(*image.size):
+                return excess
             image.load()
+    except Image.DecompressionBombError:
+        return limits.PAST_THE_PIXELS
     except UnidentifiedImageError:
         return f"a broken {media.upper()}: its header cannot be read"
     except Exception as error:
         return f"a broken {media.upper()}: {error}"
     return None
+
+
+def upright_size(data: bytes) -> tuple[int, int]:
+    """The width and height of a sound image, once it is turned as its EXIF says."""
+    from feedrate.workloads.opening import open_image
+
+    image, turn = open_image(data)
+    return turn.upright_size(*image.size)

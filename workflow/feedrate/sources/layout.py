@@ -11,7 +11,7 @@ from feedrate.sources.entries import Entry
 from feedrate.storage import Location
 
 SPLIT_NAMES = ("train", "val", "valid", "validation", "test")
-_SPLITS = {name: name for name in SPLIT_NAMES} | {"training": "train", "testing": "test"}
+SPLITS = {name: name for name in SPLIT_NAMES} | {"training": "train", "testing": "test"}
 # As a split's only folder, one of these merely holds its images, as in Tiny ImageNet's val/images.
 _HOLDERS = ("data", "image", "images", "img", "imgs", "unknown", "unlabeled", "unlabelled")
 LOOSE_SPLIT = "unsplit"  # for images that lie beside the split folders
@@ -32,7 +32,7 @@ class Tops:
             self.nested[top] = self.nested.get(top, False) or len(rest) > 1
 
     def are_splits(self, root: Location, stated: bool | None) -> bool:
-        named = [top for top in self.nested if top.lower() in _SPLITS]
+        named = [top for top in self.nested if top.lower() in SPLITS]
         if stated is not None:
             return stated
         if len(named) != 1 or len(self.nested) == 1:
@@ -64,7 +64,7 @@ class Layout:
             return "train"
         if not inside:
             return LOOSE_SPLIT
-        return _SPLITS.get(top.lower(), top)
+        return SPLITS.get(top.lower(), top)
 
     def class_of(self, path: str) -> str | None:
         parts = path.split("/")[self.has_splits :]
@@ -146,7 +146,7 @@ class Outline:
             source = (
                 "Labels come from the class folders" if layout.labels else "There are no labels"
             )
-            layout.notes.append(f"{source}. Not read: {lists}.")
+            layout.notes.append(f"{source}. Not read: {lists}. To use a list, give it as source.")
         return layout
 
 
@@ -163,7 +163,7 @@ def _notes(layout: Layout, tops: Tops, paths: Collection[str], guessed: bool) ->
     """Every choice that the user might have made otherwise."""
     notes = []
     filled = set(map(layout.class_of, paths))
-    named = [top for top in tops.nested if top.lower() in _SPLITS]
+    named = [top for top in tops.nested if top.lower() in SPLITS]
     if guessed and named and not layout.has_splits:
         notes.append(f"Read as a class, not a split: {some(named)}.")
     others = [top for top in tops.nested if top not in named]

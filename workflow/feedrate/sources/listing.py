@@ -5,6 +5,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from feedrate import limits
 from feedrate.errors import FeedrateError, quoted
 from feedrate.sources.entries import (
     HIDDEN_FILE,
@@ -29,7 +30,7 @@ def walk(root: Location, ours: Iterable[Path] = ()) -> Iterator[Entry]:
             f"source {quoted(root)} does not exist. Check the path, and that its disk is mounted."
         ) from None
     except NotADirectoryError:
-        raise FeedrateError(f"source {quoted(root)} is a file. Give a folder of images.") from None
+        raise FeedrateError(f"source {quoted(root)} is a file. Give a folder.") from None
     except OSError as error:
         raise FeedrateError(f"source {quoted(root)} cannot be read: {error.strerror}.") from None
     real = root.resolve()
@@ -72,6 +73,8 @@ def _walk(
             yield Entry(path, skip="not a regular file")
         elif _identity(status) in closed:
             yield Entry(path, skip=closed[_identity(status)])
+        elif path.count("/") >= limits.NESTING:
+            yield Entry(path, skip=limits.TOO_DEEP, bad=True)
         elif any(map(Path(os.path.realpath(place)).is_relative_to, ours)):
             yield Entry(path, skip="a link into feedrate's own output")
         else:

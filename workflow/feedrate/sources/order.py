@@ -7,7 +7,10 @@ from feedrate.sources.layout import SPLIT_NAMES
 
 def draw(name: str, seed: int) -> int:
     """A group's lot. Unlike a permutation, it does not depend on the other groups or on NumPy."""
-    return xxhash.xxh3_64_intdigest(name.encode(errors="surrogateescape"), seed)
+    try:
+        return xxhash.xxh3_64_intdigest(name.encode(errors="surrogateescape"), seed)
+    except UnicodeEncodeError:
+        return draw(ascii(name), seed)
 
 
 def split_order(split: str) -> tuple[int, str]:

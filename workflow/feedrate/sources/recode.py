@@ -72,7 +72,7 @@ def _encode(data: bytes, short_side: int | None, saving: dict[str, Any]) -> byte
     import numpy as np
     from PIL import Image
 
-    from feedrate.workloads.image import open_image, to_rgb  # it imports torch
+    from feedrate.workloads.opening import open_image, to_rgb
 
     stored, turn = open_image(data)
     # A new image, so that no EXIF or colour profile of the old one is saved with it.

@@ -19,10 +19,10 @@ from feedrate.sources.findings import Findings
 from feedrate.sources.folder import Survey, refuse_empty
 from feedrate.sources.inventory import Inventory
 from feedrate.sources.piles import read_pile, sorted_on_disk, write_pile
-from feedrate.sources.skipped import as_text, write_skipped
+from feedrate.sources.skipped import Policy, as_text, write_skipped
+from feedrate.sources.subset import left_out
 from feedrate.storage import Location
 
-_TOLERATED = 10  # this many bad samples never stop a run
 _BLOCK = 1024
 
 
@@ -130,12 +130,15 @@ def join_parts(
         examined, count = findings.good + findings.bad, inventory.image_count
         bad = sorted_on_disk(chain(inventory.bad(), findings.defects()), Path(scratch, "bad"))
         first_bad, bad_count = list(islice(bad, 20)), inventory.bad_count + findings.bad
-        rest = ([path, f"left out by limit={limit}"] for path in inventory.images(examined, count))
+        rest = ([path, left_out(limit)] for path in inventory.images(examined, count))
         write_skipped(skipped_csv, chain(first_bad, bad, inventory.ignored(), rest))
 
-        _judge(
-            root, first_bad, bad_count, findings.good, skipped_csv, on_bad_sample, max_bad_percent
-        )
+        if not bad_count and not findings.good:
+            raise FeedrateError(f"source {quoted(root)} holds no images.")
+        if first_bad:
+            first = f"{quoted(root / first_bad[0][0])}: {first_bad[0][1]}"
+            policy = Policy(on_bad_sample, max_bad_percent)
+            policy.judge(first, bad_count, findings.good, skipped_csv, "image")
         write_table(table, findings.schema(), findings.rows())
     examples = [(as_text(path), reason) for path, reason in first_bad]
     return Scanned(
@@ -190,31 +193,3 @@ def _top_up(
     while block := list(islice(waiting, min(wanted - findings.good, _BLOCK))):
         for finding in examine(root, block, len(block), threads):
             findings.add(finding)
-
-
-def _judge(
-    root: Location,
-    first_bad: list[list[str]],
-    bad: int,
-    good: int,
-    listed_in: Path,
-    policy: str,
-    max_percent: float,
-) -> None:
-    if not bad and not good:
-        raise FeedrateError(f"source {quoted(root)} holds no images.")
-    if not bad:
-        return
-    path, reason = first_bad[0]
-    first = f"{quoted(root / path)}: {reason}"
-    percent = 100 * bad / (bad + good)
-    if policy == "fail":
-        raise FeedrateError(f"{first}. Mend or remove it, or set on_bad_sample=skip.")
-    if not good:
-        raise FeedrateError(f"no image can be used, such as {first}. See {quoted(listed_in)}.")
-    if bad > _TOLERATED and percent > max_percent:
-        raise FeedrateError(
-            f"{bad:,} of {bad + good:,} images ({percent:.1f}%) are bad, "
-            f"such as {first}. See {quoted(listed_in)}. "
-            f"Mend them, or set max_bad_percent={min(int(percent) + 1, 100)}."
-        )

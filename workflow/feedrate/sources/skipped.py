@@ -4,15 +4,42 @@ import csv
 import io
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from feedrate.durable import replacing
+from feedrate.errors import FeedrateError, quoted
 from feedrate.sequences import batched
+
+_TOLERATED = 10  # this many bad samples never stop a run
+
+
+@dataclass(frozen=True)
+class Policy:
+    on_bad_sample: str = "skip"
+    max_bad_percent: float = 1.0
+
+    def judge(self, first: str, bad: int, good: int, listed_in: Path, noun: str) -> None:
+        """Raise if the bad samples must stop the run. `first` names one, with its reason."""
+        percent = 100 * bad / (bad + good)
+        if self.on_bad_sample == "fail":
+            raise FeedrateError(f"{first}. Mend or remove it, or set on_bad_sample=skip.")
+        if not good:
+            raise FeedrateError(f"no {noun} can be used, such as {first}. See {quoted(listed_in)}.")
+        if bad > _TOLERATED and percent > self.max_bad_percent:
+            raise FeedrateError(
+                f"{bad:,} of {bad + good:,} {noun}s ({percent:.1f}%) are bad, "
+                f"such as {first}. See {quoted(listed_in)}. "
+                f"Mend them, or set max_bad_percent={min(int(percent) + 1, 100)}."
+            )
 
 
 def as_text(path: str) -> str:
     """A path as valid Unicode: bytes that are not UTF-8 become \\xNN."""
-    return os.fsencode(path).decode(errors="backslashreplace")
+    try:
+        return os.fsencode(path).decode(errors="backslashreplace")
+    except UnicodeEncodeError:  # half of a surrogate pair, which JSON can hold
+        return path.encode(errors="backslashreplace").decode()
 
 
 def write_skipped(path: Path, skipped: Iterable[Sequence[str]]) -> None:
@@ -20,13 +47,18 @@ def write_skipped(path: Path, skipped: Iterable[Sequence[str]]) -> None:
     with replacing(path) as file:
         file.write(_lines([("name", "reason")]))
         for block in batched(skipped, 1024):
-            file.write(_lines((_cell(name), reason) for name, reason in block))
+            file.write(_lines((_cell(name), _reason(reason)) for name, reason in block))
 
 
 def _cell(path: str) -> str:
     # A spreadsheet would run "=1+1.jpg" as a formula. "./" keeps it text, and the same path.
     formula = path.lstrip().startswith(("=", "+", "-", "@"))
     return ("./" if formula else "") + as_text(path)
+
+
+def _reason(text: str) -> str:
+    """One may start with the name of a user's file."""
+    return _cell(text) if text[:1] in ("=", "+", "-", "@") else text
 
 
 def _lines(rows: Iterable[Sequence[str]]) -> bytes:

@@ -48,10 +48,6 @@ def read_range(path: Location, offset: int, size: int) -> bytes:
         return file.read(size)
 
 
-def read_start(path: Location, size: int) -> bytes:
-    return read_range(path, 0, size)
-
-
 def size_of(path: Location) -> int:
     return path.size() if isinstance(path, S3Path) else path.stat().st_size
 

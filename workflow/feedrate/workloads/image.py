@@ -1,6 +1,5 @@
 """`train` and `eval` for images: decode, crop, resize with antialiasing, and give 8-bit RGB."""
 
-import io
 import math
 from typing import Any
 
@@ -14,29 +13,10 @@ from feedrate import jpeg
 from feedrate.durable import Buffer
 from feedrate.workloads import orientation
 from feedrate.workloads.crops import SIZE, Chooser, Crop
+from feedrate.workloads.opening import open_image, to_rgb
 
 Pixels = NDArray[np.uint8]
 SHAPE = (SIZE, SIZE, 3)
-_OPENERS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "PPM", "TIFF", "JPEG2000", "AVIF")
-
-
-def open_image(data: Buffer) -> tuple[Image.Image, orientation.Turn]:
-    image = Image.open(io.BytesIO(data), formats=_OPENERS)
-    if image.format in ("JPEG", "MPO"):
-        return image, orientation.from_exif(jpeg.read_header(data).exif)
-    image.load()  # a PNG's EXIF may follow its pixels, and a TIFF turns itself as it loads
-    return image, orientation.from_exif(image.info.get("exif"))
-
-
-def to_rgb(image: Image.Image) -> Image.Image:
-    """Deep images are scaled to 8 bits, as DALI does; Pillow would clip them. Alpha is dropped."""
-    if image.mode.startswith(("I", "F")):
-        scale = 255.0 if image.mode == "F" else 1 / 257
-        grey = np.rint(np.nan_to_num(np.asarray(image)) * scale).clip(0, 255)
-        image = Image.fromarray(grey.astype(np.uint8))
-    elif image.mode == "P":
-        image.info.pop("transparency", None)
-    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def _shrink(crop: Crop, scaled: bool) -> int:

@@ -1,0 +1,44 @@
+"""How stored records are read as samples. Changing any of this converts nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedrate.errors import FeedrateError, unknown
+
+JITTERS = ("clip", "frame", "none")
+
+
+@dataclass(frozen=True)
+class View:
+    modalities: Sequence[str] | None = None  # the fields to read; None for all
+    num_seq: int = 1
+    seq_len: int = 2
+    jitter: str = "clip"  # what shares one draw of the colour jitter
+    sample_rate: int = 16_000
+    seconds: float = 1.0
+
+    @property
+    def frames(self) -> int:
+        return self.num_seq * self.seq_len
+
+    def choose(self, names: Sequence[str]) -> list[str]:
+        """Of these fields. Unless a field has that very name, `depth` means every `depth_...`."""
+        chosen = set()
+        for wanted in self.modalities or names:
+            found = [name for name in names if name.startswith(f"{wanted}_")]
+            if not (found := [wanted] if wanted in names else found):
+                raise FeedrateError(unknown("modality", wanted, names))
+            chosen.update(found)
+        return [name for name in names if name in chosen]
+
+
+def window_starts(groups: NDArray[Any], complete: NDArray[Any], frames: int) -> NDArray[np.int64]:
+    """The first record of each run of `frames` complete ones that lies in one group."""
+    starts = np.arange(max(len(groups) - frames + 1, 0))
+    before = np.concatenate([[0], np.cumsum(complete)])
+    whole = before[starts + frames] - before[starts] == frames
+    return starts[whole & (groups[starts] == groups[starts + frames - 1])]

@@ -1,0 +1,137 @@
+"""What the reader of a kind of source is given, and what it yields."""
+
+import fnmatch
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from braceexpand import braceexpand
+
+from feedrate.records.fields import Schema
+from feedrate.sources.entries import Entry
+from feedrate.sources.listing import walk
+
+IMAGE, AUDIO = "image", "audio"
+
+
+class Part(NamedTuple):
+    """Bytes that stay where they are: the whole of a file, or `size` bytes from `offset`."""
+
+    path: str  # absolute
+    offset: int | None = None
+    size: int | None = None
+
+
+class Blob(NamedTuple):
+    """A value of bytes, with what is known about them."""
+
+    data: bytes | Part
+    expect: str = ""  # IMAGE or AUDIO: a sample that does not decode as such is bad
+    media: str = ""  # such as "json". Images and audio are told by their content.
+    dimensions: tuple[int, int] | None = None  # the upright width and height that it must have
+
+
+class Block(NamedTuple):
+    """An array that lies in a file as we store it: little-endian, in C order."""
+
+    part: Part
+    dtype: str
+    shape: tuple[int, ...]
+
+
+# Blob, bytes, Block, a NumPy array, int, float or str; None for an absent field. Or a function
+# that gives one of them, which `limit` may spare us calling.
+Value = Any
+
+
+@dataclass(frozen=True)
+class Incoming:
+    """A record. Text under `label` is a class's name, and the classes are numbered when sorted.
+
+    Functions among `values` may raise `BadSample`. They are called before the next record is
+    asked for, except with clips and a `limit`.
+    """
+
+    name: str
+    values: dict[str, Value] | Callable[[], dict[str, Value]]
+    split: str = "train"
+    group: str | None = None  # records of one group stay together, in the order they came
+
+
+class Skip(NamedTuple):
+    """Something in the source that is not in the table."""
+
+    name: str
+    reason: str
+    bad: bool = False  # it was meant as a sample
+
+
+@cache
+def _patterns(pattern: str) -> tuple[set[str], list[str]]:
+    """The plain names, and the patterns."""
+    try:
+        each = {*braceexpand(pattern)}
+    except ValueError:  # its braces are not in pairs
+        each = {pattern}
+    return each, [one for one in each if {*"*?["} & {*one}]
+
+
+def matches(path: str, pattern: str | None) -> bool:
+    """Whether a path from the source is one that the option `files` names."""
+    if not pattern:
+        return True
+    names, globs = _patterns(pattern)
+    return path in names or any(fnmatch.fnmatchcase(path, glob) for glob in globs)
+
+
+@dataclass
+class Reading:
+    path: Path  # a file or a folder
+    options: Mapping[str, Any] = field(default_factory=dict)  # only those that were given
+    ours: tuple[Path, ...] = ()  # our output folders, which no walk may enter
+    # Call it before a file is read or a folder is listed: a change then leads to a new scan.
+    watch: Callable[[str | Path], None] = lambda path: None
+
+    # What the reader finds. `content` and `schema` must be set before the first record.
+    found: str = ""  # such as "a CSV table of 470 rows"
+    notes: list[str] = field(default_factory=list)  # choices that the user might make otherwise
+    classes: tuple[str, ...] = ()  # by label, where the reader numbers them itself
+    content: str = ""  # see `Schema.content`
+    varying: set[str] = field(default_factory=set)  # arrays of no fixed shape, even if all agree
+    schema: Schema | None = None  # where the source states it exactly
+
+    @property
+    def folder(self) -> Path:
+        return self.path if self.path.is_dir() else self.path.parent
+
+    def walk(self, folder: Path) -> Iterator[Entry]:
+        """Everything under a folder, watched."""
+        self.watch(folder)
+        for entry in walk(folder, self.ours):
+            if not entry.skip or entry.bad:
+                self.watch(os.path.join(folder, entry.path))
+            yield entry
+
+    def entries(self) -> Iterator[Entry]:
+        """The source's file, or all that is in its folder. Their paths start from `folder`."""
+        if not self.path.is_dir():
+            self.watch(self.path)
+            yield Entry(self.path.name, self.path.stat().st_size)
+            return
+        pattern = self.options.get("files")
+        for entry in self.walk(self.path):
+            if entry.path.endswith("/") or matches(entry.path, pattern):
+                yield entry
+            else:
+                yield entry._replace(skip="not named by the option files", bad=False)
+
+
+class Kind(Protocol):
+    def read(self, reading: Reading) -> Iterator[Incoming | Skip]:
+        """Nothing that the source holds may be left out without a `Skip`.
+
+        Raise `FeedrateError` where the source as a whole cannot be trusted or understood.
+        """

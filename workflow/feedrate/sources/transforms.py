@@ -1,0 +1,82 @@
+"""Runs the user's chain of functions on each record, before it is stored."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from feedrate import usercode
+from feedrate.errors import BadSample, FeedrateError, describe, log_traceback, quoted
+from feedrate.sources.objects import flattened
+from feedrate.sources.reading import Blob, Block, Incoming, Part, Reading, Skip, Value
+from feedrate.sources.spool import Dropped
+from feedrate.sources.staging import media_of, read_part, values_of
+
+
+def transformed(
+    items: Iterable[Incoming | Skip], functions: Sequence[str], reading: Reading
+) -> Iterator[Incoming | Skip]:
+    for text in functions:
+        reading.watch(usercode.file_of(usercode.locate(text)))
+    chain = [(text.rpartition("/")[2], usercode.load(text)) for text in functions]
+    if stated := reading.schema:  # the functions may change any field
+        reading.schema, reading.classes, reading.content = None, stated.classes, stated.content
+        reading.varying |= {f.name for f in stated.fields if f.kind == "array" and f.shape is None}
+    for item in items:
+        if isinstance(item, Incoming):
+            item = replace(item, values=partial(_apply, chain, item, reading))
+        yield item
+
+
+def _loaded(value: Value, reading: Reading) -> Any:
+    if isinstance(value, Block):
+        reading.watch(value.part.path)
+        return np.frombuffer(bytearray(read_part(*value.part)), value.dtype).reshape(value.shape)
+    if not isinstance(value, Blob):
+        return value
+    if isinstance(data := value.data, Part):
+        reading.watch(data.path)
+        data = read_part(*data)
+    media_of(data, value.expect, value.media, value.dimensions)  # a bad file is no fault of theirs
+    return data
+
+
+def _apply(
+    chain: Sequence[tuple[str, Callable[..., Any]]], item: Incoming, reading: Reading
+) -> dict[str, Value]:
+    given = values_of(item)
+    loaded = {name: _loaded(value, reading) for name, value in given.items()}
+    record: Any = {"name": item.name} | loaded
+    for text, function in chain:
+        try:
+            record = function(dict(record))
+        except Exception as error:
+            log_traceback()
+            raise FeedrateError(
+                f"{text} failed on {quoted(item.name)}: {describe(error)}"
+            ) from None
+        if record is None:
+            if reading.content and item.group:
+                raise FeedrateError(
+                    f"{text} dropped the frame {quoted(item.name)}, which would join its "
+                    "neighbours. Return an empty dict instead."
+                )
+            raise Dropped(f"dropped by {text}")
+        if not isinstance(record, Mapping):
+            raise FeedrateError(
+                f"{text} gave a {type(record).__name__} for {quoted(item.name)}. "
+                "It must return a dict, or None to drop the sample."
+            )
+    # Bytes that are untouched stay in their file, and keep their media type.
+    same = {
+        n: given[n] for n in record if isinstance(given.get(n), Blob) and record[n] is loaded[n]
+    }
+    kept = {name: v for name, v in record.items() if name != "name" or "name" in given}
+    try:
+        return flattened(kept | same)
+    except BadSample:
+        raise
+    except FeedrateError as error:
+        raise FeedrateError(f"{quoted(item.name)}, after the transforms: {error}.") from None
