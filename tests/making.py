@@ -4,11 +4,11 @@ import csv
 import io
 from pathlib import Path
 
-import numpy as np
 import pytest
-from PIL import Image
 
 import feedrate
+from examples.pictures import jpeg
+from examples.pictures import picture as picture
 from feedrate.formats import FORMATS
 from feedrate.formats.convert import Conversion
 from feedrate.formats.options import DEFAULTS
@@ -31,20 +31,10 @@ def public_data(name):
     return folder
 
 
-def picture(seed, size=(48, 36)):
-    """Smooth, and with no symmetry, so that a wrong turn or crop shows."""
-    patches = np.random.default_rng(seed).integers(0, 256, (4, 5, 3), dtype=np.uint8)
-    return Image.fromarray(patches).resize(size, Image.Resampling.BICUBIC)
-
-
 def encoded(image, kind="JPEG", **options):
     file = io.BytesIO()
     image.save(file, kind, **options)
     return file.getvalue()
-
-
-def jpeg(seed, size=(48, 36)):
-    return encoded(picture(seed, size))
 
 
 def write_files(root, files):
