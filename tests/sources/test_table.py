@@ -1,0 +1,302 @@
+"""Lists and tables in text: their dialects, labels and other columns."""
+
+import gzip
+import json
+
+import numpy as np
+import pytest
+
+import examples.table
+import making
+from examples.pictures import jpeg
+from feedrate.errors import FeedrateError
+from feedrate.sources.kinds.table import text as texts
+from making import public_data, records, skipped, take, write_files
+
+ABC = ["a.jpg", "b.jpg", "c.jpg"]
+
+
+@pytest.fixture
+def read(source, out):
+    """Writes a list beside three images, and gives its records without them."""
+    write_files(source, ABC)
+
+    def read(content, name="list.csv", **options):
+        (source / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        table, reading, _ = take(source / name, out, **options)
+        read.classes, read.notes = table.schema.classes, " ".join(reading.notes)
+        return {
+            name: {k: plain(v) for k, v in row.items() if k not in ("image", "split")}
+            for name, row in records(table).items()
+        }
+
+    return read
+
+
+def plain(value):
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+def column(rows, field):
+    return [rows[name].get(field) for name in sorted(rows)]
+
+
+def test_the_public_list_gives_each_photo_its_stated_label(out):
+    folder = public_data("photos")
+    table, reading, spooled = take(folder / "image_list.txt", out)
+    assert (reading.found, spooled.bad, spooled.ignored) == ("a list with 47 rows", 0, 0)
+    for name, row in records(table).items():
+        assert (row["image"], row["label"]) == (
+            (folder / name).read_bytes(),
+            int(name.split("/")[0]),
+        )
+
+
+def test_the_example_is_whole_in_every_format(source, out):
+    count = examples.table.make(source)
+    table, _, _ = take(source / "labels.csv", out, label="breed", split_column="subset")
+    assert table.schema.classes == examples.table.BREEDS
+    assert records(table)["images/005.jpg"] == {
+        "split": "val",
+        "image": jpeg(5),
+        "label": 2,
+        "age": 5,
+    }
+    train = {f"images/{n:03d}.jpg": (jpeg(n), n % 3) for n in range(count) if n % 5}
+    making.assert_whole(table, out, train)
+
+
+CLEAN = (
+    'file,label,score,caption\na.jpg,café,0.5,"x, y"\n'
+    'b.jpg,dog,1234.25,"two\nlines"\nc.jpg,dog,2,z\n'
+)
+SEMI = (
+    "file;label;score;caption\na.jpg;café;0,5;x, y\n"
+    'b.jpg;dog;1.234,25;"two\nlines"\nc.jpg;dog;2;z\n'
+)
+TABS = CLEAN.replace(",", "\t").replace("x\t y", "x, y")
+SAVED = {
+    "clean": CLEAN,
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16 with tabs": TABS.encode("utf-16"),
+    "utf-16 with no bom": CLEAN.encode("utf-16-be"),
+    "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "semicolons": SEMI,
+    "sep": "sep=;\n" + SEMI,
+    "titles": "My pets,,,\nName,Ann\nExported,2024\n,,,\n" + CLEAN,
+    "empty rows": CLEAN.replace("\nb.jpg", "\n\n , ,,\nb.jpg") + ",,,\n\n",
+    "empty columns": "".join(
+        f",{line},,\n" for line in CLEAN.replace("o\nl", "o~l").splitlines()
+    ).replace("~", "\n"),
+    "spaces": CLEAN.replace(",dog,", " , dog , ").replace('y"', 'y" ').replace(',"', ', "'),
+    "header case": CLEAN.replace("file,label,score", "File, LABEL ,Score"),
+    "decomposed": CLEAN.replace("é", "e\u0301"),
+    "thousands": CLEAN.replace("1234.25", '"1,234.25"'),
+    "units and totals": CLEAN.replace("caption\n", "caption\n,,(kg),\n") + "Total,,1236.75,\n",
+}
+
+
+@pytest.mark.parametrize("how", SAVED)
+def test_a_table_is_the_same_however_it_was_saved(read, how):
+    assert read(SAVED[how]) == {
+        "a.jpg": {"label": 0, "score": 0.5, "caption": "x, y"},
+        "b.jpg": {"label": 1, "score": 1234.25, "caption": "two\nlines"},
+        "c.jpg": {"label": 1, "score": 2.0, "caption": "z"},
+    }
+    assert read.classes == ("café", "dog")
+
+
+ROWS = [{"image": name, "label": n} for name, n in zip(ABC, (3, -1, 16777217), strict=True)]
+FORMS = {
+    "list.txt": "a.jpg 3\r\n# a comment\n./b.jpg\t-1 \n\nc.jpg  16777217",
+    "named.txt": "path label\na.jpg 3\nb.jpg -1\nc.jpg 16777217\n",
+    "ids.txt": "a 3\nb -1\nc 16777217\n",
+    "commas.txt": "a.jpg,3\nb.jpg,-1\nc.jpg,16777217\n",
+    "list.lst": "0\t3.000000\ta.jpg\n7\t-1.000000\tb.jpg\n2\t16777217.000000\tc.jpg\n",
+    "bare.csv": "a,3.0\nb,-1.0\nc,16777217.0\n",
+    "list.tsv": "label\tpath\n3\ta.jpg\n-1\tb.jpg\n16777217\tc.jpg\n",
+    "list.jsonl": "\n".join(map(json.dumps, ROWS)),
+    "lines.json": "\n".join(map(json.dumps, ROWS)),
+    "list.json": json.dumps(ROWS, indent=1),
+    "around.json": json.dumps({"version": 1, "data": ROWS}, indent=1),
+    "keys.json": json.dumps({row["image"]: str(row["label"]) for row in ROWS}),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_of_list_keeps_the_stated_integers(read, name):
+    assert column(read(FORMS[name], name), "label") == [3, -1, 16777217]
+    assert read.classes == ()
+
+
+def test_paths_in_a_list_may_have_spaces_and_no_label(read, source):
+    write_files(source, ["my photo 2.jpg", "x.jpg 1.jpg"])
+    assert read("my photo 2.jpg 5\na.jpg\nx.jpg 1.jpg 6\n", "l.txt") == {
+        "my photo 2.jpg": {"label": 5},
+        "a.jpg": {},
+        "x.jpg 1.jpg": {"label": 6},
+    }
+    assert read("my photo 2.jpg\na.jpg\n", "l.txt") == {"my photo 2.jpg": {}, "a.jpg": {}}
+    assert column(read("a.jpg sea lion\nb.jpg cat\n", "l.txt"), "label") == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("cells", "labels", "classes"),
+    [
+        (("None", "NA", "cat"), [1, 0, 2], ("NA", "None", "cat")),
+        (("007", "7", "1e5"), [0, 2, 1], ("007", "1e5", "7")),
+        (("0.5", "2", "-1e-3"), [0.5, 2.0, -0.001], ()),
+        (("10", "NA", "2"), [10, None, 2], ()),
+        (("b", "", "a"), [1, None, 0], ("a", "b")),
+    ],
+)
+def test_labels_are_numbers_only_where_all_are(read, cells, labels, classes):
+    rows = read("file,label\n" + "".join(f"{n},{c}\n" for n, c in zip(ABC, cells, strict=True)))
+    assert (column(rows, "label"), read.classes) == (labels, classes)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "classes"),
+    [
+        ("l.txt", "a.jpg 0 2\nb.jpg 1\nc.jpg\n", {}, ""),
+        ("l.lst", "0\t0.000000\t2.000000\ta.jpg\n1\t1.000000\tb.jpg\n", {}, ""),
+        ("l.csv", "file,labels\na.jpg,x|z\nb.jpg,y\nc.jpg,\n", {}, "xyz"),
+        ("l.csv", "file,tags\na.jpg,x z\nb.jpg,y\n", {"multi_label": True}, "xyz"),
+        ("l.csv", "file,label\na.jpg,x / z\nb.jpg,y\n", {"label_separator": "/"}, "xyz"),
+        ("l.csv", "file,label\na.jpg,x\nb.jpg,y\na.jpg,z\na.jpg,x\n", {"multi_label": True}, "xyz"),
+        ("l.csv", "file,label\na.jpg,\"['x', 'z']\"\nb.jpg,['y']\nc.jpg,[]\n", {}, "xyz"),
+        ("l.json", '[{"file":"a.jpg","label":["x","z"]},{"file":"b.jpg","label":"y"}]', {}, "xyz"),
+    ],
+)
+def test_several_labels_become_an_array(read, name, content, options, classes):
+    rows = read(content, name, **options)
+    assert column(rows, "labels") == [[0, 2], [1], []][: len(rows)]
+    assert read.classes == tuple(classes)
+
+
+def test_a_gap_is_no_class_and_shifts_no_label(read):
+    rows = read('[{"id": "a", "label": NaN}, {"id": "b", "label": "cat"}]', "l.json")
+    assert (column(rows, "label"), read.classes) == ([None, 0], ("cat",))
+    np.testing.assert_equal(read("a.jpg 0.5 NA 2\n", "l.txt")["a.jpg"]["labels"], [0.5, np.nan, 2])
+
+
+def test_a_name_with_a_comma_is_one_class_and_the_note_says_so(read):
+    read('file,label\na.jpg,"tench, Tinca tinca"\nb.jpg,cat\n')
+    assert read.classes == ("cat", "tench, Tinca tinca")
+    assert "label_separator" in read.notes
+
+
+def test_two_labels_for_one_file_name_both_lines(read):
+    with pytest.raises(FeedrateError, match=r'line 2 and .* line 4 give "a.jpg".*multi_label'):
+        read("file,label\na.jpg,cat\nb.jpg,cat\n./a,dog\n")
+
+
+def test_an_exact_repeat_is_listed(read, out):
+    assert column(read("file,label\na.jpg,3\nb.jpg,1\na.jpg,3.0\n"), "label") == [3, 1]
+    assert skipped(out)["list.csv:4"] == 'a repeat of "list.csv" line 2'
+
+
+def test_several_rows_for_one_file_lose_nothing(read):
+    rows = read("file,caption,x,width\na.jpg,one,1,9\nb.jpg,two,2,8\na.jpg,three,3,9\n")
+    assert [*map(json.loads, column(rows, "caption"))] == [["one", "three"], ["two"]]
+    assert (column(rows, "x"), column(rows, "width")) == ([[1, 3], [2]], [9, 8])
+
+
+def test_the_label_column_is_chosen_or_asked_for(read):
+    assert column(read("id,breed\na,pug\nb,lab\n"), "label") == [1, 0]
+    assert read("id,Breed,age\na,pug,3\n", label="Age") == {"a.jpg": {"label": 3, "breed": "pug"}}
+    assert read("id,label\na,pug\n", label="none") == {"a.jpg": {"label_": "pug"}}
+    with pytest.raises(FeedrateError, match=r'"fine_label", "coarse_label".*option label'):
+        read("id,fine_label,coarse_label\na,1,2\n")
+    with pytest.raises(FeedrateError, match='Did you mean "breed"'):
+        read("id,breed\na,pug\n", label="bred")
+
+
+def test_a_column_with_one_word_among_numbers_stays_text(read):
+    assert column(read("id,label,n\na,0,1\nb,0,ca. 2\nc,0,3\n"), "n") == ["1", "ca. 2", "3"]
+    assert 'line 3 has "ca. 2"' in read.notes
+    assert column(read("id;label;n\na;0;1,200\nb;0;3\n"), "n") == ["1,200", "3"]
+    assert "fraction or thousands" in read.notes
+
+
+def test_json_keeps_its_types(read):
+    first = {"file": "a.jpg", "zip": "12", "box": [[1, 2]], "m": {"w": 1.5}, "words": []}
+    second = {"file": "b.jpg", "zip": "13", "box": [[0.5, 2]], "words": ["x"], "label": 2}
+    assert read(f"{json.dumps(first)}\n{json.dumps(second)}", "l.jsonl") == {
+        "a.jpg": {"zip": "12", "box": [[1.0, 2.0]], "m/w": 1.5, "words": b"[]"},
+        "b.jpg": {"zip": "13", "box": [[0.5, 2.0]], "words": b'["x"]', "label": 2},
+    }
+
+
+def test_a_json_array_is_read_across_the_ends_of_its_chunks(read):
+    rows = [{"text": "é]," * (n * 37 % 900 + 1), "label": n} for n in range(150)]
+    rows[70]["text"] *= 500
+    found = read(json.dumps(rows), "l.json")
+    assert {r["label"]: r["text"].decode() for r in found.values()} == {
+        row["label"]: row["text"] for row in rows
+    }
+
+
+def test_a_table_of_only_text_is_a_dataset(read):
+    assert read("id,text,label\n1,good,pos\n2,bad,neg\n")["list.csv:2"] == {
+        "id": 1,
+        "text": b"good",
+        "label": 1,
+    }
+    assert len(read("id,x,y\n1,0.5,2\n2,1.5,3\n", path_column="none")) == 2
+    assert read("some words\n", "l.txt", path_column="none") == {"l.txt:1": {"text": b"some words"}}
+
+
+def test_a_tsv_with_bare_quotes_loses_no_row(read):
+    rows = read('path\tsentence\na.jpg\t"Hello\nb.jpg\tso\nc.jpg\tshe said"\n', "l.tsv")
+    assert column(rows, "sentence") == ['"Hello', "so", 'she said"']
+
+
+def test_broken_rows_are_bad_and_named(read, out):
+    assert [*read("file,caption\na.jpg,x\nb.jpg,x, y\nc.jpg,z\n")] in (ABC[::2], ABC[::-2])
+    assert "3 cells for 2 columns" in skipped(out)["list.csv:3"]
+    assert len(read('{"file": "a.jpg"}\n{"file": "b.j', "l.jsonl")) == 1
+    assert "not valid JSON" in skipped(out)["l.jsonl:2"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("l.csv", jpeg(0), "should be a CSV table, but is a JPEG file"),
+        ("l.csv", "<!DOCTYPE html><html>", "but is an HTML page"),
+        ("l.csv", "", "but is an empty file"),
+        ("l.csv", "file,label\n", "has no rows"),
+        ("l.csv", 'file,caption\na.jpg,"x\nb.jpg,y\n', "line 2: a quote is not closed"),
+        ("l.csv", 'file,caption\na.jpg,"x\nb.jpg,y"\n', "line 2: a quote is not closed"),
+        ("l.csv.gz", gzip.compress(CLEAN.encode())[:-9], "cut short"),
+        ("l.parquet", "a,b\n1,2\n", "should be a Parquet file, but is text"),
+        ("l.parquet", "version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
+        ("l.jsonl", "a.jpg 1\n", "should be JSON"),
+        ("l.json", json.dumps(ROWS)[:-1], "cut short or not valid JSON at item 3"),
+        ("l.json", "[" * 100_000, "nested past the limit"),
+        ("l.jsonl", '{"a":' * 100_000, "nested past the limit"),
+        ("l.csv", "x," * 5000 + "x\n", "limit of 4,096 columns"),
+    ],
+    ids=lambda value: value[:12] if isinstance(value, str) else "bytes",
+)
+def test_what_is_no_table_is_refused_in_one_line(read, name, content, message):
+    with pytest.raises(FeedrateError, match=message) as caught:
+        read(content, name)
+    assert name in str(caught.value)
+    assert "\n" not in str(caught.value)
+
+
+def test_endless_rows_and_gzip_bombs_are_refused(read, monkeypatch):
+    monkeypatch.setattr(texts, "ROW_CHARACTERS", 200_000)
+    monkeypatch.setattr(texts, "_ANY_RATIO", 1 << 20)
+    for name, content in {
+        "l.csv": "x" * 300_000,
+        "m.csv": 'a,b\n1,"' + "x\n" * 150_000,
+        "l.json": '[{"a": "' + "x" * 600_000,
+    }.items():
+        with pytest.raises(FeedrateError, match="limit of 200,000 characters"):
+            read(content, name)
+    with pytest.raises(FeedrateError, match="limit of 300 times its size"):
+        read(gzip.compress(b"\n" * 5_000_000), "l.csv.gz")
