@@ -1,0 +1,85 @@
+"""How long the tiles are, and which array holds which field."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedrate.formats.claim import Footprint
+from feedrate.formats.contract import Plan
+from feedrate.formats.options import Options
+from feedrate.records.fields import Field, Schema, safe_key
+from feedrate.records.shards import Shard
+from feedrate.records.table import Table
+from feedrate.storage import Location
+
+FRAGMENT_BYTES = 1 << 26  # bounds memory; many smaller fragments would slow reads
+FRAGMENT_ROWS = 1 << 17
+FILES = r"__schema/__[0-9a-f_]+|__commits/__\w+\.wrt|__fragments/__\w+/\w+\.tdb"
+_TILE_BYTES = 1 << 16  # a read takes whole tiles
+
+
+def choose_layout(
+    table: Table, shards: Sequence[Shard], folder: Location, options: Options
+) -> dict[str, Any]:
+    rows = (options.chunk_size or _TILE_BYTES) * len(table) // max(table.bytes, 1)
+    # A fragment is padded to whole tiles, so a tile longer than a shard would only add padding.
+    longest = max(map(len, shards))
+    most = min(longest, FRAGMENT_ROWS) if options.chunk_size else 1024
+    # A dimension cannot be empty, so arrays with no values stay blobs.
+    if dense := [field for field in table.schema.payloads if field.fixed_size]:
+        # An absent value takes its room too.
+        room = sum((f.fixed_size or 0) * len(table) - table.field_bytes[f.name] for f in dense)
+        rows = rows * table.bytes // max(table.bytes + room, 1)
+        return {"tile": max(1, min(most, rows, longest)), "dense": [field.key for field in dense]}
+    return {"tile": max(1, min(most, rows))}
+
+
+def footprint(plan: Plan) -> Footprint:
+    return Footprint(trees=dict.fromkeys(array_names(plan), FILES))
+
+
+def is_number(field: Field) -> bool:
+    return field.kind in ("int", "float")
+
+
+def is_dense(layout: dict[str, Any], field: Field) -> bool:
+    """Older folders have no such list, and hold every array as a blob."""
+    return field.key in layout.get("dense", ())
+
+
+def holders(layout: dict[str, Any], schema: Schema) -> list[Field | None]:
+    """A split's arrays, each by its dense field. None is the one for the other fields."""
+    dense: list[Field | None] = [field for field in schema.fields if is_dense(layout, field)]
+    needed = len(dense) < len(schema.fields) or any(field.optional for field in schema.fields)
+    return [None, *dense] if needed else dense
+
+
+def array_name(split: str, dense: Field | None = None) -> str:
+    return f"{safe_key(split)}.{dense.key}" if dense else safe_key(split)
+
+
+def array_names(plan: Plan) -> list[str]:
+    each = holders(plan.layout, plan.table.schema)
+    return [array_name(split.name, dense) for split in plan.table.splits for dense in each]
+
+
+def flag(field: Field) -> str:
+    """The attribute that says whether a record has the field. No field's key has a hyphen."""
+    return f"{field.key}-present"
+
+
+def cell(field: Field) -> tuple[str, np.dtype[Any]]:
+    """A dense field's attribute. With no name, TileDB gives its values and not a dict of them."""
+    if field.stored_dtype == np.float16:  # which TileDB lacks
+        return "float16-bits", np.dtype("<u2")
+    return "", field.stored_dtype
+
+
+def stamp(shard: Shard) -> int:
+    """Fragments have random names that start with their timestamp, so this tells whose they are."""
+    return shard.number + 1
+
+
+def name_start(shard: Shard) -> str:
+    return f"__{stamp(shard)}_{stamp(shard)}_"
