@@ -9,16 +9,16 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-import numpy as np
-
 from feedrate import console
 from feedrate.durable import write_json
 from feedrate.errors import FeedrateError, Unsupported, quoted
-from feedrate.formats import BASELINE, claim
+from feedrate.formats import BASELINE, EXISTING, claim
 from feedrate.formats.dataset import Dataset
+from feedrate.formats.files import loose_fields
 from feedrate.formats.manifest import Manifest
 from feedrate.formats.verify import verify
-from feedrate.sequences import batched, in_order
+from feedrate.records.spans import NO_FILE
+from feedrate.sequences import in_order
 from feedrate.storage import AT_ONCE, Location, download
 from feedrate.storage.scratch import Scratch, node_name
 
@@ -45,18 +45,33 @@ def _take(folder: Path) -> None:
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
 
 
+def _unlisted(manifest: Manifest) -> Iterator[str]:
+    """The files that spans name and `dataset.json` does not, by their paths from the root."""
+    if manifest.format == EXISTING:
+        yield from (file["path"] for file in manifest.layout["files"])
+    for split in manifest.splits if manifest.format == BASELINE else ():
+        dataset = Dataset(manifest, split)
+        for field in loose_fields(manifest.schema, manifest.layout):
+            for number in dataset.spans[field.name]["file"]:
+                if number != NO_FILE:
+                    yield os.fsdecode(dataset.files.path(number)).removeprefix(f"{manifest.root}/")
+
+
+def _unlisted_bytes(manifest: Manifest) -> int:
+    if manifest.format == EXISTING:
+        return sum(file["size"] for file in manifest.layout["files"])
+    if manifest.format != BASELINE:
+        return 0
+    fields = loose_fields(manifest.schema, manifest.layout)
+    return sum(manifest.table.field_bytes[field.name] for field in fields)
+
+
 def _files(manifest: Manifest, folder: Path) -> Iterator[tuple[Location, Path]]:
     for name in (claim.CLAIM, *(file.name for file in manifest.files)):
         yield manifest.folder / name, folder / name
-    if manifest.format != BASELINE:
-        return
     root, loose = manifest.root, folder / _LOOSE if "source" in manifest.layout else folder
-    for split in manifest.splits:
-        dataset = Dataset(manifest, split)
-        for indices in batched(range(len(dataset)), 4096):
-            for path in dataset.data_files(np.array(indices)):
-                name = os.fsdecode(path).removeprefix(f"{root}/")
-                yield root / name, loose / name
+    for name in _unlisted(manifest):
+        yield root / name, loose / name
 
 
 def stage(original: Location, staged: Staged) -> float:
@@ -64,8 +79,8 @@ def stage(original: Location, staged: Staged) -> float:
     manifest, folder = Manifest.load(original), staged.here()
     _take(folder.parent)
     in_place = "source" in manifest.layout
-    loose = manifest.table.bytes if manifest.format == BASELINE else 0
-    need, free = loose + sum(f.size for f in manifest.files), shutil.disk_usage(folder.parent).free
+    need = _unlisted_bytes(manifest) + sum(file.size for file in manifest.files)
+    free = shutil.disk_usage(folder.parent).free
     if need > free:
         raise Unsupported(
             f"{quoted(staged.scratch.here())} on {node_name()} has {console.size(free)} free, "

@@ -5,41 +5,62 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from feedrate.durable import Stored, store, storing
+from feedrate.formats import coco_index, side_files
 from feedrate.formats.claim import Footprint
 from feedrate.formats.contract import Plan, Written
 from feedrate.formats.manifest import Manifest
 from feedrate.formats.options import Options
+from feedrate.formats.side_files import BESIDE
 from feedrate.records.fields import LABEL, Field, Record, Schema, extension, safe_key, stored_key
 from feedrate.records.shards import Shard
-from feedrate.records.table import Origin, Row, Table
+from feedrate.records.table import Origin, Row, Split, Table
 from feedrate.sequences import in_order
 from feedrate.storage import Location, alike, concurrency
+
+coco_name = coco_index.coco_name
+fetcher, fetched_files = side_files.fetcher, side_files.fetched_files
 
 
 def choose_layout(
     table: Table, shards: Sequence[Shard], folder: Location, options: Options
 ) -> dict[str, Any]:
     assert table.root is not None
-    offsets = (table.column(f"{field.key}.offset") for field in table.schema.payloads)
-    loose = all(offset is None for column in offsets for offset in column)
     # On other storage the source would be no baseline for the formats in this one.
-    if loose and alike(folder, table.root):
+    if not alike(folder, table.root):
+        return {}
+    rest = [
+        field
+        for field in table.schema.payloads
+        if any(offset is not None for offset in table.column(f"{field.key}.offset"))
+    ]
+    if not rest:
         return {"source": str(table.root)}
+    if side_files.suit(table, rest):
+        return {"source": str(table.root), BESIDE: [field.name for field in rest]}
     return {}
 
 
+def loose_fields(schema: Schema, layout: dict[str, Any]) -> list[Field]:
+    """Those with a file for each value."""
+    return [field for field in schema.payloads if field.name not in layout.get(BESIDE, ())]
+
+
 def footprint(plan: Plan) -> Footprint:
+    schema, splits = plan.table.schema, plan.table.splits
+    lists = [coco_name(split.name) for split in splits if coco_index.applies(schema)]
     if "source" in plan.layout:
-        return Footprint()
-    lists = [f"{safe_key(split.name)}.txt" for split in plan.table.splits]
-    schema = plan.table.schema
+        return Footprint(
+            lists + [side_files.side_name(s) for s in plan.shards if BESIDE in plan.layout]
+        )
+    lists += [f"{safe_key(split.name)}.txt" for split in splits]
     endings = "|".join(_ending(schema, f, media) for f in schema.payloads for media in f.media)
     pattern = r"\d{9,}\.(" + endings.replace(".", r"\.") + ")"
     return Footprint(lists, {shard.name: pattern for shard in plan.shards})
 
 
 def _ending(schema: Schema, field: Field, media: str) -> str:
-    prefix = "" if field is schema.main else f"{field.key}."
+    # A bare "txt.gz" could also be the field txt, of the type gz.
+    prefix = "" if field is schema.main and "." not in media else f"{field.key}."
     return prefix + ("bin" if field.shape is not None else extension(media))
 
 
@@ -49,13 +70,13 @@ def _copy_name(schema: Schema, shard: Shard, number: int, field: Field, origin: 
 
 def write_shard(plan: Plan, shard: Shard) -> Written:
     schema, written = plan.table.schema, Written()
-    in_place = "source" in plan.layout
+    in_place, loose = "source" in plan.layout, loose_fields(schema, plan.layout)
     rows = plan.table.rows(shard.start, shard.stop)
     pairs = ((row, {}) for row in rows) if in_place else plan.table.records(shard.start, shard.stop)
 
     def put(item: tuple[int, tuple[Row, Record]]) -> dict[str, Stored]:
         (number, (row, record)), found = item, {}
-        for field in schema.payloads:
+        for field in loose:
             if not (origin := row.values.get(field.name)):
                 continue
             if in_place:
@@ -68,36 +89,49 @@ def write_shard(plan: Plan, shard: Shard) -> Written:
     threads = 1 if in_place else concurrency(plan.folder)
     for found in in_order(put, enumerate(pairs, shard.start), threads):
         numbered = enumerate(found.items(), len(written.paths))
-        written.add(schema.payloads, {name: (n, 0, file.size) for n, (name, file) in numbered})
+        written.add(loose, {name: (n, 0, file.size) for n, (name, file) in numbered})
         written.paths += (file.name for file in found.values())
         written.samples += () if in_place else found.values()
+    if BESIDE in plan.layout:
+        side_files.write(plan, shard, written)
     return written
 
 
+def _named(plan: Plan, split: Split, field: Field) -> Iterator[tuple[str, Row]]:
+    """The records that have the field, each with the path of its file from the root."""
+    for shard in (shard for shard in plan.shards if shard.split == split.name):
+        for number, row in enumerate(plan.table.rows(shard.start, shard.stop), shard.start):
+            if origin := row.values.get(field.name):
+                if "source" in plan.layout:
+                    yield os.fsdecode(origin.path), row
+                else:
+                    yield _copy_name(plan.table.schema, shard, number, field, origin), row
+
+
 def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]:
-    """For a copy, a "path label" list of each split."""
+    """For each split: a COCO file where there are boxes, and for a copy a "path label" list."""
     schema, lists = plan.table.schema, []
-    if "source" in plan.layout or schema.main is None:
-        return []
+    image = next((f for f in loose_fields(schema, plan.layout) if f.name == "image"), None)
     for split in plan.table.splits:
-        with storing(plan.folder, f"{safe_key(split.name)}.txt") as sink:
-            for shard in (shard for shard in plan.shards if shard.split == split.name):
-                for number, row in enumerate(plan.table.rows(shard.start, shard.stop), shard.start):
-                    if origin := row.values.get(schema.main.name):
-                        name = _copy_name(schema, shard, number, schema.main, origin)
-                        label = row.values.get(LABEL, -1) if schema.label else -1
-                        sink.write(f"{name} {label}\n".encode())
-        lists.append(sink.stored)
+        if image and coco_index.applies(schema):
+            lists += coco_index.write(plan, split, (name for name, _ in _named(plan, split, image)))
+        if "source" not in plan.layout and schema.main:
+            with storing(plan.folder, f"{safe_key(split.name)}.txt") as sink:
+                for name, row in _named(plan, split, schema.main):
+                    label = row.values.get(LABEL, -1) if schema.label else -1
+                    sink.write(f"{name} {label}\n".encode())
+            lists.append(sink.stored)
     return lists
 
 
 def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
     schema, root = manifest.schema, manifest.root
+    loose = loose_fields(schema, manifest.layout)
 
-    def read(item: tuple[int, Row]) -> Record:
-        number, row = item
-        record = dict(row.values)
-        for field in schema.payloads:
+    def read(item: tuple[int, tuple[Row, dict[str, bytes]]]) -> Record:
+        number, (row, beside) = item
+        record = row.values | beside
+        for field in loose:
             if origin := row.values.get(field.name):
                 name = os.fsdecode(origin.path)
                 if "source" not in manifest.layout:
@@ -105,5 +139,6 @@ def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
                 record[field.name] = (root / name).read_bytes()
         return record
 
-    rows = enumerate(manifest.table.rows(shard.start, shard.stop), shard.start)
-    return in_order(read, rows, concurrency(root))
+    rows = manifest.table.rows(shard.start, shard.stop)
+    pairs = zip(rows, side_files.read(manifest, shard), strict=True)
+    return in_order(read, enumerate(pairs, shard.start), concurrency(root))
