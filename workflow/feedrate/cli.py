@@ -10,6 +10,7 @@ from pathlib import Path
 import feedrate
 from feedrate.console import counted, say
 from feedrate.errors import FeedrateError, describe
+from feedrate.formats import EXISTING
 
 _MOST_PROBLEMS = 50
 
@@ -69,13 +70,27 @@ def verify(folder: str) -> int:
     for problem in problems[:_MOST_PROBLEMS]:
         say(f"feedrate: {problem}")
     if problems:
-        say(
-            f"feedrate: {counted(len(problems), 'problem')}. To write the damaged shards again, "
-            f"run the pipeline with -f convert_{manifest.format}."
-        )
+        advice = "To write the damaged shards again, run the pipeline with "
+        advice += f"-f convert_{manifest.format}."
+        if manifest.format == EXISTING:
+            advice = "If you changed your shards, run the pipeline again."
+        say(f"feedrate: {counted(len(problems), 'problem')}. {advice}")
         return 1
     print(f"{folder}: whole. {counted(sum(manifest.splits.values()), 'record')} match the table.")
     return 0
+
+
+def index(paths: Sequence[str], force: bool) -> int:
+    from feedrate.formats.foreign.indexing import index_all
+
+    failed = False
+    for line, is_problem in index_all([*map(Path, paths)], force):
+        if is_problem:
+            say(f"feedrate: {line}")
+        else:
+            print(line)
+        failed |= is_problem
+    return int(failed)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -92,10 +107,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "verify", help="read a converted dataset back and check every byte"
     )
     checking.add_argument("folder", help="a data/<format> folder, or its S3 URL")
+    indexing = commands.add_parser(
+        "index", help="write the indices of tar, TFRecord and RecordIO shards made elsewhere"
+    )
+    indexing.add_argument("paths", nargs="+", metavar="FILE", help="a shard, or a folder of them")
+    indexing.add_argument("--force", action="store_true", help="replace an index that differs")
     try:
         if arguments[:1] == ["run"]:
             return run(arguments[1:])
-        return verify(parser.parse_args(arguments).folder)
+        given = parser.parse_args(arguments)
+        return index(given.paths, given.force) if given.command == "index" else verify(given.folder)
     except (FeedrateError, OSError) as error:
         say(f"feedrate: {describe(error)}")
         return 1

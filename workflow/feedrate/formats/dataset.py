@@ -139,8 +139,7 @@ class Dataset:
             names = module.fetched_files(
                 self.manifest, self.split, field, indices[spanless] + self.start, spans[spanless]
             )
-            folder = os.fsencode(f"{self.manifest.folder}/")
-            paths += (folder + name.encode() for name in names)
+            paths += (os.fsencode(f"{self.manifest.root}/{name}") for name in names)
         return paths
 
     def ends(self, field: Field, indices: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from feedrate.durable import Stored, fingerprint, read_json
 from feedrate.errors import FeedrateError, quoted, unknown
-from feedrate.formats import FORMATS
+from feedrate.formats import ALL_FORMATS
 from feedrate.formats.claim import INDEX, MANIFEST, claimed_id
 from feedrate.records.fields import Field, Schema
 from feedrate.records.shards import Shard
@@ -42,7 +42,7 @@ class Manifest:
 
     @property
     def root(self) -> Location:
-        """Where the files that spans name are: the source, for loose files in place."""
+        """Where the files that spans name are: the source, for files that stay in place."""
         return locate(self.layout.get("source", self.folder))
 
     @property
@@ -130,7 +130,7 @@ def _why_not_a_dataset(folder: Location) -> str:
         return f"{quoted(folder)} does not exist."
     if claimed_id(folder):
         return f"{quoted(folder)} is unfinished: it has no {MANIFEST}. Run the pipeline again."
-    inside = (parent / name for parent in (folder, folder / "data") for name in FORMATS)
+    inside = (parent / name for parent in (folder, folder / "data") for name in ALL_FORMATS)
     nearby = next((path for path in inside if (path / MANIFEST).exists()), None)
     hint = f"Did you mean {quoted(nearby)}?" if nearby else "Give a data/<format> folder."
     return f"{quoted(folder)} has no {MANIFEST}. {hint}"

@@ -4,7 +4,7 @@ import struct
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,10 +22,11 @@ from feedrate.records.table import Table
 from feedrate.storage import Location, reading
 
 MAGIC = 0xCED7230A
-_FRAME = struct.Struct("<II")  # the magic; then 3 bits of kind and 29 of length
+FRAME = struct.Struct("<II")  # the magic; then 3 bits of kind and 29 of length
 _WHOLE, _OPENING, _MIDDLE, _CLOSING = range(4)
-_HEADER = struct.Struct("<IfQQ")  # MXNet's IRHeader: flag, label, id, id2
-_UNLABELLED = 1  # in id2, which MXNet leaves unused: the label of -1 stands for none
+LONGEST = 2**29 - 1
+HEADER = struct.Struct("<IfQQ")  # MXNet's IRHeader: flag, label, id, id2
+UNLABELLED = 1  # in id2, which MXNet leaves unused: the label of -1 stands for none
 _NUMBERS = {"int": struct.Struct("<q"), "float": struct.Struct("<d")}
 
 
@@ -68,8 +69,8 @@ def _pack(schema: Schema, number: int, record: Record) -> tuple[bytes, dict[str,
             value = value.encode() if field.kind == "text" else _NUMBERS[field.kind].pack(value)
         values.append(value)
     lengths = struct.pack(f"<{len(values)}q", *(-1 if v is None else len(v) for v in values))
-    pieces, places = [_HEADER.pack(0, 0, number, 0), lengths], {}
-    position = _HEADER.size + len(lengths)
+    pieces, places = [HEADER.pack(0, 0, number, 0), lengths], {}
+    position = HEADER.size + len(lengths)
     for field, value in zip(schema.fields, values, strict=True):
         if value is not None:
             places[field.name] = position
@@ -81,16 +82,16 @@ def _pack(schema: Schema, number: int, record: Record) -> tuple[bytes, dict[str,
 def _plain(schema: Schema, number: int, record: Record) -> tuple[bytes, dict[str, int]]:
     assert schema.main is not None
     label = record.get(LABEL) if schema.label else None
-    header = _HEADER.pack(0, -1 if label is None else label, number, _UNLABELLED * (label is None))
-    return header + record[schema.main.name], {schema.main.name: _HEADER.size}
+    header = HEADER.pack(0, -1 if label is None else label, number, UNLABELLED * (label is None))
+    return header + record[schema.main.name], {schema.main.name: HEADER.size}
 
 
 def unpack(schema: Schema, packed: bool, data: Buffer) -> Record:
-    _, label, _, mark = _HEADER.unpack_from(data)
-    body = memoryview(data)[_HEADER.size :]
+    _, label, _, mark = HEADER.unpack_from(data)
+    body = memoryview(data)[HEADER.size :]
     if not packed:
         assert schema.main is not None
-        return {schema.main.name: body} | ({} if mark == _UNLABELLED else {LABEL: int(label)})
+        return {schema.main.name: body} | ({} if mark == UNLABELLED else {LABEL: int(label)})
     record: Record = {}
     position = 8 * len(schema.fields)
     lengths = struct.unpack_from(f"<{len(schema.fields)}q", body)
@@ -111,7 +112,7 @@ def _write_record(sink: Sink, data: bytes) -> bool:
     kinds = [_OPENING, *[_MIDDLE] * (len(cuts) - 1), _CLOSING] if cuts else [_WHOLE]
     start = 0
     for kind, stop in zip(kinds, [*cuts, len(data)], strict=True):
-        sink.write(_FRAME.pack(MAGIC, kind << 29 | stop - start))
+        sink.write(FRAME.pack(MAGIC, kind << 29 | stop - start))
         sink.write(memoryview(data)[start:stop])
         start = stop + 4
     sink.write(bytes(-len(data) % 4))
@@ -131,7 +132,7 @@ def write_shard(plan: Plan, shard: Shard) -> Written:
             start = sink.offset
             whole = _write_record(sink, data)
             spans = {
-                f.name: (0, start + _FRAME.size + places[f.name], len(record[f.name]))
+                f.name: (0, start + FRAME.size + places[f.name], len(record[f.name]))
                 if whole
                 else (NO_FILE, start, len(record[f.name]))
                 for f in schema.payloads
@@ -159,17 +160,26 @@ def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]
     return indices
 
 
-def read_record(file: BinaryIO) -> bytes:
+def read_record(file: Any) -> bytes:
     """The record at the file's position, joined again if it was cut."""
-    pieces, start = [], file.tell()
-    while len(frame := file.read(_FRAME.size)) == _FRAME.size:
-        magic, word = _FRAME.unpack(frame)
-        kind, length = word >> 29, word & (2**29 - 1)
-        if magic != MAGIC or len(piece := file.read(length)) != length:
+    pieces: list[bytes] = []
+    start, size = file.tell(), 0
+    while len(frame := file.read(FRAME.size)) == FRAME.size:
+        magic, word = FRAME.unpack(frame)
+        kind, length = word >> 29, word & LONGEST
+        if magic != MAGIC or kind not in ((_MIDDLE, _CLOSING) if pieces else (_WHOLE, _OPENING)):
             break
-        pieces.append(piece)
+        if (size := size + length + 4) > LONGEST + 4:
+            raise FeedrateError(
+                f"{quoted(file.name)}: the record at offset {start} is past the limit of 512 MiB "
+                "for a RecordIO record"
+            )
+        pieces.append(file.read(length))
+        if len(pieces[-1]) != length:
+            break
         if kind in (_WHOLE, _CLOSING):
-            file.read(-length % 4)
+            if len(file.read(-length % 4)) != -length % 4:
+                break
             return MAGIC.to_bytes(4, "little").join(pieces)
     raise FeedrateError(
         f"{quoted(file.name)}: the record at offset {start} is damaged or cut short"

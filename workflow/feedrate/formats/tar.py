@@ -1,8 +1,9 @@
 """WebDataset: USTAR shards. Unless gzipped, each has a DALI index, and each split a wids index."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import groupby
 from typing import Any
 
@@ -39,14 +40,40 @@ def _header(name: bytes, size: int) -> bytes:
     return b"".join((name.ljust(100, b"\0"), _MODE_AND_OWNER, octal, _TIME, check, _TAIL))
 
 
-def suffix(schema: Schema, field: Field, media: str = "") -> str:
-    """What follows the key in a member's name. It tells `webdataset` how to decode the member."""
+def _wanted_ending(schema: Schema, field: Field, media: str) -> str:
     kind = {"int": "cls", "float": "txt", "text": "txt"}.get(field.kind) or extension(media)
+    if field.kind == "bytes":  # a member of another tar file gets its own ending again
+        if field.name.rstrip("_") == media:
+            return media
+        if field.name.endswith(f".{kind}") and re.fullmatch(
+            r"[a-z0-9][a-z0-9_.-]{,63}", field.name
+        ):
+            return field.name
     return kind if field is schema.main or field is schema.label else f"{field.key}.{kind}"
 
 
+@lru_cache(maxsize=8)
+def _endings(schema: Schema) -> dict[tuple[str, str], str]:
+    """By field name and media type. The first field to want an ending has it alone."""
+    owners: dict[str, str | None] = {_NO_FIELDS: None}
+    endings = {}
+    for field in sorted(schema.fields, key=lambda field: field is not schema.label):
+        for media in field.media if field.payload else [""]:
+            ending, count = _wanted_ending(schema, field, media), 1
+            while owners.setdefault(ending, field.name) != field.name:
+                count += 1
+                ending = f"{field.key}-{count}.{ending.rpartition('.')[2]}"
+            endings[field.name, media] = ending
+    return endings
+
+
+def suffix(schema: Schema, field: Field, media: str = "") -> str:
+    """What follows the key in a member's name. It tells `webdataset` how to decode the member."""
+    return _endings(schema).get((field.name, media)) or _wanted_ending(schema, field, media)
+
+
 def suffixes(schema: Schema, field: Field) -> list[str]:
-    return [suffix(schema, field, media) for media in field.media or [""]]
+    return [*dict.fromkeys(suffix(schema, field, media) for media in field.media or [""])]
 
 
 @cache
@@ -68,6 +95,13 @@ def wids_name(split: str) -> str:
     return f"{safe_key(split)}.json"
 
 
+def wids_index(files: Sequence[tuple[str, int, int]]) -> bytes:
+    """From each file's name, samples and size."""
+    entries = [{"url": name, "nsamples": count, "filesize": size} for name, count, size in files]
+    content = {"__kind__": "wids-shard-index-v1", "wids_version": 1, "shardlist": entries}
+    return json.dumps(content, indent=1).encode()
+
+
 def footprint(plan: Plan) -> Footprint:
     if gzipped.is_compressed(plan.layout):
         return Footprint([_SHARDS.name(plan.layout, shard) for shard in plan.shards])
@@ -78,6 +112,7 @@ def footprint(plan: Plan) -> Footprint:
 def write_shard(plan: Plan, shard: Shard) -> Written:
     schema, written = plan.table.schema, Written(paths=[_SHARDS.name(plan.layout, shard)])
     compressed, index = gzipped.is_compressed(plan.layout), [f"v1.2 {len(shard)}"]
+    endings = _endings(schema)
     with gzipped.storing_shard(plan.folder, written.paths[0], compressed) as tar:
 
         def member(key: str, ending: str, data: bytes, payload: Field | None = None) -> str:
@@ -101,10 +136,10 @@ def write_shard(plan: Plan, shard: Shard) -> Written:
                 if value is None:
                     continue
                 if field.payload:
-                    ending = suffix(schema, field, row.values[field.name].media)
+                    ending = endings[field.name, row.values[field.name].media]
                     entries.append(member(key, ending, value, field))
                 else:
-                    entries.append(member(key, suffix(schema, field), str(value).encode()))
+                    entries.append(member(key, endings[field.name, ""], str(value).encode()))
             index.append(" ".join(entries or [member(key, _NO_FIELDS, b"")]))
             written.add(schema.payloads, spans)
         tar.write(_ZEROS[: 2 * _BLOCK])
@@ -121,12 +156,8 @@ def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]
         return []  # wids, like DALI, must seek in a shard
     indices = []
     for split, shards in groupby(plan.shards, lambda shard: shard.split):
-        entries = [
-            {"url": f"{s.name}.tar", "nsamples": len(s), "filesize": written(s).files[0].size}
-            for s in shards
-        ]
-        content = {"__kind__": "wids-shard-index-v1", "wids_version": 1, "shardlist": entries}
-        indices.append(store(plan.folder, wids_name(split), json.dumps(content, indent=1).encode()))
+        files = [(f"{s.name}.tar", len(s), written(s).files[0].size) for s in shards]
+        indices.append(store(plan.folder, wids_name(split), wids_index(files)))
     return indices
 
 
@@ -143,7 +174,8 @@ def _members(path: Location) -> Iterator[tuple[str, bytes]]:
 
 def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
     schema = manifest.schema
-    fields = {ending: field for field in schema.fields for ending in suffixes(schema, field)}
+    named = {field.name: field for field in schema.fields}
+    fields = {ending: named[name] for (name, _), ending in _endings(schema).items()}
     parsers: dict[str, Callable[[bytes], Any]] = {"int": int, "float": float, "text": bytes.decode}
     members = _members(shard_path(manifest, shard))
     for _, sample in groupby(members, lambda member: member[0].partition(".")[0]):

@@ -74,7 +74,14 @@ def _in_shard(dataset: Dataset, shard: Shard) -> list[str]:
         return [str(error).partition(". Run feedrate verify")[0]]
     except Exception as error:
         reach(folder)
-        return [f"{quoted(folder / shard.name)} cannot be parsed: {describe(error)}"]
+        return [f"{_where(dataset.manifest, shard)} cannot be parsed: {describe(error)}"]
+
+
+def _where(manifest: Manifest, shard: Shard) -> str:
+    if manifest.format != formats.EXISTING:
+        return quoted(manifest.folder / shard.name)
+    module: Any = formats.load(manifest.format)
+    return quoted(module.shard_path(manifest, shard))
 
 
 def _same(expected: Any, found: Any) -> bool:
@@ -89,7 +96,7 @@ def _same(expected: Any, found: Any) -> bool:
 def _by_parsing(dataset: Dataset, shard: Shard) -> Iterator[str]:
     """As the format's own tools see the shard."""
     manifest = dataset.manifest
-    where = quoted(manifest.folder / shard.name)
+    where = _where(manifest, shard)
     records = formats.load(manifest.format).read_shard(manifest, shard)
     for row, record in zip_longest(dataset.table.rows(shard.start, shard.stop), records):
         if row is None or record is None:

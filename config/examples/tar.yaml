@@ -1,0 +1,5 @@
+# WebDataset shards. The names of the files give the splits, and the member .cls the label.
+source:
+  path: example-data/tar
+  files: "{train,val}-*.tar"
+  label: cls
