@@ -1,6 +1,7 @@
 """Gives all the cells of a column one type, which only the whole column can tell."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,7 @@ from feedrate.sources.reading import Blob, Value
 
 _NUMBERS = {"int", "large", "float"}
 _ARRAYS = {"bool": 0, "int64": 1, "float64": 2}  # of JSON, each of which holds those before it
+_SMALL = re.compile("0|[1-9][0-9]*")  # the usual cell, which is spared the rest
 Place = Callable[[], str]
 
 
@@ -33,6 +35,9 @@ class Column:
         self.forms.add(_form(value))
 
     def see_text(self, text: str, decimal_comma: bool, where: Place) -> None:
+        if "int" in self.styles.get(POINT, ()) and len(text) < 16 and _SMALL.fullmatch(text):
+            self.numbers += 1
+            return
         if text in ABSENT:
             self.marked_absent = text
             return

@@ -29,7 +29,8 @@ def key_of(cell: Any) -> Hashable:
         return tuple("NaN" if item is None or item != item else key_of(item) for item in cell)
     if isinstance(cell, float) and math.isnan(cell):
         return ""  # how pandas writes an empty cell
-    return cell if isinstance(cell, int | float) else str(cell)
+    small = isinstance(cell, int) and -(2**63) <= cell < 2**63
+    return cell if small or isinstance(cell, float) else str(cell)
 
 
 @dataclass(frozen=True)

@@ -148,9 +148,10 @@ class Locator:
             parts, hits = nfc(folder[len(base) :]).split("/")[:-1], 0
             starts = ["/".join([*parts[len(parts) - n :], ""]) for n in depths if n <= len(parts)]
             for file in self._folders.listing(folder).files if starts else ():
-                for name in filter(None, (file, _stem(file))):
+                whole = nfc(file)
+                for name in (whole, whole.rpartition(".")[0].removesuffix(".nii")):
                     for start in starts:
-                        if (tail := start + nfc(name)) in wanted:
+                        if (tail := start + name) in wanted and (name == whole or _stem(file)):
                             found[tail].append(folder + file)
                             hits += 1
             if hits:
