@@ -8,6 +8,7 @@
 # formats: [files, tar, tfrecord, recordio, zarr, tiledb]
 # loaders: [torch, dali, feedrate]
 # workloads: [raw, train]
+# train_function: null
 # preset: null
 # batch_size: 128
 # world_size: null

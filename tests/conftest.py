@@ -3,6 +3,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 from secrets import token_hex
 
@@ -92,3 +93,19 @@ def proxy(s3_server, proxies, monkeypatch):
 @pytest.fixture
 def prefix(proxy):
     return S3Path("feedrate", f"é +{token_hex(4)}")
+
+
+@pytest.fixture(scope="session")
+def stored(tmp_path_factory):
+    """Gives the folder of a content, as `contents` makes it, in a format."""
+    import contents
+    import making
+
+    @cache
+    def table(content):
+        root = tmp_path_factory.mktemp(content)
+        return contents.table_of(content, root), root
+
+    return cache(
+        lambda content, format: making.convert(table(content)[0], format, table(content)[1])
+    )

@@ -54,6 +54,21 @@ class Faulty:
         elif fault == "blue for red":
             for batch in batches:
                 batch["image"].copy_(batch["image"].flip(1))
+        elif fault == "boxes stay":
+            for batch in batches:
+                batch["boxes"] = [boxes.flip(1) for boxes in batch["boxes"]]
+        elif fault == "flow keeps its sign":
+            for batch in batches:
+                batch["flow_lcam_front"].abs_()
+        elif fault == "depth loses bits":
+            for batch in batches:
+                batch["depth_lcam_front"].copy_(batch["depth_lcam_front"].half())
+        elif fault == "late sound":
+            for batch in batches:
+                batch["audio"].copy_(batch["audio"].roll(1, 1))
+        elif fault == "arrays swap":
+            for batch in batches:
+                batch["cube"].copy_(batch["cube"].roll(1, 0))
         elif fault == "hang":
             sleeper = [sys.executable, "-c", "import time; time.sleep(600)"]
             child = subprocess.Popen(sleeper, start_new_session=True)

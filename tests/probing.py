@@ -6,7 +6,7 @@ import pytest
 
 from feedrate.bench.isolation import isolated
 from feedrate.bench.subject import Subject, offer
-from feedrate.loaders.contract import CROP, STORED
+from feedrate.loaders.contract import CHOSEN, STORED
 
 
 def _epochs(subject, count):
@@ -22,8 +22,9 @@ def _samples(batch):
     labels = batch["label"].tolist() if "label" in batch else [None] * count
     if STORED not in batch:
         return list(zip(map(bytes, batch["image"]), labels, strict=True))
+    stored = [bytes(data) for (data,) in batch[STORED]]
     pixels = batch["image"].permute(0, 2, 3, 1).numpy().copy()
-    return list(zip(map(bytes, batch[STORED]), labels, batch[CROP], pixels, strict=True))
+    return list(zip(stored, labels, batch[CHOSEN], pixels, strict=True))
 
 
 def attempt(folder, loader, workload="raw", batch_size=16, count=1, access="shuffled", **settings):

@@ -54,7 +54,7 @@ def test_values_are_read_as_people_type_them(given, key, value):
         ({"source": None}, "source is empty"),
         ({"formats": []}, "formats: name at least one"),
         ({"source": {"pth": "x"}}, 'Did you mean "path"'),
-        ({"source": {"path": "x", "kind": "coco"}}, 'unknown kind "coco"'),
+        ({"source": {"path": "x", "kind": "cocoa"}}, 'unknown kind "cocoa"'),
         ({"storage": {"gcs": "gs://bucket"}}, "gs:// is not supported"),
         ({"source": "s3://key:secret@bucket/a"}, "with no host or credentials"),
         ({"outdir": "s3://bucket/a"}, "must be a folder"),

@@ -26,7 +26,9 @@ class Paced:
 
 def task_of(batches, **settings):
     sizes = {"indices": range(10 * batches), "batches": batches, "batch_size": 10, "cores": 2}
-    return SimpleNamespace(settings=settings, world_size=1, **sizes)
+    return SimpleNamespace(
+        settings=settings, world_size=1, samples=SimpleNamespace(mean_bytes=1), **sizes
+    )
 
 
 def measure(feed, batches, **settings):

@@ -188,9 +188,9 @@ def test_64_mb_of_shared_memory_works_and_the_row_says_what_it_cost(source, out,
     assert result.code == 0 and "shared memory (/dev/shm) has 67.1 MB free" in result.text
 
 
-def test_a_packed_record_is_beyond_dalis_recordio_reader(out):
+def test_dali_cuts_a_packed_record_into_its_fields(out):
     schema = Schema((Field("image", "bytes"), Field("caption", "text")))
     table = spool([Incoming("a", {"image": b"x", "caption": "c"})], schema, out, out / "t")
     folder = convert(table, "recordio", out)
-    assert attempt(folder, "dali").status == "unsupported"
-    assert flat(epochs(folder, "torch")[0]) == [(b"x", None)]
+    for loader in ("dali", "torch"):
+        assert flat(epochs(folder, loader)[0]) == [(b"x", None)]

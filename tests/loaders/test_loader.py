@@ -183,5 +183,5 @@ def test_raw_gives_every_payload_field_and_none_for_an_absent_one(out):
         b"l": b"",
         b"L": None,
     }
-    with pytest.raises(feedrate.FeedrateError, match="needs an image"):
-        feedrate.Loader(folder)
+    (batch,) = feedrate.Loader(folder, modalities=["left"])
+    assert (sorted(batch["left"]), "right" in batch) == ([b"L", b"l"], False)

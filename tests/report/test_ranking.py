@@ -174,5 +174,5 @@ def test_the_final_holds_every_format_and_the_best_rivals():
 @pytest.mark.parametrize("loader", ["feedrate", "dali"])
 def test_a_path_stays_text_in_loader_py(loader):
     path = '/data/"""\n\'{x}\\é'
-    code = loader_code(*answer(trials("tar", loader, steady(1)), path=path), 0, "train")
+    code = loader_code(*answer(trials("tar", loader, steady(1)), path=path), {"seed": 0}, "train")
     assert path in [getattr(node, "value", None) for node in ast.walk(ast.parse(code))]

@@ -59,12 +59,6 @@ def read(source, out):
     return scan
 
 
-@pytest.fixture
-def records_option(monkeypatch):
-    about = kinds.KINDS["arrays"]
-    monkeypatch.setitem(kinds.KINDS, "arrays", about._replace(options=about.options + " records"))
-
-
 def pairs(found, split=None):
     own = [r for r in found.values() if split in (None, r["split"])]
     return sorted((r["image"].tobytes(), r.get("label")) for r in own)
@@ -379,9 +373,7 @@ def test_a_sample_may_have_several_arrays_and_its_own_label(read, pattern):
         ("cat dog", [X[:5, 0, 0], X[:, 0, 0]], 17, "files"),
     ],
 )
-def test_one_sample_or_many_is_noted_and_can_be_stated(
-    read, records_option, names, arrays, count, other
-):
+def test_one_sample_or_many_is_noted_and_can_be_stated(read, names, arrays, count, other):
     files = {f"{name}.npy": npy(array) for name, array in zip(names.split(), arrays, strict=True)}
     found, reading = read(files)
     assert len(found) == count and f"set records: {other}" in reading.notes[0]

@@ -1,6 +1,6 @@
 # Timed jobs take the whole `machine` resource, so nothing runs beside them.
 
-for name in FORMATS:
+for name in ALL_FORMATS:
 
     rule:
         name:

@@ -1,4 +1,4 @@
-# On a cluster or from S3, a job lists the source, and only then is the number of parts known.
+# Where a job lists the source, the number of parts is known only after it.
 
 
 def each_part(pattern, count=lambda: plan.parts):

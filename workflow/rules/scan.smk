@@ -14,12 +14,13 @@ if plan.listing:
             plan.outdir.log("list_source"),
         conda:
             ENVIRONMENT
+        threads: plan.threads
         resources:
             **needs.of(plan, "list_source"),
         params:
             job=plan.job("scan"),
         shell:
-            "step list_source {params.job:q} {output.receipt:q} {log:q}"
+            "step list_source {params.job:q} {output.receipt:q} {log:q} {threads}"
 
     rule scan_part:
         input:
@@ -40,7 +41,8 @@ if plan.listing:
 
 rule scan:
     input:
-        each_part(plan.scanning("part{part}")) if plan.listing else [],
+        plan.listing or [],
+        each_part(plan.scanning("part{part}"), lambda: plan.scan_parts) if plan.listing else [],
     output:
         receipt=plan.scanned,
         table=plan.output(outdir.TABLE),

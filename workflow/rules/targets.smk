@@ -4,10 +4,10 @@
 rule convert:
     input:
         rules.scan.output,
-        plan.verified(*plan.settings.formats),
+        plan.verified(*plan.formats),
 
 
-for name in FORMATS:
+for name in ALL_FORMATS:
 
     rule:
         name:

@@ -9,6 +9,8 @@ from feedrate.loaders.access import SHUFFLED
 FAULTS = ("wrong", "failed", "timeout")  # these fail the run; "unsupported" does not
 COLD, WARM, UNKNOWN = "cold", "warm", "unknown"
 
+_BYTES_A_CORE = 1e9
+
 CopyKey = tuple[str, str, str]  # storage, format and variant
 
 
@@ -39,9 +41,9 @@ def measured_split(splits: dict[str, int]) -> str:
     return "train" if "train" in splits else max(splits, key=splits.__getitem__)
 
 
-def enough_samples(cores: int, batch_size: int) -> int:
+def enough_samples(cores: int, batch_size: int, sample_bytes: float = 0) -> int:
     """Past this size, more data would only make the benchmark longer."""
-    return cores * max(4096, 32 * batch_size)
+    return cores * max(min(4096, int(_BYTES_A_CORE / max(sample_bytes, 1))), 32 * batch_size)
 
 
 def copy_key(row: dict[str, Any]) -> CopyKey:

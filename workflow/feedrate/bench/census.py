@@ -13,7 +13,8 @@ from feedrate.records.fields import LABEL
 
 _ENOUGH_TO_SEE_A_SHUFFLE = 20  # with fewer, an order may repeat by chance
 
-Identity = tuple[str, int | None]  # a sample's checksum and label
+Identity = tuple[str, int | None]  # the checksums of a sample's payloads, and its label
+ABSENT = "-"
 
 
 @dataclass
@@ -30,13 +31,17 @@ class Census:
         self._task, dataset = task, task.dataset
         self.stored: list[Identity] = []
         self.names: dict[str, str] = {}
-        wanted = set(task.indices.tolist())
-        first, last = min(wanted), max(wanted)
+        samples, records = task.samples, task.samples.records(task.indices)
+        first, last, wanted = int(records.min()), int(records.max()), {*records.tolist()}
         rows = dataset.table.rows(dataset.start + first, dataset.start + last + 1)
-        for row in (row for index, row in enumerate(rows, first) if index in wanted):
-            label = None if dataset.labels is None else row.values.get(LABEL, -1)
-            self.stored.append((row.values["image"].checksum, label))
-            self.names[row.values["image"].checksum] = row.name
+        held = {index: row for index, row in enumerate(rows, first) if index in wanted}
+        for start in sorted(samples.first_records(task.indices).tolist()):
+            own = [held[start + frame] for frame in range(samples.frames or 1)]
+            origins = (row.values.get(field.name) for field in samples.fields for row in own)
+            digest = " ".join(origin.checksum if origin else ABSENT for origin in origins)
+            label = None if dataset.labels is None else own[0].values.get(LABEL, -1)
+            self.stored.append((digest, label))
+            self.names[digest] = own[0].name
 
     def judge(self, ranks: Sequence[Sequence[Epoch]]) -> dict[str, Any]:
         """Raise `Wrong`, or give what the epochs show."""

@@ -1,25 +1,25 @@
 """No ranking without proof: the pipeline that is timed first delivers whole epochs, checked."""
 
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-import xxhash
 
-from feedrate.bench import mappings, pixels
-from feedrate.bench.census import Census, Epoch, Identity
+from feedrate.bench import batches, mappings, pixels
+from feedrate.bench.census import ABSENT, Census, Epoch, Identity
+from feedrate.bench.expectations import Expectations
 from feedrate.bench.isolation import UNLIKE, Wrong, beat
 from feedrate.bench.meter import Meter
 from feedrate.bench.subject import Subject
 from feedrate.durable import checksum
 from feedrate.errors import FeedrateError, Unsupported, quoted, some
-from feedrate.loaders.contract import CROP, STORED, Batch, Feed, Task
-from feedrate.records.fields import LABEL
+from feedrate.loaders.contract import STORED, STORED_LABELS, Batch, Feed, Task
+from feedrate.records.fields import LABEL, Field
 from feedrate.storage import S3Path
-from feedrate.workloads.crops import SIZE, centre_crop
 
-_PICTURES = 200
+_COMPARED = 200  # samples, or frames of clips
 _BATCHES_TRACED = 8  # of each epoch, to the memory behind them
 
 
@@ -47,12 +47,14 @@ class _Check:
         self._task, self._census, folder = task, Census(task), task.dataset.manifest.folder
         self._names = self._census.names
         self._meter = Meter(folder) if isinstance(folder, S3Path) else None
+        self._expectations = Expectations(task)
         self._likeness: dict[str, float] = {}
         self._plain: dict[str, bool] = {}
 
     def run(self, feed: Feed, count: int) -> dict[str, Any]:
         epochs: list[Epoch] = []
-        pictures = -(-_PICTURES // self._task.world_size)
+        weight = 4 * self._task.samples.frames or 1
+        compared = max(count, _COMPARED // weight // self._task.world_size)
         # The first batch is held to the end, which outlasts any ring of buffers.
         first: list[tuple[Batch, int]] = []
         recent: deque[tuple[Batch, int]] = deque()
@@ -64,10 +66,10 @@ class _Check:
                     raise Wrong(f"a batch is an unread view of {quoted(file)}, and no copy of it")
                 identities = self._identities(batch)
                 if self._task.workload != "raw":
-                    self._pictures(batch, identities, pictures * len(epochs) // count)
+                    self._compare(batch, identities, compared * len(epochs) // count)
                 epoch.samples += identities
                 epoch.sizes.append(len(identities))
-                (recent if first else first).append((batch, _digest(batch)))
+                (recent if first else first).append((batch, batches.digest(batch)))
                 if len(recent) > 1:
                     _unchanged(*recent.popleft())
                 if len(epoch.samples) > 2 * len(self._census.stored):
@@ -87,47 +89,44 @@ class _Check:
         return found | {"least_db": min(self._likeness.values(), default=None), "note": feed.note}
 
     def _identities(self, batch: Batch) -> list[Identity]:
-        images, count = batch["image"], len(batch["image"])
-        if not 0 < count <= self._task.batch_size:
-            raise Wrong(
-                f"a batch has {count} samples, with a batch size of {self._task.batch_size}"
-            )
-        if self._task.workload != "raw":
-            found = (getattr(images, "dtype", None), tuple(getattr(images, "shape", ())))
-            if found != (torch.uint8, (count, 3, SIZE, SIZE)):
-                raise Wrong(f"a batch is not uint8 [N, 3, {SIZE}, {SIZE}], but {found}")
-            images = batch[STORED]
+        task, fields, count = self._task, self._task.samples.fields, batches.count(batch)
+        if not 0 < count <= task.batch_size:
+            raise Wrong(f"a batch has {count} samples, with a batch size of {task.batch_size}")
+        if task.workload == "raw":
+            stored: Any = zip(*(batch[field.name] for field in fields), strict=True)
+        else:
+            stored = batch[STORED]
+            self._expectations.check_form(batch, count)
         labels = [None] * count
-        if self._task.dataset.labels is not None:
-            if batch[LABEL].dtype != torch.int64 or batch[LABEL].shape != (count,):
+        if task.dataset.labels is not None:
+            given = batch[STORED_LABELS if task.custom else LABEL]
+            if given.dtype != torch.int64 or given.shape != (count,):
                 raise Wrong("a batch's labels are not one int64 for each sample")
-            labels = batch[LABEL].tolist()
-        return list(zip(map(checksum, images), labels, strict=True))
+            labels = given.tolist()
+        digests = (" ".join(map(_checksums, fields, parts)) for parts in stored)
+        return list(zip(digests, labels, strict=True))
 
-    def _pictures(self, batch: Batch, identities: list[Identity], enough: int) -> None:
-        """Compare pictures that are new to the check, until it has seen `enough`."""
+    def _compare(self, batch: Batch, identities: Sequence[Identity], enough: int) -> None:
+        """What was made of the samples that are new to the check, until it has seen `enough`."""
         for position, (digest, _) in enumerate(identities):
-            if len(self._likeness) >= enough:
+            if len(self._plain) >= enough:
                 return
-            if digest not in self._names or self._names[digest] in self._likeness:
+            if digest not in self._names or (name := self._names[digest]) in self._plain:
                 continue  # a stranger is reported with the epoch
-            name, crop = self._names[digest], batch[CROP][position]
-            whole, self._plain[name] = pixels.upright(batch[STORED][position])
-            if self._task.workload == "eval" and crop != centre_crop(*whole.shape[1::-1]):
-                raise Wrong(f"the crop of {quoted(name)} is not its centre")
-            made = batch["image"][position].permute(1, 2, 0).numpy()
-            self._likeness[name] = pixels.likeness(made, pixels.reference(whole, crop))
+            likeness, self._plain[name] = self._expectations.compare(batch, position, name)
+            if likeness is not None:
+                self._likeness[name] = likeness
+            beat()
 
 
-def _digest(batch: Batch) -> int:
-    digest, images = xxhash.xxh3_64(), batch["image"]
-    if isinstance(images, torch.Tensor):
-        images = [np.ascontiguousarray(images.permute(0, 2, 3, 1).numpy())]
-    for data in (*images, batch[LABEL].numpy().tobytes() if LABEL in batch else b""):
-        digest.update(data)
-    return digest.intdigest()
+def _checksums(field: Field, data: Any) -> str:
+    if isinstance(data, list):
+        return " ".join(_checksums(field, frame) for frame in data)
+    if isinstance(data, np.ndarray):  # the reader has parsed it
+        data = field.to_bytes(data if field.shape is None else data.reshape(field.shape))
+    return ABSENT if data is None else checksum(data)
 
 
 def _unchanged(batch: Batch, digest: int) -> None:
-    if _digest(batch) != digest:
+    if batches.digest(batch) != digest:
         raise Wrong("a batch changed while the consumer still held it")

@@ -24,4 +24,4 @@ def doubts(subject: Subject) -> dict[str, str]:
     from feedrate.bench import cache
 
     task = subject.task()
-    return cache.doubts(task.dataset.data_files(task.indices))
+    return cache.doubts(task.dataset.data_files(task.samples.records(task.indices)))

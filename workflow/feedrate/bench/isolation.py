@@ -18,7 +18,12 @@ import psutil
 from feedrate.errors import FeedrateError, StorageError, Unsupported, describe, log_traceback
 from feedrate.storage.retries import NOT_ANSWERING
 
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "OPENCV_FOR_THREADS_NUM",
+)
 _pulse: Any = None
 _parent: Connection | None = None  # in a process that is one of several ranks
 MEET, GO, STOP = "meet", "go", "stop"

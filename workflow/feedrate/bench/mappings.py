@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from feedrate.bench import batches
 from feedrate.loaders.contract import Batch
 
 
@@ -23,11 +24,9 @@ def _mapped_files() -> list[tuple[int, int, str]]:
 
 
 def file_behind(batch: Batch) -> str | None:
-    images = batch["image"]
-    if hasattr(images, "data_ptr"):
-        addresses = [images.data_ptr()]
-    else:  # Python keeps bytes of length 0 and 1 in its own binary
-        addresses = [np.frombuffer(data, np.uint8).ctypes.data for data in images if len(data) > 1]
+    # Python keeps bytes of length 0 and 1 in its own binary.
+    memories = (data for data in batches.memories(batches.outputs(batch)) if len(data) > 1)
+    addresses = [np.frombuffer(data, np.uint8).ctypes.data for data in memories]
     files = _mapped_files()
     for address in addresses:
         position = bisect(files, address, key=lambda file: file[0]) - 1

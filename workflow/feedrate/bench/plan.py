@@ -1,8 +1,10 @@
 """Which cells a run measures."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
+from typing import Any
 
 from feedrate.bench.cells import COLD, PRESETS, WARM, Cell, CopyKey, Preset
 from feedrate.formats.variants import ORIGINAL
@@ -11,6 +13,7 @@ from feedrate.loaders.access import SHUFFLED, request_size
 SWEEPS = ("batch_size", "workers", "prefetch", "epochs")
 CACHED = "cached"  # not the user's to sweep: a library's own cache of remote shards
 AUTO = "auto"
+_FRAMES_A_BATCH, _BYTES_A_BATCH = 16, 2**27
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,9 @@ class Brief:
     nodes: int = 1
     cluster: bool = False  # ranks are started by srun
     remote: Sequence[str] = ()  # the storages on S3
+    view: Mapping[str, Any] = field(default_factory=dict)  # see `View`
+    train_function: str = ""
+    fit_batch: bool = False  # no batch size was given, so a smaller one may do for large samples
 
     def on_a_machine(self, memory: int, sizes: Mapping[str, float]) -> "Brief":
         """Settles `auto`, given the size of the whole source in each way to store its images."""
@@ -37,6 +43,13 @@ class Brief:
             return self
         too_large = sorted(images for images, size in sizes.items() if size > memory)
         return replace(self, cache=COLD if ORIGINAL in too_large else WARM, too_large=too_large)
+
+    def for_samples(self, size: float, frames: int) -> "Brief":
+        """Given a sample's stored bytes, and a clip's frames or 0."""
+        most = _FRAMES_A_BATCH / frames if frames else _BYTES_A_BATCH / max(size, 1)
+        if not self.fit_batch or most >= self.batch_size:
+            return self
+        return replace(self, batch_size=2 ** int(math.log2(max(most, 1))))
 
     @property
     def effort(self) -> Preset:

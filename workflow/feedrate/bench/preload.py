@@ -3,18 +3,26 @@
 from contextlib import suppress
 from importlib import import_module
 
-from feedrate.formats import FORMATS
+from feedrate.formats import ALL_FORMATS
 from feedrate.loaders import LOADERS
 
-_LIBRARIES = ("webdataset", "wids", "tfrecord", "zarr", "tiledb", "obstore.store")
+_LIBRARIES: tuple[str, ...] = ("webdataset", "wids", "tfrecord", "zarr", "tiledb", "obstore.store")
+_LIBRARIES += ("pyarrow.parquet", "cv2", "soundfile", "soxr")
 _OURS = (
     "bench.entry",
     "bench.delivery",
     "bench.trial",
-    "loaders.dali_readers",
+    "loaders.dali_clips",
+    "loaders.dali_source",
+    "loaders.dali_steps",
     "storage.downloads",
 )
 
-for _name in (*_LIBRARIES, *FORMATS.values(), *LOADERS.values(), *(f"feedrate.{n}" for n in _OURS)):
+for _name in (
+    *_LIBRARIES,
+    *ALL_FORMATS.values(),
+    *LOADERS.values(),
+    *(f"feedrate.{n}" for n in _OURS),
+):
     with suppress(Exception):  # the cell that needs it will fail again, and say why
         import_module(_name)

@@ -18,6 +18,7 @@ from feedrate.bench.trial import doubt, run_trial
 from feedrate.bench.trials import Trial, TrialLog
 from feedrate.bench.tuning import Settings
 from feedrate.errors import StorageError
+from feedrate.records.windows import View
 from feedrate.storage import Location, S3Path
 
 _ATTEMPTS = 3  # at a trial whose cache state was not proven
@@ -50,9 +51,9 @@ class Runner:
     def _subject(self, cell: Cell, settings: Settings, rank: int = 0) -> Subject:
         cores = self._team(cell).cores if cell.world_size > 1 else self._cores
         work = (cell.loader, cell.workload, cell.batch_size, self.brief.seed, cores, settings)
-        return Subject(
-            self.folders[cell.copy], *work, cell.access, cell.cache, rank, cell.world_size
-        )
+        how = (cell.access, cell.cache, rank, cell.world_size)
+        read = (View(**self.brief.view), self.brief.train_function)
+        return Subject(self.folders[cell.copy], *work, *how, *read)
 
     def _fairly(self, cell: Cell, run: Callable[[], Outcome]) -> Outcome:
         """A server's trouble is no fault of the cell. It ends the job, or earns a second try."""

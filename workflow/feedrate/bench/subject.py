@@ -1,6 +1,7 @@
 """What a fresh process needs in order to build the loader under test."""
 
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from feedrate import loaders
@@ -12,7 +13,16 @@ from feedrate.formats.dataset import Dataset
 from feedrate.formats.manifest import Manifest
 from feedrate.loaders.access import SHUFFLED, slice_of
 from feedrate.loaders.contract import NATIVE, READER, REQUESTS, Adapter, Settings, Task
+from feedrate.loaders.samples import Samples
+from feedrate.records.fields import DETECTION
+from feedrate.records.windows import View
 from feedrate.storage import Location, S3Path
+
+_DETECTION = ("image", "boxes", "classes")
+
+
+def enough(samples: Samples, cores: int, batch_size: int) -> int:
+    return enough_samples(cores, batch_size, samples.mean_bytes)
 
 
 def choose_sample(manifest: Manifest, cores: int, samples: int) -> tuple[str, int]:
@@ -38,6 +48,8 @@ class Subject:
     cache: str = WARM
     rank: int = 0
     world_size: int = 1
+    view: View = field(default_factory=View)
+    function: str = ""
 
     def is_serial(self, manifest: Manifest) -> bool:
         """Whether it asks S3 for one sample at a time, so that a usual epoch would take hours."""
@@ -57,22 +69,27 @@ class Subject:
         manifest = Manifest.load(
             self.folder.here() if isinstance(self.folder, Staged) else self.folder
         )
-        if [(f.name, f.optional) for f in manifest.schema.payloads] != [("image", False)]:
-            raise Unsupported("the benchmark takes records of one image, with or without a label")
+        view, names = self.view, [field.name for field in manifest.schema.payloads]
+        if manifest.schema.content == DETECTION and not self.function:  # what DALI's reader gives
+            view = replace(view, modalities=[name for name in names if name in _DETECTION])
         records = slice_of(self.access)
         readers = self.cores * self.world_size
         wanted = records.stop if records else enough_samples(readers, self.batch_size)
         if self.is_serial(manifest):
             readers, wanted = 1, self.batch_size * self.world_size
         dataset = Dataset(manifest, *choose_sample(manifest, readers, wanted))
-        if len(dataset) < self.world_size:
-            raise Unsupported(f"{self.world_size} ranks cannot share {len(dataset)} samples")
-        if records and records.stop > len(dataset):
-            raise Unsupported(f"the slice ends past the {len(dataset):,} records of the split")
+        samples = Samples(dataset, view)
+        if (fewer := enough(samples, readers, self.batch_size)) < wanted and not records:
+            smaller = Dataset(manifest, *choose_sample(manifest, readers, fewer))
+            with suppress(Unsupported):  # its videos may all be too short
+                samples = Samples(smaller, view)
+        if len(samples) < self.world_size:
+            raise Unsupported(f"{self.world_size} ranks cannot share {len(samples)} samples")
+        if records and records.stop > len(samples):
+            raise Unsupported(f"the slice ends past the {len(samples):,} samples of the split")
         work = (self.workload, self.batch_size, self.seed, self.cores, self.settings)
-        return Task(
-            dataset, *work, proof, self.access, self.cache != WARM, self.rank, self.world_size
-        )
+        how = (proof, self.access, self.cache != WARM, self.rank, self.world_size)
+        return Task(samples, *work, *how, self.function)
 
 
 @dataclass(frozen=True)
@@ -97,7 +114,7 @@ class Offer:
 
 def offer(subject: Subject) -> Offer:
     adapter, task = subject.adapter, subject.task()
-    largest, idle = task.buffer(len(task.dataset)), getattr(adapter, "IDLE", {})
+    largest, idle = task.buffer(len(task.samples)), getattr(adapter, "IDLE", {})
     return Offer(
         adapter.choices(task),
         adapter.defaults(task),

@@ -1,7 +1,6 @@
 """One timing of one loader."""
 
 import itertools
-import mmap
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -9,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedrate import console
-from feedrate.bench import cache, usage
-from feedrate.bench.cells import COLD, WARM, enough_samples
+from feedrate.bench import batches, cache, usage
+from feedrate.bench.cells import COLD, WARM
 from feedrate.bench.isolation import Wrong, beat, meet, meeting
-from feedrate.bench.subject import Subject
+from feedrate.bench.subject import Subject, enough
 from feedrate.loaders.contract import BUFFER, BUFFERS_IN_A_TRIAL, Batch, Feed, Task
 
 # A window of this many queues is off by at most one part in that many, however full the queue is
@@ -40,15 +39,9 @@ class Start(NamedTuple):
 
 
 def _consume(batch: Batch) -> int:
-    """Touch every page, so that memory which was only reserved is paid for."""
-    images = batch["image"]
-    if hasattr(images, "numpy"):
-        images.permute(0, 2, 3, 1).numpy().reshape(-1)[:: mmap.PAGESIZE].sum()
-    else:
-        for data in images:
-            data[:: mmap.PAGESIZE].tobytes()
+    batches.touch(batch)
     beat()
-    return len(images)
+    return batches.count(batch)
 
 
 def _steps(feed: Any, task: Task) -> Iterator[_Step]:
@@ -93,17 +86,17 @@ def steady(
     window = _window(feed, task)
     # Starting an epoch costs time. A small dataset pays that in training too, so all its loaders
     # must. For a subset it would be an artefact, so the window lies inside an epoch if it can.
-    small = len(task.indices) / task.world_size < enough_samples(task.cores, task.batch_size)
+    small = len(task.indices) / task.world_size < enough(task.samples, task.cores, task.batch_size)
     whole_epochs = small or task.batches < window + 3 * feed.queue + 2
     steps, started = _steps(feed, task), clock()
     mark, first_batch_s = next(steps), clock() - started
-    batches = 2 * feed.queue + 2
+    warm_up = 2 * feed.queue + 2
     if whole_epochs:
-        batches = min(task.batches, feed.queue + 1)
-    while (mark.epoch == 0 and mark.position < batches) or clock() - started < _WARM_UP_S:
+        warm_up = min(task.batches, feed.queue + 1)
+    while (mark.epoch == 0 and mark.position < warm_up) or clock() - started < _WARM_UP_S:
         asked, mark = clock(), next(steps)
         if whole_epochs and clock() - asked > _WAITED_S:  # so the queue is empty
-            batches = 0
+            warm_up = 0
 
     # A snapshot takes milliseconds, in which a queue would fill, so it is inside the window.
     samples, times = 0, [clock()]
@@ -114,10 +107,10 @@ def steady(
         if whole_epochs:  # where workers end on short batches, their number varies
             short = step.last and (mark.last or step.position < mark.position)
             alike = step.position == mark.position and not mark.last
-            enough = step.epoch > mark.epoch and (alike or short)
+            done = step.epoch > mark.epoch and (alike or short)
         else:
-            enough = len(times) > window
-        if enough and times[-1] - times[0] >= window_s:
+            done = len(times) > window
+        if done and times[-1] - times[0] >= window_s:
             break
     values, all_done = _values(samples, times, used), meeting()
     while not all_done(0):  # or the slower ranks would end with the storage to themselves
@@ -172,11 +165,12 @@ def doubt(state: str, values: dict[str, Any], least_read: float) -> str:
 def run_trial(subject: Subject, window_s: float, epochs: int = 0) -> dict[str, Any]:
     """With `epochs`, or on a cache that is not warm, the clock starts before the first read."""
     task, adapter = subject.task(), subject.adapter
-    payload = int(task.dataset.spans["image"]["length"][task.indices].sum())
-    paths = [] if task.remote else task.dataset.data_files(task.indices)
+    records = task.samples.records(task.indices)
+    payload, stored = task.samples.bytes_of(records), task.samples.bytes_of(np.unique(records))
+    paths = [] if task.remote else task.dataset.data_files(np.unique(records))
     least_read = 1.0  # how far some samples shrank is not known, so for them any read has to do
     if subject.cache == COLD and not task.dataset.manifest.compressed:
-        least_read = cache.FROM_THE_DEVICE * min(payload, cache.size(paths))
+        least_read = cache.FROM_THE_DEVICE * min(stored, cache.size(paths))
     resident = None if task.remote else cache.evict(paths) if task.cold else cache.warm(paths)
     meet()
     start = Start(usage.snapshot(), time.perf_counter())
@@ -187,7 +181,9 @@ def run_trial(subject: Subject, window_s: float, epochs: int = 0) -> dict[str, A
         else:
             meet()
             values = steady(feed, task, window_s)
-    needed = min(_window(feed, task) * task.batch_size, enough_samples(task.cores, task.batch_size))
+    needed = min(
+        _window(feed, task) * task.batch_size, enough(task.samples, task.cores, task.batch_size)
+    )
     values |= {
         "mb_per_s": values["samples_per_s"] * payload / len(task.indices) / 1e6,
         "build_s": build_s,
@@ -196,7 +192,7 @@ def run_trial(subject: Subject, window_s: float, epochs: int = 0) -> dict[str, A
         "resident": resident,
         "note": feed.note,
     }
-    if task.cold and len(task.requests) > 1 and values["bytes_read"] > 1.2 * payload:
+    if task.cold and len(task.requests) > 1 and values["bytes_read"] > 1.2 * stored:
         values["note"] = "it read more than was asked for, so some requests met a warm cache"
     if subject.is_serial(task.dataset.manifest):
         values["note"] = (

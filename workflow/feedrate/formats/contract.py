@@ -74,8 +74,10 @@ class Format(Protocol):
     # Optional:
     #   LIBRARY, the name of a module that it imports lazily in order to write.
     #   create(plan), run before the first shard; it must leave a begun dataset as it is.
+    #   is_whole(plan, shard, written), where shards share their files.
     #   fetcher(manifest, split) -> Fetch, where some payloads have no span. Threads share it.
-    #   fetched_files(manifest, split, field, numbers, spans), with it: the files that it reads.
+    #   fetched_files(manifest, split, field, numbers, spans), with it: the files that it reads,
+    #     by their paths from `manifest.root`.
     #   joined_file(layout), the name of one file that holds all shards, or None. A shard then
     #     writes one file, its piece, and counts its spans from the start of that.
     #   write_tail(plan, written, sink), with it: what follows the pieces in that file.

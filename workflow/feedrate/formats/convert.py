@@ -118,6 +118,8 @@ class Conversion:
         if read_json(self._receipt(shard)) is None:
             return False
         written = self._written(shard)
+        if is_whole := getattr(self._format, "is_whole", None):
+            return is_whole(self.plan, shard, written)
         if self._pieces:
             return self._pieces.is_whole(written.files[0])
         try:

@@ -26,7 +26,7 @@ def choose_layout(
 ) -> dict[str, Any]:
     assert table.root is not None
     # On other storage the source would be no baseline for the formats in this one.
-    if not alike(folder, table.root):
+    if table.borrowed or not alike(folder, table.root):
         return {}
     rest = [
         field

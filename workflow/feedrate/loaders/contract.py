@@ -4,31 +4,39 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedrate.formats.dataset import Dataset
 from feedrate.loaders import access as patterns
-from feedrate.loaders.order import epoch_order
+from feedrate.loaders.order import epoch_order, share
+from feedrate.loaders.samples import Samples
+
+if TYPE_CHECKING:
+    from feedrate.workloads.work import Work
 
 Batch = dict[str, Any]
 Settings = dict[str, Any]
 
 # Extra outputs of a batch for the delivery check. The pipeline is otherwise the one that is timed.
-STORED = "stored"  # each sample's stored bytes
-CROP = "crop"  # each sample's x, y, width, height and flip
+STORED = "proof: stored"  # each sample's stored bytes, by field
+CHOSEN = "proof: chosen"  # what was chosen at random for each sample, such as its crop
+STORED_LABELS = "proof: labels"  # where a user's function has put others in their place
 
 BUFFER = "shuffle_buffer"  # the setting's name, in every loader that has one
 REQUESTS = "requests"  # likewise, for the requests that a reader keeps in flight
 READER, NATIVE = "reader", "native"  # on S3, a native reader sends one request at a time
+# DALI's external source runs on the consumer's clock. Where one epoch is timed from its start, it
+# must not go on to fill its buffers from the next.
+EACH_EPOCH = "reset_each_epoch"
 BUFFERS_IN_A_TRIAL = 10  # a larger buffer would only measure memory
 
 
 @dataclass(frozen=True)
 class Task:
-    dataset: Dataset
+    samples: Samples
     workload: str
     batch_size: int
     seed: int
@@ -39,6 +47,29 @@ class Task:
     cold: bool = False
     rank: int = 0
     world_size: int = 1
+    function: str = ""  # the user's, in place of `train`
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.samples.dataset
+
+    @property
+    def custom(self) -> str:
+        return self.function if self.workload == "train" else ""
+
+    def work(self, ours: bool = True) -> "Work":
+        from feedrate.workloads.work import work_for  # the job itself does without torch
+
+        scaled = self.settings.get("scaled_decoding", False)
+        chosen = (self.dataset.manifest.schema, self.samples.fields, self.samples.view, self.custom)
+        return work_for(*chosen, ours=ours, scaled=scaled)
+
+    @property
+    def scales(self) -> bool:
+        """Whether `scaled_decoding` has any bearing."""
+        from feedrate.workloads.pictures import Pictures
+
+        return self.workload != "raw" and isinstance(self.work().step, Pictures)
 
     @property
     def remote(self) -> bool:
@@ -55,11 +86,11 @@ class Task:
 
     @cached_property
     def requests(self) -> list[range]:
-        return patterns.requests(self.access, len(self.dataset), self.seed)
+        return patterns.requests(self.access, len(self.samples), self.seed)
 
     @cached_property
     def indices(self) -> NDArray[np.int64]:
-        """The records of one epoch, over all ranks."""
+        """The samples of one epoch, over all ranks."""
         return np.concatenate([np.arange(r.start, r.stop) for r in self.requests])
 
     @property
@@ -68,12 +99,17 @@ class Task:
         return -(-len(self.indices) // self.world_size)
 
     @property
+    def own(self) -> int:
+        """This rank's samples, when they are dealt one by one."""
+        return share(len(self.samples), self.batch_size, self.rank, self.world_size, "partial")
+
+    @property
     def batches(self) -> int:
         return -(-self.most // self.batch_size)
 
     def order(self, epoch: int) -> list[int]:
         """This rank's samples, for a library that reads them one by one."""
-        whole = epoch_order(len(self.dataset), self.shuffle, self.seed, epoch)
+        whole = epoch_order(len(self.samples), self.shuffle, self.seed, epoch)
         return whole[self.rank :: self.world_size].tolist()
 
     def buffer(self, wanted: int) -> int:
@@ -85,7 +121,7 @@ class Task:
             1,
             min(
                 wanted,
-                len(self.dataset) // self.world_size // (1 if self.remote else BUFFERS_IN_A_TRIAL),
+                len(self.samples) // self.world_size // (1 if self.remote else BUFFERS_IN_A_TRIAL),
             ),
         )
 

@@ -6,16 +6,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch.utils.dlpack import from_dlpack
 
-from feedrate.errors import Unsupported, describe, some
+from feedrate.errors import Unsupported, describe
+from feedrate.loaders import streams
 from feedrate.loaders.contract import (
     BUFFER,
-    CROP,
+    CHOSEN,
+    EACH_EPOCH,
     NATIVE,
     READER,
     REQUESTS,
@@ -26,11 +27,19 @@ from feedrate.loaders.contract import (
     Task,
 )
 from feedrate.loaders.dealing import request_choices
-from feedrate.records.fields import LABEL
+from feedrate.loaders.parsing import container
+from feedrate.records.fields import LABEL, Field
 from feedrate.records.shards import part_of
-from feedrate.workloads import crops
+from feedrate.workloads.arrays import pass_on
+from feedrate.workloads.assembly import Assembly
+from feedrate.workloads.clips import Clips
+from feedrate.workloads.pictures import Pictures
+from feedrate.workloads.raw import Blobs, by_clip
+from feedrate.workloads.sound import Sound
 
-_NO_DECODER = {"gif", "avif"}
+if TYPE_CHECKING:
+    from feedrate.loaders.dali_steps import Graph
+
 IDLE = {REQUESTS: (READER, NATIVE)}
 
 
@@ -45,145 +54,157 @@ def _require_dali() -> None:
         raise Unsupported(f"DALI does not load here: {describe(error)}") from None
 
 
+def _has_reader(task: Task) -> bool:
+    from feedrate.loaders.dali_readers import READERS, obstacle
+
+    return container(task.dataset.manifest) in READERS and not obstacle(task)
+
+
 def choices(task: Task) -> dict[str, list[Any]]:
     _require_dali()
     from feedrate.loaders.dali_readers import READERS
 
-    manifest = task.dataset.manifest
+    manifest, native = task.dataset.manifest, _has_reader(task)
     if task.on_demand:
         raise Unsupported("DALI's readers stream, and cannot be asked for a sample")
-    settings: dict[str, list[Any]] = {"threads": task.parallelism(), "prefetch": [2, 4]}
-    if manifest.format in READERS and manifest.compressed:
+    if task.custom:
+        raise Unsupported("DALI runs its own operators, and not a Python function as the workload")
+    if container(manifest) in READERS and manifest.compressed:
         raise Unsupported("DALI reads no compressed shards")
+    if not native and (limit := streams.limit_of(manifest)):
+        raise Unsupported(limit)
+    settings: dict[str, list[Any]] = {"threads": task.parallelism(), "prefetch": [2, 4]}
     if task.remote:
         settings = request_choices(task) | settings
-        if manifest.format in READERS:
+        if native:
             settings[READER] = ["external_source"]
-    elif manifest.format in READERS:
+    elif native:
         # Mapping pays for shards, and costs for each of many small files.
         mapped = manifest.format != "files"
         reading = {"mmap": [mapped, not mapped], "read_ahead": [False, True]}
         # What matters most is tried first, as the budget may end early.
         settings = reading | settings if task.workload == "raw" else settings | reading
-    if task.shuffle and manifest.format != "files":
+    if task.shuffle and manifest.format != "files" and (native or streams.is_stream(manifest)):
         settings[BUFFER] = task.buffers()
+    if task.remote or (task.cold and not native):
+        settings[EACH_EPOCH] = [True]
     return settings
 
 
 def defaults(task: Task) -> Settings:
     """DALI has no default count of threads."""
     usual: Settings = {"threads": task.cores, "prefetch": 2, "mmap": True, "read_ahead": False}
-    usual |= {BUFFER: task.buffer(1024), REQUESTS: 1}
-    usual[READER] = NATIVE
+    usual |= {BUFFER: task.buffer(1024), REQUESTS: 1, READER: NATIVE, EACH_EPOCH: True}
     return {name: usual[name] for name in choices(task)}
 
 
-def _refuse_undecodable_types(task: Task) -> None:
-    """From the table, since the delivery check may cover only some shards."""
-    dataset = task.dataset
-    if task.workload == "raw" or not _NO_DECODER & set(dataset.manifest.schema.payloads[0].media):
-        return
-    rows = dataset.table.rows(dataset.start, dataset.start + dataset.manifest.splits[dataset.split])
-    if names := sorted(row.name for row in rows if row.values["image"].media in _NO_DECODER):
-        raise Unsupported(f"DALI cannot decode {some(names, 20)}")
+def _graph(task: Task) -> "Graph | None":
+    from feedrate.loaders.dali_clips import ClipGraph
+    from feedrate.loaders.dali_steps import PictureGraph, SoundGraph, refuse_undecodable
 
-
-def _augmented(task: Task, data: Any) -> list[Any]:
-    """The pixels; then the crop's corner, its size and the flip."""
-    from nvidia.dali import fn, math, types
-
-    shape = fn.peek_image_shape(data)[:2]
-    if task.workload == "train":
-        area, aspect = list(crops.AREA), list(crops.ASPECT)
-        corner, size = fn.random_crop_generator(shape, random_area=area, random_aspect_ratio=aspect)
-        flip = fn.random.coin_flip()
-    else:
-        short = fn.cast(fn.reductions.min(shape), dtype=types.FLOAT)
-        side = fn.cast(math.max(math.floor(short * crops.CENTRE_SHARE), 1.0), dtype=types.INT64)
-        size = fn.stack(side, side)
-        corner, flip = (shape - size) // 2, fn.random.coin_flip(probability=0.0)
-    corner, size = fn.cast(corner, dtype=types.INT32), fn.cast(size, dtype=types.INT32)
-    # This decodes only the crop, as `image_random_crop` does, and lets the check see which.
-    pixels = fn.decoders.image_slice(data, start=corner, shape=size, axes=[0, 1], device="cpu")
-    pixels = fn.resize(pixels, size=[crops.SIZE] * 2, interp_type=types.INTERP_LINEAR)
-    return [
-        fn.flip(pixels, horizontal=flip) if task.workload == "train" else pixels,
-        corner,
-        size,
-        flip,
-    ]
-
-
-def _views(tensors: Any, count: int) -> list[memoryview]:
-    sizes = tensors.shape()
-    return [memoryview(tensors[i] if sizes[i][0] else b"").cast("B") for i in range(count)]
+    if task.workload == "raw" or not (step := task.work().step):
+        return None
+    refuse_undecodable(task, step.fields, whole_samples=isinstance(step, Clips))
+    graphs: dict[type, Any] = {Pictures: PictureGraph, Sound: SoundGraph, Clips: ClipGraph}
+    return graphs[type(step)](task, step)
 
 
 class _Feed:
-    note = ""
-
     def __init__(self, task: Task, scratch: Path) -> None:
         from nvidia.dali import Pipeline
 
-        from feedrate.loaders.dali_readers import reader
+        from feedrate.loaders import dali_readers, dali_source
 
         self._task, self.queue = task, task.settings["prefetch"] + 1
+        self._work, self._graph, self._epoch = task.work(), _graph(task), -1
         # Native readers pad an epoch's last batch, and decode the padding. Even batches, a little
         # smaller on a small dataset, leave almost none.
         self._size = -(-task.most // task.batches)
-        self._epoch = -1
-        task = replace(task, batch_size=self._size)
+        even = replace(task, batch_size=self._size)
         # The dynamic executor gives its outputs away, so a batch stays valid without a copy.
         self._pipeline = Pipeline(
-            self._size,
+            self._size * (task.samples.frames or 1),
             task.settings["threads"],
             device_id=None,
             seed=(task.seed + task.rank) % 2**31,
             prefetch_queue_depth=task.settings["prefetch"],
             exec_dynamic=True,
         )
+        self._stored = fields = task.samples.fields  # those that leave the pipeline undecoded
+        if self._graph and not task.proof:
+            self._stored = (*(fields[p] for p in self._work.passed_on), *self._graph.reads)
+        self.note = ""
+        if container(task.dataset.manifest) in dali_readers.READERS and not _has_reader(task):
+            self.note = f"fed from Python: {dali_readers.obstacle(task)}"
         with self._pipeline:
-            self._reader = reader(task, scratch)
-            outputs = [self._reader.data]
-            if task.workload != "raw":
-                pixels, *crop = _augmented(task, self._reader.data)
-                outputs = [pixels, self._reader.data, *crop] if task.proof else [pixels]
-            self._pipeline.set_outputs(self._reader.labels, *outputs)
+            if _has_reader(task) and task.settings.get(READER, NATIVE) == NATIVE:
+                self._reader = dali_readers.native(even, scratch)
+            else:
+                self._reader = dali_source.external(even, getattr(self._graph, "draw", None))
+            stored = [self._reader.data[field] for field in self._stored]
+            decoded = self._graph.outputs(self._reader.data) if self._graph else []
+            self._pipeline.set_outputs(self._reader.labels, *stored, *decoded)
         self._pipeline.build()
 
     def size(self, epoch: int) -> int:
         task = self._task
         if self._reader.size:
             return self._reader.size(epoch)
-        return len(part_of(range(len(task.dataset)), task.rank, task.world_size))
+        return len(part_of(range(len(task.samples)), task.rank, task.world_size))
 
     def __iter__(self) -> Iterator[Batch]:
         task, self._epoch = self._task, self._epoch + 1
         own = self.size(self._epoch)
-        if self._epoch and task.remote and self._reader.size:
+        if self._epoch and task.settings.get(EACH_EPOCH) and self._reader.size:
             with suppress(StopIteration):  # how DALI tells that its source has ended an epoch
                 self._pipeline.run()
             self._pipeline.reset()
         # A native reader pads every rank's shard to the longest.
         for first in range(0, own if self._reader.size else task.most, self._size):
-            labels, images, *proof = self._pipeline.run()
-            if (count := min(self._size, own - first)) <= 0:
-                continue
-            batch: Batch = {}
-            if task.dataset.labels is not None:
-                batch[LABEL] = torch.from_numpy(self._reader.to_numbers(labels)[:count])
-            if task.workload == "raw":
-                batch["image"] = _views(images, count)
-            else:
-                batch["image"] = from_dlpack(images.as_tensor())[:count].permute(0, 3, 1, 2)
-            if proof:
-                corner, size, flip = (tensors.as_array()[:count].tolist() for tensors in proof[1:])
-                batch[STORED] = _views(proof[0], count)
-                batch[CROP] = [
-                    crops.Crop(x, y, width, height, bool(flipped))
-                    for (y, x), (height, width), flipped in zip(corner, size, flip, strict=True)
-                ]
-            yield batch
+            outputs = self._pipeline.run()
+            if (count := min(self._size, own - first)) > 0:
+                yield self._batch(outputs, count)
+
+    def _column(self, field: Field, tensors: Any, count: int, absent: list[int] | None) -> Any:
+        frames = self._work.frames
+        count *= frames or 1
+        if field in self._reader.parsed:
+            return [np.array(tensors[n]) for n in range(count)]
+        if field.fixed_size and not field.optional:
+            memory = tensors.as_array()[:count].reshape(-1)
+            return by_clip(Blobs(memory, np.full(count, field.fixed_size)), frames)
+        sizes = tensors.shape()
+        views: list[Any] = [
+            memoryview(tensors[n] if sizes[n][0] else b"").cast("B") for n in range(count)
+        ]
+        if absent is None and field.optional:
+            absent = [n for n in range(count) if not sizes[n][0]]
+        for position in absent or ():
+            views[position] = None
+        return by_clip(views, frames)
+
+    def _batch(self, outputs: Any, count: int) -> Batch:
+        task, work, (labels, *outputs) = self._task, self._work, outputs
+        absences = self._reader.absences
+        absent = dict(zip(work.fields, absences.popleft(), strict=True)) if absences else {}
+        columns = {
+            field: self._column(field, tensors, count, absent.get(field))
+            for field, tensors in zip(self._stored, outputs, strict=False)
+        }
+        batch: Batch = {}
+        if task.dataset.labels is not None:
+            batch[LABEL] = torch.from_numpy(self._reader.to_numbers(labels)[:count])
+        if task.workload == "raw":
+            return batch | {field.name: column for field, column in columns.items()}
+        out, chosen = Assembly(count), list[Any]([None] * count)
+        if self._graph:
+            decoded, chosen = self._graph.finish(outputs[len(columns) :], count, columns, out)
+            batch |= decoded
+        for field in (work.fields[place] for place in work.passed_on):
+            pass_on(field, columns[field], 0, work.frames, out)
+        if task.proof:
+            batch |= {STORED: [*zip(*columns.values(), strict=True)], CHOSEN: chosen}
+        return batch | work.batch(out.outputs())
 
     def close(self) -> None:
         self._pipeline = None
@@ -192,7 +213,6 @@ class _Feed:
 @contextmanager
 def feed(task: Task) -> Iterator[Feed]:
     _require_dali()
-    _refuse_undecodable_types(task)
     with tempfile.TemporaryDirectory(prefix="feedrate-dali-") as scratch:
         result = _Feed(task, Path(scratch))
         try:
@@ -205,16 +225,19 @@ def undecodable(task: Task, beat: Callable[[], None]) -> list[str]:
     """DALI does not say which sample it failed on, so decode them one at a time."""
     from nvidia.dali import Pipeline, fn
 
-    names, pipeline = [], None
+    step, graph, names, pipeline = task.work().step, _graph(task), list[str](), None
+    if not graph or not step or isinstance(step, Clips):
+        return names
+    field = step.fields[0]
     for index in range(len(task.dataset)):
         if pipeline is None:  # an error ends a pipeline
             pipeline = Pipeline(1, 1, device_id=None, prefetch_queue_depth=1)
             with pipeline:
-                pipeline.set_outputs(_augmented(task, fn.external_source(name="data"))[0])
+                pipeline.set_outputs(graph.outputs({field: fn.external_source(name="data")})[0])
         record = task.dataset[index]
         beat()
         try:
-            pipeline.run(data=[np.frombuffer(record["image"], np.uint8)])
+            pipeline.run(data=[np.frombuffer(record[field.name], np.uint8)])
         except (RuntimeError, ValueError):
             names.append(record["name"])
             pipeline = None

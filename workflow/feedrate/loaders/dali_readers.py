@@ -1,38 +1,49 @@
 """For each format, the DALI operator that yields stored bytes and labels."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from nvidia.dali import fn, types
+from nvidia.dali import fn, math, types
 from nvidia.dali import tfrecord as features
 
-from feedrate.errors import Unsupported
-from feedrate.formats import recordio, tar, tfrecord
-from feedrate.loaders import indexed, streams
-from feedrate.loaders.contract import BUFFER, BUFFERS_IN_A_TRIAL, NATIVE, READER, REQUESTS, Task
-from feedrate.loaders.dealing import Deal
-from feedrate.sequences import batched, in_order
+from feedrate.formats import EXISTING, files, recordio, tar
+from feedrate.loaders.contract import BUFFER, BUFFERS_IN_A_TRIAL, Task
+from feedrate.loaders.parsing import container, feature_names
+from feedrate.loaders.streams import shard_path
+from feedrate.records.fields import DETECTION, LABEL, Field
+from feedrate.records.spans import npy_header
+from feedrate.sequences import in_order
 from feedrate.storage import AT_ONCE, S3Path, download, reading
 from feedrate.storage.libraries import export_for_dali
+
+_COCO = ("image", "boxes", "classes")
 
 
 @dataclass(frozen=True)
 class Reader:
-    data: Any
+    data: dict[Any, Any]  # by field
     labels: Any
     to_numbers: Callable[[Any], NDArray[np.int64]]  # from the `labels` output of one run
     # For an external source, which pads nothing: this rank's samples in an epoch.
     size: Callable[[int], int] | None = None
+    # For each batch and field, the positions that lack it. Otherwise an empty value means that.
+    absences: deque[list[list[int]]] | None = None
+    parsed: tuple[Field, ...] = ()  # fields that come as arrays, and not as their stored bytes
 
 
-def _numbers(labels: Any) -> NDArray[np.int64]:
+def numbers_of(labels: Any) -> NDArray[np.int64]:
     return labels.as_array().reshape(-1).astype(np.int64)
+
+
+def _no_labels() -> Any:
+    return types.Constant(np.array([-1]))
 
 
 def _options(task: Task) -> dict[str, Any]:
@@ -54,119 +65,165 @@ def _options(task: Task) -> dict[str, Any]:
     return options
 
 
-def _paths(task: Task, ending: str) -> list[str]:
-    return [str(task.dataset.manifest.folder / f"{s.name}.{ending}") for s in task.dataset.shards]
+def _paths(task: Task) -> list[str]:
+    return [str(shard_path(task.dataset.manifest, shard)) for shard in task.dataset.shards]
 
 
-def _indices(task: Task, scratch: Path, names: list[str]) -> list[str]:
+def _indices(task: Task, scratch: Path) -> list[str]:
     """DALI takes shards from S3, but their indices only from files."""
-    folder = task.dataset.manifest.folder
+    folder, names = task.dataset.manifest.folder, [f"{s.name}.idx" for s in task.dataset.shards]
     if task.remote:
         [*in_order(lambda name: download(folder / name, scratch / name), names, AT_ONCE)]
     return [str((scratch if task.remote else folder) / name) for name in names]
 
 
-def _shard_indices(task: Task, scratch: Path) -> list[str]:
-    return _indices(task, scratch, [f"{shard.name}.idx" for shard in task.dataset.shards])
+def _is_coco(task: Task) -> bool:
+    schema, names = task.dataset.manifest.schema, [field.name for field in task.samples.fields]
+    stored = {file.name for file in task.dataset.manifest.files}
+    written = schema.content == DETECTION and files.coco_name(task.dataset.split) in stored
+    return written and (*names,) == _COCO and not task.remote and not schema.label
+
+
+def _coco(task: Task) -> Reader:
+    dataset, manifest = task.dataset, task.dataset.manifest
+    options = _options(task) | {"avoid_class_remapping": True, "size_threshold": -3e38}
+    if len(dataset) < manifest.splits[dataset.split]:
+        paths = map(dataset.files.path, dataset.spans["image"]["file"].tolist())
+        options["images"] = [os.path.relpath(path.decode(), str(manifest.root)) for path in paths]
+    annotations = str(manifest.folder / files.coco_name(dataset.split))
+    images, boxes, classes = fn.readers.coco(
+        file_root=str(manifest.root), annotations_file=annotations, **options
+    )
+    fields, nodes = task.samples.fields, (images, boxes, fn.cast(classes, dtype=types.INT64))
+    return Reader(
+        dict(zip(fields, nodes, strict=True)), _no_labels(), numbers_of, parsed=fields[1:]
+    )
 
 
 def _files(task: Task, scratch: Path) -> Reader:
-    dataset = task.dataset
-    paths = [dataset.files.path(file) for file in dataset.spans["image"]["file"].tolist()]
-    names = []
-    for number, path in enumerate(paths):
-        try:
-            names.append(path.decode())
-        except UnicodeDecodeError:  # DALI takes only UTF-8
-            os.symlink(path, scratch / str(number))
-            names.append(str(scratch / str(number)))
-    # DALI's labels have 32 bits, so it numbers the files and we look the labels up.
-    data, numbers = fn.readers.file(files=names, **_options(task))
+    if _is_coco(task):
+        return _coco(task)
+    dataset, data = task.dataset, {}
+    for field in task.samples.fields:  # with one seed, the readers keep in step
+        names = []
+        for file in dataset.spans[field.name]["file"].tolist():
+            try:
+                names.append(dataset.files.path(file).decode())
+            except UnicodeDecodeError:  # DALI takes only UTF-8
+                os.symlink(dataset.files.path(file), scratch / str(file))
+                names.append(str(scratch / str(file)))
+        # DALI's labels have 32 bits, so it numbers the files and we look the labels up.
+        data[field], numbers = fn.readers.file(files=names, **_options(task))
     labels = np.full(len(dataset), -1) if dataset.labels is None else dataset.labels
-    return Reader(data, numbers, lambda numbers: labels[_numbers(numbers)])
+    return Reader(data, numbers, lambda numbers: labels[numbers_of(numbers)])
 
 
 def _tar(task: Task, scratch: Path) -> Reader:
-    schema = task.dataset.manifest.schema
-    data, labels = fn.readers.webdataset(
-        paths=_paths(task, "tar"),
-        index_paths=_shard_indices(task, scratch),
-        ext=[";".join(tar.suffixes(schema, schema.payloads[0])), "cls"],
-        **_options(task),
+    manifest, schema = task.dataset.manifest, task.dataset.manifest.schema
+    wanted = [*task.samples.fields, *filter(None, [schema.label])]
+    if manifest.format == EXISTING:
+        endings = [manifest.layout["dali_ext"][field.name] for field in wanted]
+    else:
+        endings = [";".join(tar.suffixes(schema, field)) for field in wanted]
+    nodes = fn.readers.webdataset(
+        paths=_paths(task), index_paths=_indices(task, scratch), ext=endings, **_options(task)
     )
+    data = dict(zip(wanted, nodes if len(wanted) > 1 else [nodes], strict=True))
+    for field in wanted:
+        if field.shape is not None and manifest.format != EXISTING:
+            data[field] = data[field][len(npy_header(field.stored_dtype, field.shape)) :]
+    if not schema.label:
+        return Reader(data, _no_labels(), numbers_of)
 
     def parse(padded: Any) -> NDArray[np.int64]:
-        texts = padded.as_array().view("S20").reshape(-1)
+        texts = padded.as_array().view("S32").reshape(-1)
         return np.where(texts == b"", b"-1", texts).astype(np.int64)
 
-    return Reader(data, fn.pad(labels, axes=[0], shape=[20]), parse)
+    labels = fn.pad(data.pop(schema.label), axes=[0], shape=[32])
+    return Reader(data, labels, parse)
+
+
+def _first_array(task: Task, field: Field) -> NDArray[Any]:
+    return field.from_bytes(task.samples.first_bytes(field))
 
 
 def _tfrecord(task: Task, scratch: Path) -> Reader:
-    schema = task.dataset.manifest.schema
-    image = tfrecord.feature_name(schema, schema.payloads[0])
-    wanted = {image: features.FixedLenFeature((), features.string, "")}
-    label = tfrecord.feature_name(schema, schema.label) if schema.label else None
+    manifest, fields = task.dataset.manifest, task.samples.fields
+    parsed: tuple[Field, ...] = ()
+    if manifest.format == EXISTING:
+        keys = {name: own[0] for name, own in manifest.layout["keys"].items()}
+        names, label = (
+            [keys[f.name] for f in fields],
+            keys[LABEL] if manifest.schema.label else None,
+        )
+        parsed = tuple(field for field in fields if field.kind == "array")
+    else:
+        names, label = feature_names(manifest, fields)
+    wanted = {name: features.FixedLenFeature((), features.string, "") for name in names}
+    for field, name in zip(fields, names, strict=True):
+        if field in parsed:
+            whole = _first_array(task, field).dtype.kind == "i"
+            wanted[name] = features.VarLenFeature(
+                *((features.int64, 0) if whole else (features.float32, 0.0))
+            )
     if label:
         wanted[label] = features.FixedLenFeature([1], features.int64, -1)
     example = fn.readers.tfrecord(
-        path=_paths(task, "tfrecord"),
-        index_path=_shard_indices(task, scratch),
-        features=wanted,
-        **_options(task),
+        path=_paths(task), index_path=_indices(task, scratch), features=wanted, **_options(task)
     )
-    return Reader(
-        example[image], example[label] if label else types.Constant(np.array([-1])), _numbers
-    )
+    data = {field: example[name] for field, name in zip(fields, names, strict=True)}
+    return Reader(data, example[label] if label else _no_labels(), numbers_of, parsed=parsed)
 
 
 def _recordio(task: Task, scratch: Path) -> Reader:
-    manifest = task.dataset.manifest
-    if manifest.layout["packed"]:
-        raise Unsupported(
-            "DALI's RecordIO reader takes one payload and a label, and no more fields"
-        )
+    manifest, schema = task.dataset.manifest, task.dataset.manifest.schema
     index = manifest.folder / recordio.combined_index_name(task.dataset.split)
     if task.remote or len(task.dataset) < manifest.splits[task.dataset.split]:
         with reading(index) as whole:
             index = scratch / "first-shards.idx"
             index.write_bytes(b"".join(islice(whole, len(task.dataset))))
-    data, labels = fn.readers.mxnet(
-        path=_paths(task, "rec"), index_path=[str(index)], **_options(task)
-    )
-    return Reader(data, labels, _numbers)
-
-
-def _external(task: Task, scratch: Path) -> Reader:
-    deal = None
-    if streams.is_stream(task.dataset.manifest):
-        deal = Deal.of(task, streams.blocks_of(task.dataset))
-    loose = indexed.LooseFiles(task.dataset, task.settings.get(REQUESTS, 1))
-
-    epochs = count()
-
-    # The source runs on the consumer's clock. On S3, where one epoch is timed, it must not go on to
-    # fill its buffer from the next.
-    def batches() -> Iterator[tuple[list[Any], Any]]:
-        for epoch in islice(epochs, 1 if task.remote else None):
-            samples = deal.samples(epoch) if deal else loose.stream(task.order(epoch))
-            for batch in batched(samples, task.batch_size):
-                labels = np.array([[label] for _, label in batch], np.int64)
-                yield [np.frombuffer(data, np.uint8) for data, _ in batch], labels
-
-    data, labels = fn.external_source(
-        batches, cycle="raise", num_outputs=2, dtype=[types.UINT8, types.INT64]
-    )
-    each = len(range(task.rank, len(task.dataset), task.world_size))
-    return Reader(data, labels, _numbers, deal.size if deal else lambda _: each)
+    body, labels = fn.readers.mxnet(path=_paths(task), index_path=[str(index)], **_options(task))
+    if not manifest.layout.get("packed"):
+        parsed = tuple(field for field in task.samples.fields if field.kind == "array")
+        data = {field: labels if field in parsed else body for field in task.samples.fields}
+        return Reader(data, labels, numbers_of, parsed=parsed)
+    start, data = 8 * len(schema.fields), {}
+    lengths = math.max(fn.reinterpret(body[:start], dtype=types.INT64), 0)
+    for place, field in enumerate(schema.fields):
+        data[field] = body[start : (start := start + lengths[place])]
+    if schema.label:  # none of its bytes give -1
+        padded = fn.pad(data[schema.label], axes=[0], shape=[8], fill_value=255)
+        labels = fn.reinterpret(padded, dtype=types.INT64)
+    return Reader(data, labels, numbers_of)
 
 
 READERS = {"files": _files, "tar": _tar, "tfrecord": _tfrecord, "recordio": _recordio}
 
 
-def reader(task: Task, scratch: Path) -> Reader:
-    if task.settings.get(READER, NATIVE) != NATIVE or task.dataset.manifest.format not in READERS:
-        return _external(task, scratch)
+def obstacle(task: Task) -> str:
+    """Why the format's native reader cannot give these samples, or ""."""
+    manifest, fields = task.dataset.manifest, task.samples.fields
+    name, spans = container(manifest), task.dataset.spans
+    if task.samples.frames:
+        return "DALI's readers give no windows of records"
+    if limit := manifest.layout.get("limits", {}).get("dali"):
+        return limit
+    beside = manifest.layout.get("beside", ())
+    if any(field.name in beside for field in fields) and not _is_coco(task):
+        return "DALI's file reader takes only whole files"
+    for field in (field for field in fields if field.optional):
+        empties = (spans[field.name]["length"] == 0).any()
+        if name in ("files", "tfrecord") or empties or (name == "tar" and field.shape is not None):
+            return f"DALI's reader cannot tell which records lack {field.name}"
+    for field in (f for f in fields if f.kind == "array" and manifest.format == EXISTING):
+        first = None if field.optional else _first_array(task, field)
+        flat = first is not None and (field.shape is not None or first.ndim == 1)
+        if first is None or not flat or first.dtype.name not in ("int64", "float32"):
+            return f"DALI's reader gives {field.name} only as a flat list"
+    return ""
+
+
+def native(task: Task, scratch: Path) -> Reader:
     if isinstance(folder := task.dataset.manifest.folder, S3Path):
         export_for_dali(folder)
-    return READERS[task.dataset.manifest.format](task, scratch)
+    return READERS[container(task.dataset.manifest)](task, scratch)

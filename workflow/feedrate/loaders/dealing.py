@@ -8,7 +8,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 from feedrate.loaders.contract import BUFFER, REQUESTS, Task
-from feedrate.loaders.indexed import Sample
+from feedrate.loaders.parsing import Sample
 from feedrate.loaders.streams import Blocks
 from feedrate.sequences import in_order
 

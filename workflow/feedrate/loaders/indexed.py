@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -13,62 +13,77 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from feedrate.durable import Buffer
-from feedrate.formats import recordio, tar, tfrecord
-from feedrate.formats.dataset import Dataset
-from feedrate.records.fields import LABEL, Schema
+from feedrate.formats import MEMMAP, memmap, recordio, tar
+from feedrate.loaders.parsing import Sample, parser
+from feedrate.loaders.samples import Samples
+from feedrate.records.fields import Field
 from feedrate.records.shards import Shard
 from feedrate.records.spans import SpanObjects
 from feedrate.sequences import in_order
 from feedrate.storage import S3Path, concurrency, download, read_range
-
-Sample = tuple[Buffer, int]  # the image's bytes, and its label or -1
-
-
-def example_parser(schema: Schema) -> Callable[[bytes], Sample]:
-    from tfrecord import example_pb2
-
-    image = tfrecord.feature_name(schema, schema.payloads[0])
-    label = tfrecord.feature_name(schema, schema.label) if schema.label else None
-
-    def parse(data: bytes) -> Sample:
-        features = example_pb2.Example.FromString(data).features.feature
-        number = features[label].int64_list.value[0] if label else -1
-        return features[image].bytes_list.value[0], number
-
-    return parse
+from feedrate.workloads.raw import Blobs
 
 
 class LooseFiles:
-    """As torchvision's ImageFolder: a list of paths and labels."""
+    """As torchvision's ImageFolder: a list of paths and labels. Annotations are held in memory."""
 
-    def __init__(self, dataset: Dataset, requests: int = 1) -> None:
-        self._dataset, self._requests = dataset, requests
+    def __init__(self, samples: Samples, requests: int = 1) -> None:
+        self._dataset, self._requests = samples.dataset, requests
+        self._spans = [samples.dataset.spans[field.name] for field in samples.fields]
+        beside = samples.dataset.manifest.layout.get("beside", ())
+        self._held = [self._load(f) if f.name in beside else None for f in samples.fields]
+
+    def _load(self, field: Field) -> Blobs:
+        lengths = self._dataset.spans[field.name]["length"]
+        blobs = Blobs(np.empty(np.maximum(lengths, 0).sum(), np.uint8), lengths)
+        self._dataset.read_into(field, np.arange(len(self)), blobs.memory.data)
+        return blobs
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def _read(self, number: int) -> bytes | None:
+        files = self._dataset.files
+        if number < 0:
+            return None
+        if isinstance(files, SpanObjects):
+            return files.object(number).read_bytes()
+        with open(files.path(number), "rb", buffering=0) as file:
+            return file.readall()
+
+    def __getitem__(self, index: int) -> Sample:
+        parts = [
+            self._read(spans[index][0]) if held is None else held[index]
+            for spans, held in zip(self._spans, self._held, strict=True)
+        ]
+        return parts, -1 if (labels := self._dataset.labels) is None else labels[index]
+
+    def __getitems__(self, indices: list[int]) -> list[Sample]:
+        return [*in_order(self.__getitem__, indices, self._requests)]
+
+
+class MemoryMap:
+    """NumPy's own. A whole batch is one gather, with no Python for each sample."""
+
+    def __init__(self, samples: Samples) -> None:
+        arrays = memmap.open_split(samples.dataset.manifest, samples.dataset.split)
+        self.arrays = {field: np.asarray(arrays[field.name]) for field in samples.fields}
+        self._dataset = samples.dataset
 
     def __len__(self) -> int:
         return len(self._dataset)
 
     def __getitem__(self, index: int) -> Sample:
-        dataset = self._dataset
-        number = dataset.spans["image"][index][0]
-        label = -1 if dataset.labels is None else dataset.labels[index]
-        if isinstance(dataset.files, SpanObjects):
-            return dataset.files.object(number).read_bytes(), label
-        with open(dataset.files.path(number), "rb", buffering=0) as file:
-            return file.readall(), label
-
-    def stream(self, indices: Iterable[int]) -> Iterator[Sample]:
-        return in_order(self.__getitem__, indices, self._requests)
-
-    def __getitems__(self, indices: list[int]) -> list[Sample]:
-        return [*self.stream(indices)]
+        parts = [array[index, ...].tobytes() for array in self.arrays.values()]
+        return parts, -1 if (labels := self._dataset.labels) is None else labels[index]
 
 
 class _ShardFiles:
     """Seeks to the offset that a shard's .idx gives in its `column`."""
 
-    def __init__(self, dataset: Dataset, ending: str, column: int) -> None:
-        self.manifest, folder = dataset.manifest, dataset.manifest.folder
+    def __init__(self, samples: Samples, ending: str, column: int) -> None:
+        dataset, folder = samples.dataset, samples.dataset.manifest.folder
+        self.parse = parser(dataset.manifest, samples.fields)
         self._paths = [folder / f"{shard.name}.{ending}" for shard in dataset.shards]
 
         def load(shard: Shard) -> Any:
@@ -103,32 +118,37 @@ class _ShardFiles:
 class RecordFiles(_ShardFiles):
     """As MXNet's MXIndexedRecordIO."""
 
-    def __init__(self, dataset: Dataset) -> None:
-        super().__init__(dataset, "rec", column=1)
+    def __init__(self, samples: Samples) -> None:
+        super().__init__(samples, "rec", column=1)
 
     def __getitem__(self, index: int) -> Sample:
-        data = recordio.read_record(self.at(index))
-        record = recordio.unpack(self.manifest.schema, self.manifest.layout["packed"], data)
-        return record["image"], record.get(LABEL, -1)
+        return self.parse(recordio.read_record(self.at(index)))
 
 
 class Examples(_ShardFiles):
     """The `tfrecord` package only streams, so this seeks and lets it parse."""
 
-    def __init__(self, dataset: Dataset) -> None:
-        super().__init__(dataset, "tfrecord", column=0)
-        self._parse = example_parser(dataset.manifest.schema)
+    def __init__(self, samples: Samples) -> None:
+        super().__init__(samples, "tfrecord", column=0)
 
     def __getitem__(self, index: int) -> Sample:
         file = self.at(index)
         length = int.from_bytes(file.read(12)[:8], "little")  # its CRC follows it
-        return self._parse(file.read(length))
+        return self.parse(file.read(length))
+
+
+def records_of(samples: Samples, requests: int) -> Any:
+    """For a format that is no stream."""
+    name = samples.dataset.manifest.format
+    if name == "recordio":
+        return RecordFiles(samples)
+    return MemoryMap(samples) if name == MEMMAP else LooseFiles(samples, requests)
 
 
 class Wids:
-    def __init__(self, dataset: Dataset, links: Path) -> None:
-        schema, folder = dataset.manifest.schema, dataset.manifest.folder
-        self._endings = [f".{ending}" for ending in tar.suffixes(schema, schema.payloads[0])]
+    def __init__(self, samples: Samples, links: Path) -> None:
+        dataset, folder = samples.dataset, samples.dataset.manifest.folder
+        self._parse = parser(dataset.manifest, samples.fields)
         index = json.loads((folder / tar.wids_name(dataset.split)).read_bytes())
         self._shards, self._length = index["shardlist"][: len(dataset.shards)], len(dataset)
         for shard in self._shards:
@@ -154,16 +174,15 @@ class Wids:
         )
 
     def __getitem__(self, index: int) -> Sample:
-        sample = self._samples[index]
-        data = next(sample[ending] for ending in self._endings if ending in sample).getvalue()
-        return data, int(sample[".cls"].getvalue()) if ".cls" in sample else -1
+        members = self._samples[index].items()
+        return self._parse({name[1:]: data.getvalue() for name, data in members if name[0] == "."})
 
 
 @contextmanager
-def wids_samples(dataset: Dataset) -> Iterator[Wids]:
+def wids_samples(samples: Samples) -> Iterator[Wids]:
     """wids copies shards to a cache keyed by their names. Ours is private; on disk, of links."""
     links = tempfile.mkdtemp(prefix="feedrate-wids-")
     try:
-        yield Wids(dataset, Path(links))
+        yield Wids(samples, Path(links))
     finally:
         shutil.rmtree(links)

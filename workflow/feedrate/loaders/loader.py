@@ -1,10 +1,9 @@
 """`feedrate.Loader`: threads read spans into one buffer a batch, and decode into another."""
 
-import math
 import os
 import warnings
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import islice
@@ -13,13 +12,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from feedrate import machine
-from feedrate.errors import FeedrateError, describe, quoted, unknown
+from feedrate import machine, usercode
+from feedrate.errors import FeedrateError, quoted, unknown
 from feedrate.formats import dataset as datasets
 from feedrate.loaders.buffers import BufferPool
-from feedrate.loaders.contract import CROP, STORED, Batch
+from feedrate.loaders.contract import CHOSEN, STORED, STORED_LABELS, Batch
 from feedrate.loaders.order import (
     LAST_BATCH,
     detect_rank,
@@ -29,16 +27,15 @@ from feedrate.loaders.order import (
     share,
 )
 from feedrate.loaders.read_ahead import Read, ReadAhead, Windows
-from feedrate.records.fields import LABEL, Field
+from feedrate.loaders.samples import Indices, Samples
+from feedrate.records.fields import DETECTION, LABEL, Field
+from feedrate.records.windows import JITTERS, View
 from feedrate.storage import AT_ONCE
-from feedrate.workloads import WORKLOADS, crops, image
-from feedrate.workloads.raw import Blobs
-
-Indices = NDArray[np.int64]
-
-
-def _fill(payloads: list[Any], read: Read) -> None:
-    payloads += read()
+from feedrate.workloads import WORKLOADS
+from feedrate.workloads.assembly import Assembly
+from feedrate.workloads.custom import Custom
+from feedrate.workloads.raw import Blobs, by_clip
+from feedrate.workloads.work import Undecodable, work_for
 
 
 class Loader:
@@ -49,12 +46,13 @@ class Loader:
     """
 
     _proof = False  # the delivery check's extra outputs
+    _with_scalars = True
 
     def __init__(
         self,
         path: "str | os.PathLike[str] | datasets.Dataset",
         batch_size: int = 128,
-        workload: str = "train",
+        workload: str | Callable[[dict[str, Any]], Any] = "train",
         split: str | None = None,
         shuffle: bool = True,
         seed: int = 0,
@@ -67,9 +65,25 @@ class Loader:
         scaled_decoding: bool = True,
         shuffle_buffer: int | None = None,
         requests: int = AT_ONCE,
+        modalities: str | Sequence[str] | None = None,
+        num_seq: int = View.num_seq,
+        seq_len: int = View.seq_len,
+        jitter: str = View.jitter,
+        sample_rate: int = View.sample_rate,
+        seconds: float = View.seconds,
     ) -> None:
+        function = None
+        if callable(workload) or usercode.is_named_like_one(workload):
+            function, workload = (
+                workload if callable(workload) else usercode.load(workload),
+                "train",
+            )
         if workload not in WORKLOADS:
             raise ValueError(unknown("workload", workload, WORKLOADS))
+        if jitter not in JITTERS:
+            raise ValueError(unknown("jitter", jitter, JITTERS))
+        if not seconds > 0:
+            raise ValueError(f"seconds must be over 0, but is {seconds}")
         if last_batch not in LAST_BATCH:
             raise ValueError(unknown("last_batch", last_batch, LAST_BATCH))
         if threads is None:
@@ -79,33 +93,43 @@ class Loader:
             ("threads", threads),
             ("prefetch", prefetch),
             ("requests", requests),
+            ("num_seq", num_seq),
+            ("seq_len", seq_len),
+            ("sample_rate", sample_rate),
         ):
             if value < 1:
                 raise ValueError(f"{name} must be at least 1, but is {value}")
         if (shuffle_buffer or 0) < 0:
             raise ValueError(f"shuffle_buffer must be at least 0, but is {shuffle_buffer}")
         self.dataset = path if isinstance(path, datasets.Dataset) else datasets.open(path, split)
-        self._fields = self.dataset.manifest.schema.payloads
-        if workload != "raw":
-            self._fields = tuple(field for field in self._fields if field.name == "image")
-            if not self._fields or self._fields[0].optional:
-                raise FeedrateError(
-                    f"{quoted(self.dataset.manifest.folder)}: workload {quoted(workload)} needs "
-                    'an image in every record. Use workload="raw".'
-                )
+        schema = self.dataset.manifest.schema
+        if isinstance(modalities, str):
+            modalities = modalities.split(",")
+        elif not modalities and schema.content == DETECTION and workload != "raw" and not function:
+            # They would not move with the crop.
+            modalities = [field.name for field in schema.fields if field.name != "annotations"]
+        view = View(modalities, num_seq, seq_len, jitter, sample_rate, seconds)
+        try:
+            self._samples = samples = Samples(self.dataset, view)
+        except FeedrateError as error:
+            folder = quoted(self.dataset.manifest.folder)
+            raise FeedrateError(f"{folder}: {str(error).rstrip('.')}.") from None
+        self._work = work_for(schema, samples.fields, view, function, scaled=scaled_decoding)
         self._batch_size, self._workload, self._shuffle = batch_size, workload, shuffle
         self._seed, self._last_batch = int(seed), last_batch
         self._rank, self._world_size = detect_rank(rank, world_size)
-        self._count = share(len(self.dataset), batch_size, self._rank, self._world_size, last_batch)
-        self._threads, self._scaled = threads, scaled_decoding
+        self._count = share(len(samples), batch_size, self._rank, self._world_size, last_batch)
         # Samples in one decoding task: few enough that all threads work on the next batch.
-        self._piece = max(2, min(16, min(batch_size, self._count) // (2 * threads)))
+        self._threads, self._piece = threads, batch_size
+        if workload != "raw" and self._work.step:
+            usual = max(2, min(16, min(batch_size, self._count) // (2 * threads)))
+            self._piece = 1 if samples.frames else usual
         # Enough batches under way to give every thread a task.
-        tasks = 1 if workload == "raw" else -(-batch_size // self._piece)
-        self._ahead = prefetch + -(-threads // tasks) - 1
-        self._buffers = BufferPool((self._ahead + 2) * len(self._fields))
-        self._windows = Windows.choose(self.dataset, batch_size, shuffle, shuffle_buffer, requests)
-        self._window_buffers = BufferPool((self._windows.ahead + 2) * len(self._fields))
+        self._ahead = prefetch + -(-threads // -(-batch_size // self._piece)) - 1
+        # Outputs differ in size, so each of a batch's takes from a pool of its own.
+        self._buffers = defaultdict[Any, BufferPool](partial(BufferPool, self._ahead + 2))
+        self._windows = Windows.choose(samples, batch_size, shuffle, shuffle_buffer, requests)
+        self._window_buffers = BufferPool((self._windows.ahead + 2) * len(samples.fields))
         self._epoch, self._delivered, self._started = 0, 0, False
 
     def __len__(self) -> int:
@@ -118,7 +142,7 @@ class Loader:
 
     def _identity(self) -> dict[str, Any]:
         return {
-            "records": len(self.dataset),
+            "records": len(self._samples),
             "batch_size": self._batch_size,
             "shuffle": self._shuffle,
             "seed": self._seed,
@@ -149,7 +173,7 @@ class Loader:
         return self._pass(self._epoch, self._delivered)
 
     def _order(self, epoch: int) -> Indices:
-        records, mine = len(self.dataset), (self._rank, self._world_size, self._count)
+        records, mine = len(self._samples), (self._rank, self._world_size, self._count)
         if window := self._windows.shuffle_buffer:
             return rank_runs(records, self._seed, epoch, *mine, window, self._windows.run)
         return rank_order(epoch_order(records, self._shuffle, self._seed, epoch), *mine)
@@ -157,20 +181,20 @@ class Loader:
     def _pass(self, epoch: int, first: int) -> Iterator[Batch]:
         order, ahead = self._order(epoch), None
         if self._windows.size:
-            allocate = self._window_buffers.take
-            ahead = ReadAhead(self.dataset, self._fields, order, self._windows, allocate)
+            ahead = ReadAhead(self._samples, order, self._windows, self._window_buffers.take)
         pool = ThreadPoolExecutor(self._threads, "feedrate")
         started = (self._start(pool, ahead, order, epoch, n) for n in range(first, len(self)))
         try:
             pending = deque(islice(started, self._ahead))
             while pending:
-                batch, tasks = pending.popleft()
+                finish, tasks = pending.popleft()
                 for task in tasks:
                     task.result()
                 pending.extend(islice(started, 1))
                 if self._epoch == epoch:
                     self._delivered += 1
-                yield batch
+                yield finish()
+                del finish  # or it would keep the batch's memory from the pool
         finally:
             if ahead:
                 ahead.close()
@@ -185,70 +209,84 @@ class Loader:
         order: Indices,
         epoch: int,
         number: int,
-    ) -> tuple[Batch, list[Future[None]]]:
-        """The batch, and the tasks that fill it."""
-        first = number * self._batch_size
+    ) -> tuple[Callable[[], Batch], list[Future[None]]]:
+        """What gives the batch, and the tasks that must end before it is called."""
+        first, samples, work = number * self._batch_size, self._samples, self._work
         indices = order[first : first + self._batch_size]
-        batch: Batch = {"index": torch.from_numpy(indices.copy())}
+        batch = self._known(indices, first)
+
+        def readers(start: int, stop: int, pooled: bool) -> list[Read]:
+            if ahead:
+                return ahead.readers(first + start, first + stop)
+            records = samples.records(indices[start:stop])
+            return [partial(self._read, field, records, pooled) for field in samples.fields]
+
+        if self._workload == "raw":
+            task = pool.submit(self._fill, readers(0, len(indices), pooled=True), batch)
+            return lambda: batch, [task]
+        out = Assembly(len(indices), lambda size: self._buffers[size.bit_length()].take(size))
+        if self._proof:
+            batch |= {STORED: [None] * len(indices), CHOSEN: [None] * len(indices)}
+            batch |= {STORED_LABELS: batch[LABEL]} if self.dataset.labels is not None else {}
+        tasks = []
+        for start in range(0, len(indices), self._piece):
+            reads = readers(start, min(start + self._piece, len(indices)), pooled=not work.step)
+            tasks.append(pool.submit(self._decode, reads, indices, start, epoch, out, batch))
+        return lambda: batch | work.batch(out.outputs()), tasks
+
+    def _known(self, indices: Indices, first: int) -> Batch:
+        """The part of a batch that takes no reading."""
+        samples, records = self._samples, self._samples.first_records(indices)
+        batch: Batch = {"index": torch.from_numpy(records.copy())}
         if self.dataset.labels is not None:
-            batch[LABEL] = torch.from_numpy(self.dataset.labels[indices])
+            batch[LABEL] = torch.from_numpy(self.dataset.labels[records])
+        for field in samples.scalars if self._with_scalars else ():
+            values = samples.scalar(field, samples.records(indices).tolist())
+            batch[field.name] = values = [*by_clip(values, samples.frames)]
+            if field.kind != "text" and not field.optional:
+                batch[field.name] = torch.from_numpy(np.array(values, field.stored_dtype))
         if self._last_batch == "pad":
-            real = len(range(self._rank, len(self.dataset), self._world_size))
+            real = share(len(samples), self._batch_size, self._rank, self._world_size, "partial")
             batch["padding"] = min(max(first + len(indices) - real, 0), len(indices))
-        tasks: list[Callable[[], None]] = []
-        if self._workload == "raw" and ahead:
-            for field in self._fields:
-                batch[field.name] = []
-                read = ahead.reader(field, first, first + len(indices))
-                tasks.append(partial(_fill, batch[field.name], read))
-        elif self._workload == "raw":
-            for field in self._fields:
-                batch[field.name], data = self._room(field, indices, self._buffers.take)
-                tasks.append(partial(self.dataset.read_into, field, indices, data))
-        else:
-            shape = (len(indices), *image.SHAPE)
-            pixels = self._buffers.take(math.prod(shape)).reshape(shape)
-            batch["image"] = torch.from_numpy(pixels).permute(0, 3, 1, 2)
-            if self._proof:
-                batch[STORED], batch[CROP] = [None] * len(indices), [None] * len(indices)
-            for start in range(0, len(indices), self._piece):
-                read = partial(self._read, own := indices[start : start + self._piece])
-                if ahead:
-                    read = ahead.reader(self._fields[0], first + start, first + start + len(own))
-                tasks.append(partial(self._decode, read, batch, pixels, indices, start, epoch))
-        return batch, [pool.submit(task) for task in tasks]
+        return batch
 
-    def _room(
-        self, field: Field, indices: Indices, take: Callable[[int], NDArray[np.uint8]]
-    ) -> tuple[Blobs, memoryview]:
-        lengths = self.dataset.spans[field.name]["length"][indices]
-        data = take(int(np.maximum(lengths, 0).sum()))
-        return Blobs(data, lengths), data.data
+    def _read(self, field: Field, records: Indices, pooled: bool) -> Blobs:
+        lengths = self.dataset.spans[field.name]["length"][records]
+        size = int(np.maximum(lengths, 0).sum())
+        data = self._buffers[field].take(size) if pooled else np.empty(size, np.uint8)
+        self.dataset.read_into(field, records, data.data)
+        return Blobs(data, lengths)
 
-    def _read(self, indices: Indices) -> Blobs:
-        blobs, data = self._room(self._fields[0], indices, lambda size: np.empty(size, np.uint8))
-        self.dataset.read_into(self._fields[0], indices, data)
-        return blobs
+    def _fill(self, reads: list[Read], batch: Batch) -> None:
+        for field, read in zip(self._samples.fields, reads, strict=True):
+            batch[field.name] = by_clip(read(), self._samples.frames)
 
     def _decode(
         self,
-        read: Read,
-        batch: Batch,
-        pixels: image.Pixels,
+        reads: list[Read],
         indices: Indices,
         start: int,
         epoch: int,
+        out: Assembly,
+        batch: Batch,
     ) -> None:
-        blobs, indices = read(), indices[start : start + self._piece]
-        for position, (index, blob) in enumerate(zip(indices.tolist(), blobs, strict=True), start):
-            choose: crops.Chooser = crops.centre_crop
-            if self._workload == "train":
-                random = Random((self._seed % 2**64) << 128 | epoch << 64 | index)
-                choose = partial(crops.random_crop, random)
-            try:
-                crop = image.with_turbo(blob, choose, pixels[position], self._scaled)
-            except Exception as error:
-                name = quoted(self.dataset.name(index))
-                raise FeedrateError(f"cannot decode {name}: {describe(error)}") from error
-            if self._proof:
-                batch[STORED][position], batch[CROP][position] = blob, crop
+        samples, records = self._samples, self._samples.first_records(indices)
+        columns = [by_clip(read(), samples.frames) for read in reads]
+        stop = start + len(columns[0])
+        if self._proof:
+            batch[STORED][start:stop] = zip(*columns, strict=True)
+        if isinstance(self._work.step, Custom):
+            columns.append([*map(samples.about, records[start:stop].tolist())])
+
+        def randoms(position: int) -> Random | None:
+            seed = (self._seed % 2**64) << 128 | epoch << 64 | int(records[position])
+            return Random(seed) if self._workload == "train" else None
+
+        try:
+            chosen = self._work.run(columns, start, randoms, out)
+        except Undecodable as error:
+            name = quoted(self.dataset.name(int(records[error.position])))
+            what = "the workload failed on" if len(columns) > len(reads) else "cannot decode"
+            raise FeedrateError(f"{what} {name}: {error}") from error.__cause__
+        if self._proof:
+            batch[CHOSEN][start:stop] = chosen

@@ -4,28 +4,34 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from feedrate.errors import Unsupported
+from feedrate.formats import EXISTING
+from feedrate.loaders import gathered
 from feedrate.loaders.contract import BUFFER, REQUESTS, Feed, Settings, Task
 from feedrate.loaders.loader import Loader
 from feedrate.loaders.on_demand import Requests
+from feedrate.loaders.parsing import Sample
 from feedrate.loaders.read_ahead import Windows
 from feedrate.records.fields import LABEL
 from feedrate.storage import AT_ONCE
 
 
 class Timed(Loader):
-    note = ""
+    note, _with_scalars = "", False
 
     def __init__(self, task: Task) -> None:
         # From S3 the index has to be fetched, which the other libraries do on the clock too.
         dataset = task.dataset.reopened() if task.remote else task.dataset
-        arguments = (dataset, task.batch_size, task.workload)
         super().__init__(
-            *arguments,
+            dataset,
+            task.batch_size,
+            task.custom or task.workload,
             shuffle=task.shuffle,
             seed=task.seed,
             rank=task.rank,
             world_size=task.world_size,
             **task.settings,
+            **vars(task.samples.view),
         )
         self._proof, self.queue = task.proof, self._ahead
 
@@ -34,18 +40,23 @@ class Timed(Loader):
 
 
 def choices(task: Task) -> dict[str, list[Any]]:
+    manifest = task.dataset.manifest
+    if manifest.format == EXISTING and manifest.compressed:
+        raise Unsupported(
+            "it reads by offset, and these shards can be inflated only from the start"
+        )
     if task.on_demand:
         return {}
     threads = task.parallelism()
     settings: dict[str, list[Any]] = {"threads": threads, "prefetch": [2, 4]}
-    if task.workload == "raw":
+    if task.workload == "raw" or not task.work().step:
         threads.append(max(1, task.cores // 2))
-    else:
+    elif task.scales:
         settings["scaled_decoding"] = [True]
     if task.remote:
         settings = {REQUESTS: [AT_ONCE, 2 * AT_ONCE, AT_ONCE // 2]} | settings
         if task.shuffle:
-            usual = Windows.choose(task.dataset, task.batch_size, True, None, AT_ONCE)
+            usual = Windows.choose(task.samples, task.batch_size, True, None, AT_ONCE)
             settings[BUFFER] = [usual.shuffle_buffer]
     return settings
 
@@ -54,10 +65,20 @@ def defaults(task: Task) -> Settings:
     return {name: values[0] for name, values in choices(task).items()}
 
 
+class _Opened:
+    def __init__(self, task: Task) -> None:
+        self._dataset, self._fields = task.dataset, task.samples.fields
+
+    def __getitem__(self, index: int) -> Sample:
+        record = self._dataset[index]
+        parts = [f.to_bytes(record[f.name]) if f.name in record else None for f in self._fields]
+        return parts, -1 if self._dataset.labels is None else record.get(LABEL, -1)
+
+
 @contextmanager
 def feed(task: Task) -> Iterator[Feed]:
-    def read(request: range) -> list[tuple[bytes, int]]:
-        records = (task.dataset[index] for index in request)
-        return [(record["image"], record.get(LABEL, -1)) for record in records]
-
-    yield Requests(task, read) if task.on_demand else Timed(task)
+    if not task.on_demand:
+        yield Timed(task)
+        return
+    samples = gathered.by_index(task, _Opened(task))
+    yield Requests(task, lambda request: [samples[index] for index in request])

@@ -3,27 +3,25 @@
 import math
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import partial
-from random import Random
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from feedrate import console
 from feedrate.errors import Unsupported
-from feedrate.loaders import indexed, streams
-from feedrate.loaders.contract import BUFFER, CROP, REQUESTS, STORED, Batch, Feed, Settings, Task
+from feedrate.formats import EXISTING
+from feedrate.loaders import gathered, indexed, streams
+from feedrate.loaders.collation import Collation
+from feedrate.loaders.contract import BUFFER, REQUESTS, Batch, Feed, Settings, Task
 from feedrate.loaders.dealing import Deal, request_choices
-from feedrate.loaders.indexed import Sample
 from feedrate.loaders.on_demand import Requests
-from feedrate.records.fields import LABEL
-from feedrate.workloads import crops, image
-from feedrate.workloads.raw import Blobs
+from feedrate.loaders.parsing import Sample, container
+from feedrate.workloads import image
+from feedrate.workloads.sound import Sound
 
 IDLE = {"prefetch": ("workers", 0), BUFFER: ("library", "wids")}
 CACHING = {"library": "wids"}
@@ -31,23 +29,26 @@ CACHING = {"library": "wids"}
 
 def _libraries(task: Task) -> list[str]:
     """wids maps its shards, so it takes no compressed ones."""
-    if task.dataset.manifest.format != "tar":
+    manifest = task.dataset.manifest
+    if container(manifest) != "tar":
         return []
-    if task.dataset.manifest.compressed:
+    if manifest.compressed or manifest.format == EXISTING:
         return ["webdataset"]
     return ["webdataset", "wids"] if task.remote else ["wids", "webdataset"]
 
 
 def choices(task: Task) -> dict[str, list[Any]]:
+    if limit := streams.limit_of(task.dataset.manifest):
+        raise Unsupported(limit)
     if task.on_demand:
         return {}
     settings: dict[str, list[Any]] = {"library": _libraries(task)} if _libraries(task) else {}
     settings |= {"workers": task.parallelism(), "prefetch": [2, 4]}
     settings |= request_choices(task)
-    if task.workload == "raw":
+    if task.workload == "raw" or not task.work().step:
         # Handing a batch to another process can cost more than reading it.
         settings["workers"].insert(0 if task.cores <= 2 else 2, 0)
-    else:
+    elif task.scales:
         settings["scaled_decoding"] = [True]
     if task.shuffle and streams.is_stream(task.dataset.manifest):
         settings[BUFFER] = task.buffers(readers=task.cores)
@@ -83,58 +84,17 @@ class _RankSampler:
         yield from self._task.order(self._epoch)
 
 
-@dataclass
-class _Collate:
-    """Does the workload in the worker, straight into the memory that the batch travels in."""
-
-    workload: str
-    scaled: bool
-    proof: bool
-    shared: bool
-    seed: int
-    random: Random | None = None
-
-    def _room(self, size: int) -> Any:
-        if self.shared and size:
-            return torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(size))
-        return np.empty(size, np.uint8)
-
-    def __call__(self, samples: Sequence[Sample]) -> Batch:
-        batch: Batch = {LABEL: np.array([label for _, label in samples], np.int64)}
-        if self.workload == "raw":
-            batch["lengths"] = np.array([len(data) for data, _ in samples], np.int64)
-            batch["image"] = self._room(int(batch["lengths"].sum()))
-            target, start = np.asarray(batch["image"]).data, 0
-            for data, _ in samples:
-                target[start : start + len(data)] = data
-                start += len(data)
-            return batch
-        if self.random is None:
-            worker = get_worker_info()
-            self.random = Random(f"{self.seed} {worker.id if worker else 0}")
-        choose: crops.Chooser = crops.centre_crop
-        if self.workload == "train":
-            choose = partial(crops.random_crop, self.random)
-        batch["image"] = self._room(len(samples) * math.prod(image.SHAPE))
-        pixels = np.asarray(batch["image"]).reshape(-1, *image.SHAPE)
-        chosen = [
-            image.with_pillow(data, choose, out, self.scaled)
-            for (data, _), out in zip(samples, pixels, strict=True)
-        ]
-        if self.proof:
-            batch[STORED], batch[CROP] = [bytes(data) for data, _ in samples], chosen
-        return batch
-
-
 def _shared_memory_shortage(task: Task, queue: int) -> str:
     """Without room, as in a default container, workers would die of a bus error."""
     if not sys.platform.startswith("linux"):
         return ""
-    sample = float(math.prod(image.SHAPE))
-    if task.workload == "raw":
-        sample = 1.5 * task.dataset.spans["image"]["length"].mean()
+    sample = 1.5 * task.samples.mean_bytes
+    if task.scales:
+        sample = math.prod(image.SHAPE)
+    elif task.workload != "raw" and (step := task.work().step):
+        sample = 4 * step.length if isinstance(step, Sound) else 4 * sample  # as PNGs unpack
     # The consumer holds batches too: the delivery check keeps a few.
-    needed = sample * min(task.batch_size, len(task.dataset)) * (min(queue, task.batches) + 4)
+    needed = sample * min(task.batch_size, len(task.samples)) * (min(queue, task.batches) + 4)
     try:
         free = shutil.disk_usage("/dev/shm").free
     except OSError:
@@ -154,7 +114,10 @@ class _Feed:
         self.note = _shared_memory_shortage(task, self.queue) if workers else ""
         self._task, self._dataset = task, dataset
         stream = isinstance(dataset, _Stream)
-        scaled, shared = task.settings.get("scaled_decoding", False), workers and not self.note
+        self._collation = Collation(task, shared=bool(workers and not self.note))
+        collate: Any = self._collation
+        if isinstance(dataset, indexed.MemoryMap):  # the loader then deals out only numbers
+            dataset, collate = range(len(dataset)), partial(collate.gather, dataset)
         # A worker makes whole batches, or reads whole blocks.
         shares = len(dataset.deal.shares(0)) if stream else task.batches
         if shares < min(workers, task.cores) and not self.note:
@@ -175,54 +138,45 @@ class _Feed:
             dataset,
             task.batch_size,
             num_workers=workers,
-            collate_fn=_Collate(
-                task.workload, scaled, task.proof, bool(shared), task.seed + task.rank
-            ),
+            collate_fn=collate,
             generator=torch.Generator().manual_seed(task.seed),
             **options,
         )
 
     def __iter__(self) -> Iterator[Batch]:
-        for batch in self._loader:
-            labels = batch.pop(LABEL)
-            if self._task.dataset.labels is not None:
-                batch[LABEL] = torch.from_numpy(labels)
-            if self._task.workload == "raw":
-                batch["image"] = Blobs(np.asarray(batch["image"]), batch.pop("lengths"))
-            else:
-                pixels = torch.as_tensor(batch["image"]).view(-1, *image.SHAPE)
-                batch["image"] = pixels.permute(0, 3, 1, 2)
-            yield batch
+        return map(self._collation.unpack, self._loader)
 
     def size(self, epoch: int) -> int:
         if isinstance(self._dataset, _Stream):
             return self._dataset.deal.size(epoch)
-        return len(range(self._task.rank, len(self._task.dataset), self._task.world_size))
+        return self._task.own
 
     def close(self) -> None:
         self._loader = None  # its workers end with it
 
 
 def _map_style(task: Task, stack: ExitStack) -> Any:
-    """None where the library is used as a stream."""
-    name = task.dataset.manifest.format
-    if name == "files":
-        return indexed.LooseFiles(task.dataset, task.settings.get(REQUESTS, 1))
-    if name == "recordio" and (task.on_demand or not task.remote):
-        return indexed.RecordFiles(task.dataset)
+    """The records by their numbers; or None where the library is used as a stream."""
+    name, samples = task.dataset.manifest.format, task.samples
     if name == "tar" and (task.on_demand or task.settings["library"] == "wids"):
-        return stack.enter_context(indexed.wids_samples(task.dataset))
-    return indexed.Examples(task.dataset) if name == "tfrecord" and task.on_demand else None
+        return stack.enter_context(indexed.wids_samples(samples))
+    if task.on_demand and name in ("tfrecord", "recordio"):
+        return (indexed.Examples if name == "tfrecord" else indexed.RecordFiles)(samples)
+    if streams.is_stream(task.dataset.manifest):
+        return None
+    return indexed.records_of(samples, task.settings.get(REQUESTS, 1))
 
 
 def _on_demand(task: Task, stack: ExitStack) -> Feed:
     manifest = task.dataset.manifest
-    if manifest.format in ("tar", "tfrecord") and manifest.compressed:
+    if container(manifest) in ("tar", "tfrecord") and manifest.compressed:
         raise Unsupported("its library reads a compressed shard only from the start")
-    if (samples := _map_style(task, stack)) is not None:
+    if manifest.format == EXISTING:
+        raise Unsupported("without an index beside them, its library reads shards from the start")
+    if (records := _map_style(task, stack)) is not None:
+        samples = gathered.by_index(task, records)
         return Requests(task, lambda request: [samples[index] for index in request])
-    array = streams.blocks_of(task.dataset)
-    return Requests(task, lambda request: array.read((request.start, request.stop)))
+    return Requests(task, partial(gathered.between, task, streams.blocks_of(task.samples)))
 
 
 @contextmanager
@@ -231,8 +185,11 @@ def feed(task: Task) -> Iterator[Feed]:
         if task.on_demand:
             yield _on_demand(task, stack)
             return
-        if (dataset := _map_style(task, stack)) is None:
-            dataset = _Stream(Deal.of(task, streams.blocks_of(task.dataset)))
+        if (records := _map_style(task, stack)) is None:
+            blocks = gathered.by_block(task, streams.blocks_of(task.samples))
+            dataset = _Stream(Deal.of(task, blocks))
+        else:
+            dataset = gathered.by_index(task, records)
         result = _Feed(task, dataset)
         stack.callback(result.close)
         yield result

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedrate.formats.dataset import Dataset
 from feedrate.formats.gathering import Allocate, Gathering
+from feedrate.loaders.samples import Samples
 from feedrate.records.fields import Field
 from feedrate.records.ranges import LARGEST
 
@@ -32,13 +32,11 @@ class Windows:
 
     @classmethod
     def choose(
-        cls, dataset: Dataset, batch_size: int, shuffle: bool, buffer: int | None, requests: int
+        cls, samples: Samples, batch_size: int, shuffle: bool, buffer: int | None, requests: int
     ) -> "Windows":
-        if not dataset.manifest.remote and not (shuffle and buffer):
+        if not samples.dataset.manifest.remote and not (shuffle and buffer):
             return cls()
-        # The first records do for a mean, as the stored order is a shuffle.
-        sizes = (np.maximum(spans["length"][: 1 << 16], 0) for spans in dataset.spans.values())
-        mean = max(1, sum(int(own.sum()) // len(own) for own in sizes))
+        mean = samples.mean_bytes
         if buffer is None:
             buffer = max(2 * batch_size, min(_WINDOW_BYTES // mean, _MOST_IN_A_WINDOW))
         if not shuffle or not buffer:
@@ -52,29 +50,31 @@ class ReadAhead:
     """Positions in `order` must be asked for from first to last, by one thread."""
 
     def __init__(
-        self,
-        dataset: Dataset,
-        fields: Sequence[Field],
-        order: NDArray[np.int64],
-        windows: Windows,
-        allocate: Allocate,
+        self, samples: Samples, order: NDArray[np.int64], windows: Windows, allocate: Allocate
     ) -> None:
         self._pool = ThreadPoolExecutor(windows.requests, "feedrate-request")
-        self._gather = partial(Gathering, dataset, pool=self._pool, allocate=allocate)
-        self._fields, self._order, self._windows = fields, order, windows
+        self._gather = partial(Gathering, samples.dataset, pool=self._pool, allocate=allocate)
+        self._samples, self._order, self._windows = samples, order, windows
         self._held: dict[int, dict[Field, Gathering]] = {}
 
-    def reader(self, field: Field, first: int, stop: int) -> Read:
-        """A function that waits for these positions' payloads, and gives them as views."""
-        size = self._windows.size
+    def readers(self, first: int, stop: int) -> list[Read]:
+        """For each field, a function that waits for these positions' payloads, and gives views."""
+        size, each = self._windows.size, self._samples.frames or 1
         needed = range(first // size, (stop - 1) // size + 1)
         self._held = {number: own for number, own in self._held.items() if number >= needed.start}
         for number in range(needed.start, needed.stop + self._windows.ahead):
             if number not in self._held and number * size < len(self._order):
-                indices = self._order[number * size : (number + 1) * size]
-                self._held[number] = {f: self._gather(f, indices) for f in self._fields}
-        parts = [(self._held[n][field], max(first - n * size, 0), stop - n * size) for n in needed]
-        return lambda: [view for gathering, *where in parts for view in gathering.views(*where)]
+                records = self._samples.records(self._order[number * size : (number + 1) * size])
+                self._held[number] = {f: self._gather(f, records) for f in self._samples.fields}
+        parts = [
+            (self._held[n], each * max(first - n * size, 0), each * (stop - n * size))
+            for n in needed
+        ]
+
+        def read(field: Field) -> list[Any]:
+            return [view for held, *where in parts for view in held[field].views(*where)]
+
+        return [partial(read, field) for field in self._samples.fields]
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)

@@ -7,17 +7,22 @@ from feedrate import console
 from feedrate.console import counted, say
 from feedrate.durable import read_json
 from feedrate.errors import FeedrateError, Unsupported, quoted
+from feedrate.formats import EXISTING
 from feedrate.formats.convert import Conversion
 from feedrate.formats.variants import LOSSLESS, Variant
 from feedrate.pipeline.job import Job, Receipt
 from feedrate.pipeline.outdir import TABLE
+from feedrate.pipeline.spooling import as_they_stand
 from feedrate.records.table import Table
+from feedrate.sources.kinds import FOLDER
 from feedrate.storage import locate
 
 
 def _scanned(job: Job) -> Table:
     scanned = read_json(Path(job.scan))
-    table = Table(job.outdir.path / TABLE, locate(scanned["source"]))
+    root, staging = locate(scanned.get("root", scanned["source"])), scanned.get("staging")
+    table = Table(job.outdir.path / TABLE, root, staging and Path(staging))
+    table.borrowed = scanned.get("downloaded", False)
     if table.id != scanned["table"]:
         raise FeedrateError(
             f"{quoted(table.path)} is not the scan's table. Run again with -R scan."
@@ -37,6 +42,8 @@ def recode(job: Job) -> Receipt:
 
 
 def _table(job: Job) -> Table:
+    if job.dataset == EXISTING:
+        return as_they_stand(job, read_json(Path(job.scan)).get("kind", FOLDER))
     if not job.recoded:
         return _scanned(job)
     staging = job.outdir.recoded(Variant.from_json(job.variant).encoding)
@@ -58,9 +65,10 @@ def _refusal(job: Job) -> Receipt:
 
 def prepare(job: Job) -> Receipt:
     variant = Variant.from_json(job.variant)
-    where, how = (locate(job.folder), _work(job)), (variant.shard_size, variant.options)
+    size = 1 if variant.format == EXISTING else variant.shard_size  # a shard for each of the files
+    where = (locate(job.folder), _work(job))
     try:
-        conversion = Conversion.prepare(_table(job), variant.format, *where, *how)
+        conversion = Conversion.prepare(_table(job), variant.format, *where, size, variant.options)
     except Unsupported as refusal:
         say(f"{job.dataset}: unsupported: {refusal}")
         return {"refused": str(refusal)}

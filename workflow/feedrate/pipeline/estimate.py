@@ -11,7 +11,7 @@ from feedrate import console, machine
 from feedrate.bench.cells import WARM, Cell, enough_samples
 from feedrate.bench.plan import Brief, main_cells, side_cells, swept
 from feedrate.errors import FeedrateError, quoted
-from feedrate.formats import BASELINE, FORMATS
+from feedrate.formats import BASELINE, EXISTING, FORMATS
 from feedrate.formats.variants import ORIGINAL, Variant
 from feedrate.loaders.access import request_size
 from feedrate.pipeline.run import Run
@@ -75,7 +75,8 @@ def disk(run: Run) -> dict[Path, float]:
         if not isinstance(folder, Path) or (run.cluster and folder.exists()):
             continue
         wanted[folder] = count * _INDEX
-        if variant.folder != BASELINE or not alike(folder, source or run.outdir.path):
+        may_stay = variant.folder == EXISTING or (variant.folder == BASELINE and run.listed.loose)
+        if not may_stay or not alike(folder, source or run.outdir.path):
             wanted[folder] += images + count * _FRAMING.get(variant.format, _USUAL_FRAMING)
     disks: dict[int, Path] = {}
     needs: Counter[Path] = Counter()
@@ -143,7 +144,7 @@ def timed_seconds(run: Run, final: bool) -> float:
 def seconds(run: Run) -> float:
     (count, size), total = records(run), 0.0
     decoding = count * (_DECODE_S + size / _DECODE_BYTES_PER_S) / run.cores
-    if not Path(run.scanned).exists():
+    if not Path(run.scanned).exists() and not run.listed.spooled:
         total += _JOB_S + decoding * (10 if run.settings.demo else 1)
     variants = [variant for _, variant in _to_convert(run)]
     total += 4 * decoding * len({v.encoding for v in variants if v.images != ORIGINAL})

@@ -9,7 +9,8 @@ from typing import Any
 
 from feedrate.config import Settings
 from feedrate.errors import FeedrateError, quoted
-from feedrate.pipeline.outdir import Outdir, dataset_folders
+from feedrate.pipeline.outdir import SKIPPED, TABLE, Outdir, dataset_folders
+from feedrate.sources.detection import is_file
 from feedrate.storage import Location, S3Path
 
 
@@ -53,7 +54,7 @@ def check_server(settings: Settings, given: Container[str], before: str | None) 
 def check_there(source: Location) -> None:
     """A wrong path should not have to wait in the queue. Only compute nodes may see a folder."""
     if isinstance(source, S3Path):
-        if next(source.objects(page=1), None) is None:
+        if next(source.objects(page=1), None) is None and not is_file(source):
             raise FeedrateError(f"source {quoted(source)} holds no objects. Check the prefix.")
     elif source.parent.is_dir() and not source.exists():
         raise FeedrateError(
@@ -84,7 +85,12 @@ def check_places(settings: Settings, outdir: Outdir) -> None:
     if source := settings.source.path:
         check_outside(source, places)
         locations = settings.locations.values()
-        for folder in (*outdir.written_folders(locations), *dataset_folders(locations)):
+        for folder in (
+            *outdir.written_folders(locations),
+            *dataset_folders(locations),
+            outdir.path / TABLE,
+            outdir.path / SKIPPED,
+        ):
             if _inside(source, folder):
                 raise FeedrateError(
                     f"source {quoted(source)} is inside {quoted(folder)}, where feedrate writes. "

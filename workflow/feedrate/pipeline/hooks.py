@@ -17,12 +17,21 @@ from feedrate.config import Settings
 from feedrate.console import say
 from feedrate.durable import read_json, write_json
 from feedrate.errors import FeedrateError, describe, quoted
-from feedrate.formats import FORMATS
-from feedrate.pipeline import admission, closing, guards, handover, invocation, replacement
+from feedrate.formats import ALL_FORMATS
+from feedrate.pipeline import (
+    admission,
+    closing,
+    guards,
+    handover,
+    invocation,
+    recognition,
+    replacement,
+)
 from feedrate.pipeline.outdir import FINAL, Outdir, trials_name
 from feedrate.pipeline.relay import Relay
-from feedrate.pipeline.run import Run, lists_in_a_job
+from feedrate.pipeline.run import Run, formats_for, is_far, lists_in_a_job
 from feedrate.sources import demo, folder
+from feedrate.sources.kinds import PYTHON
 from feedrate.storage import reach
 
 
@@ -47,18 +56,20 @@ def _start(given: Mapping[str, Any], home: Path) -> Run:
         asked = replace(asked, cluster=last.get("invocation", {}).get("cluster", asked.cluster))
     guards.check_places(settings, outdir)
     guards.check_cluster(settings, asked.cluster)
-    if formats := asked.formats(settings.formats):
+    if asked.formats(settings.formats):
         guards.check_server(settings, given, last.get("server"))
         for location in settings.locations.values():
             reach(location)
 
-    survey = _survey(settings, outdir, asked.cluster)
+    kind = recognition.kind_of(settings, asked, last)
+    formats = asked.formats(formats_for(settings, kind))
+    survey = _survey(settings, outdir, asked.cluster, kind)
     before = config.parse({"outdir": outdir.path}, remembered)
     replacement.check(settings, before, outdir, formats)
 
     if asked.executes:
         _take_over(outdir)
-    run = Run(settings, asked, survey)
+    run = Run(settings, asked, survey, kind=kind)
     if not run.reported and {"report", "aggregate", FINAL} & set(asked.targets):
         raise FeedrateError(
             f"outdir {quoted(outdir.path)} has no benchmarks for this source and these settings. "
@@ -66,16 +77,17 @@ def _start(given: Mapping[str, Any], home: Path) -> Run:
         )
     if not run.survey and settings.source.path:
         guards.check_there(settings.source.path)
+    recognition.check_view(run)
     estimate = admission.admit(run) if run.survey else ""
     for line in filter(None, (settings.line(), _about_the_listing(run), estimate)):
         say(f"feedrate: {line}")
     if asked.executes:
-        _prepare_outdir(run, submits)
+        _prepare_outdir(run, submits, last.get("server"))
     return run
 
 
-def _survey(settings: Settings, outdir: Outdir, cluster: bool) -> folder.Survey | None:
-    if lists_in_a_job(settings, cluster):
+def _survey(settings: Settings, outdir: Outdir, cluster: bool, kind: str) -> folder.Survey | None:
+    if lists_in_a_job(settings, cluster, kind):
         return None
     if not settings.source.path:
         return demo.SURVEY
@@ -84,7 +96,8 @@ def _survey(settings: Settings, outdir: Outdir, cluster: bool) -> folder.Survey 
 
 
 def _about_the_listing(run: Run) -> str:
-    if not run.listing or run.settings.demo:
+    unseen = is_far(run.settings, run.cluster) or (run.kind == PYTHON and run.survey)
+    if not run.listing or not unseen or run.settings.demo:
         return ""
     if not run.survey:
         return "a job will list the source, once. If it changes later, add -R scan."
@@ -92,9 +105,8 @@ def _about_the_listing(run: Run) -> str:
     return f"using the source as it was listed on {when}. If it has changed, add -R scan."
 
 
-def _prepare_outdir(run: Run, submits: bool) -> None:
+def _prepare_outdir(run: Run, submits: bool, server: str | None) -> None:
     outdir = run.outdir
-    server = (read_json(outdir.plan) or {}).get("server")
     server = guards.server_of(run.settings) if run.converted or not server else server
     write_json(outdir.settings, run.settings.to_remember())
     handover.save(outdir.plan, run.to_json() | {"server": server})
@@ -112,7 +124,7 @@ def _prepare_outdir(run: Run, submits: bool) -> None:
 
 def begin(run: Run) -> None:
     """Now that jobs will run, drop the trials that the user wants measured afresh."""
-    again = [name for name in FORMATS if run.remeasures(name)]
+    again = [name for name in ALL_FORMATS if run.remeasures(name)]
     for name in again + [FINAL] * (run.invocation.forces(FINAL) and run.invocation.decides):
         (run.outdir.path / trials_name(name)).unlink(missing_ok=True)
 

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from feedrate.errors import FeedrateError, describe, quoted, unknown
-from feedrate.formats import FORMATS
+from feedrate.formats import ALL_FORMATS
 
 _PATH_KEYS = ("source", "outdir", "storage")
 SCANNING = ("list_source", "scan_part", "scan")
@@ -45,11 +45,11 @@ class Invocation:
             step, _, format = target.rpartition("_")
             if benchmarked and "convert" in (target, step):
                 continue
-            if format in FORMATS and step in ("", "convert", "bench"):
+            if format in ALL_FORMATS and step in ("", "convert", "bench"):
                 wanted.add(format)
             elif target not in _BEFORE_AND_AFTER:
                 wanted.update(configured)
-        return tuple(name for name in FORMATS if name in wanted)
+        return tuple(name for name in ALL_FORMATS if name in wanted)
 
     @property
     def decides(self) -> bool:
@@ -89,8 +89,8 @@ def _refuse_unknown_profile(name: str | None, home: Path) -> None:
 
 
 def _refuse_unknown(targets: list[str]) -> None:
-    public = ["all", "scan", "convert", "report", *FORMATS]
-    named = [f"{step}_{format}" for step in ("convert", "bench") for format in FORMATS]
+    public = ["all", "scan", "convert", "report", *ALL_FORMATS]
+    named = [f"{step}_{format}" for step in ("convert", "bench") for format in ALL_FORMATS]
     inner = (
         "recode",
         "prepare",
@@ -104,7 +104,7 @@ def _refuse_unknown(targets: list[str]) -> None:
         if target.isidentifier() and target not in (*public, *named, *inner):
             step, _, format = target.partition("_")
             if step in ("convert", "bench") and format:
-                raise FeedrateError(unknown("format", format, FORMATS))
+                raise FeedrateError(unknown("format", format, ALL_FORMATS))
             raise FeedrateError(unknown("target", target, public))
 
 

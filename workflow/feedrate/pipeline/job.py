@@ -51,7 +51,7 @@ def main(step: str, description: str, receipt: str, log: str, threads: str = "1"
     job = Job(**json.loads(description), receipt=Path(receipt), threads=int(threads))
     job.outdir = Outdir(Path(job.outdir))
     if job.cluster:  # where a job has what SLURM gave it, which may be a whole node
-        job.threads = machine.cores() if step == "recode" else job.threads
+        job.threads = machine.cores() if step in ("list_source", "recode") else job.threads
     name = f"{job.receipt.parent.name}.{job.receipt.stem}"
     # A cancelled or preempted job clears up after itself.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))

@@ -11,13 +11,17 @@ from feedrate.pipeline.outdir import Outdir, dataset_folders
 from feedrate.sources.folder import Survey
 from feedrate.storage import Location, locate
 
+_OF_A_WINDOW = ("modalities", "num_seq", "seq_len")
 _FEW = 10  # losing this many images is taken for an edit, whatever their share
 
 
 def identity(settings: Settings) -> dict[str, Any]:
     source = settings.source
     chosen = {"splits": source.splits, "limit": settings.limit, "seed": settings.seed}
-    return {"source": str(source.path or ""), **chosen}
+    # How records are read as samples shapes the table only where `limit` counts windows.
+    ignored = ["splits", *(n for n in source.view if not (settings.limit and n in _OF_A_WINDOW))]
+    options = {name: value for name, value in source.options.items() if name not in ignored}
+    return {"source": str(source.path or ""), **chosen, **options}
 
 
 def _written(settings: Settings, formats: Iterable[str]) -> list[Location]:
@@ -64,9 +68,9 @@ def check_mounted(
 
 
 def _same_identity(folder: Location, old: dict[str, Any], new: dict[str, Any]) -> None:
-    for key in new:
-        if old[key] != new[key]:
-            shown = quoted(old[key]) if key == "source" else str(old[key]).lower()
+    for key in (key for key in new | old if key != "folders"):
+        if (was := old.get(key)) != new.get(key):
+            shown = quoted(was) if isinstance(was, str | list) else str(was).lower()
             raise FeedrateError(
                 f"{quoted(folder)} holds finished data made with {key}={shown}. "
                 "Choose another outdir, or add overwrite=true to replace the data."
@@ -75,12 +79,13 @@ def _same_identity(folder: Location, old: dict[str, Any], new: dict[str, Any]) -
 
 def _still_mounted(source: Location, had: dict[str, int], survey: Survey) -> None:
     """With part of the source out of reach, our copy may be the only one of those images."""
+    noun = "samples" if survey.spooled else "images"
     for path, count in had.items():
         left = survey.folders.get(path)
         emptied = left is not None and count - left > _FEW and left < (1 if path else count / 2)
         if emptied or (count and path in survey.unreachable):
             raise FeedrateError(
-                f"{quoted(source / path)} had {count:,} images when it was converted, and now has "
+                f"{quoted(source / path)} had {count:,} {noun} when it was converted, and now has "
                 f"{left or 0:,}. Check that its disk is mounted, or add overwrite=true to go on "
                 "without them."
             )

@@ -8,7 +8,7 @@ from typing import Any
 from feedrate.bench.cells import COLD, WARM, copy_key, measured_split
 from feedrate.bench.trials import Trial, other_load, read_trials
 from feedrate.durable import read_json, write_json, write_text
-from feedrate.formats import FORMATS
+from feedrate.formats import ALL_FORMATS
 from feedrate.pipeline.job import Job
 from feedrate.pipeline.outdir import FINAL, LOADER, RECOMMENDATION, REPORT, SUMMARY, trials_name
 from feedrate.report.levelling import drift
@@ -17,11 +17,14 @@ from feedrate.report.recommendation import recommend
 from feedrate.report.summary import Conversions, read_summary, summarise, write_summary
 from feedrate.report.terminal import closing_lines
 from feedrate.report.verdict import verdict
+from feedrate.workloads.subjects import PICTURES
+
+_OF_A_FOLDER = {"noun": "image", "subject": PICTURES, "found": "", "fields": {}}
 
 
 def gather(job: Job, with_final: bool) -> tuple[list[Trial], Conversions, str]:
     """The trials, the copies, and the cache state that training would meet."""
-    formats = [name for name in FORMATS if name in job.benchmarks]
+    formats = [name for name in ALL_FORMATS if name in job.benchmarks]
     names = map(trials_name, formats + [FINAL] * with_final)
     trials = [trial for name in names for trial in read_trials(job.outdir.path / name)]
     receipts = [read_json(Path(job.benchmarks[name])) for name in formats]
@@ -35,7 +38,9 @@ def aggregate(job: Job) -> dict[str, Any]:
     answer = recommend(summary, {key: copy["folder"] for key, copy in copies.items()})
     write_summary(job.outdir.output(SUMMARY), summary)
     write_json(job.outdir.output(RECOMMENDATION), answer | {"demo": job.demo})
-    code = loader_code(summary, answer, job.settings["seed"], measured_split(scanned["splits"]))
+    arguments = {"seed": job.settings["seed"], **job.view}
+    split = measured_split(scanned["splits"])
+    code = loader_code(summary, answer, arguments, split, job.settings["train_function"])
     write_text(job.outdir.output(LOADER), code)
     job.outdir.seal(SUMMARY, RECOMMENDATION, LOADER)
     return {}
@@ -48,8 +53,10 @@ def report(job: Job) -> dict[str, Any]:
     summary = read_summary(job.outdir.path / SUMMARY)
     answer = read_json(job.outdir.path / RECOMMENDATION)
     times = sorted(trial["time"][:16].replace("T", " ") for trial in trials)
-    facts = read_json(Path(job.scan)) | {
-        **{key: vars(job)[key] for key in ("demo", "settings", "settings_line", "gone")},
+    scanned = _OF_A_FOLDER | read_json(Path(job.scan))
+    facts = scanned | {
+        **{key: vars(job)[key] for key in ("demo", "settings", "settings_line", "gone", "view")},
+        "windows": read_json(Path(next(iter(job.benchmarks.values())))).get("windows", {}),
         "drift": drift(trials),
         "other_load": max(
             other_load([*own]) for _, own in groupby(trials, itemgetter("conditions"))

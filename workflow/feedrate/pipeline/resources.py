@@ -33,7 +33,7 @@ def _seconds(run: Run, step: str) -> float:
     records, size = estimate.records(run)
     if step in TIMED:
         return (15 if run.brief.remote else 5) * estimate.timed_seconds(run, step == "final")
-    if step in ("list_source", "scan"):
+    if step == "scan":
         return survey.files * _SERIAL_RECORD_S
     if step in ("prepare", "index"):
         joins = any(recipe.store == "zip" for recipe in run.settings.variants.values())
@@ -66,12 +66,12 @@ def _growing(amount: Callable[[], float]) -> Callable[..., int]:
 def of(run: Run, step: str) -> dict[str, Any]:
     if not run.cluster:
         # `--cores 8` on two cores would start eight jobs; this holds it to two.
-        alone = step in (*TIMED, "scan", "recode")
+        alone = step in (*TIMED, "list_source", "scan", "recode")
         return {"machine": MACHINE if alone else max(1, MACHINE // run.cores)}
 
     minutes = _growing(lambda: min(_LEAST_MINUTES + _seconds(run, step) / 60, _MOST_MINUTES))
     wanted: dict[str, Any] = {"machine": MACHINE if step in TIMED else 1, "runtime": minutes}
-    if step not in (*TIMED, "recode"):
+    if step not in (*TIMED, "recode") and not (step == "list_source" and run.spooled):
         return wanted | {"mem_mb": _growing(lambda: _megabytes(run))}
     # The whole node. With no memory named, SBATCH_MEM_PER_NODE=0 gives it all, which the page cache
     # needs. With an `mpi` resource, even an empty one, the plugin does not confine us to one task.

@@ -18,15 +18,18 @@ import feedrate
 from feedrate import config, machine
 from feedrate.bench.plan import Brief
 from feedrate.config import Settings
-from feedrate.durable import fingerprint, read_json
-from feedrate.formats import FORMATS
+from feedrate.durable import checksum, fingerprint, read_json
+from feedrate.formats import ALL_FORMATS, EXISTING
 from feedrate.formats.claim import MANIFEST, is_in_place
 from feedrate.formats.variants import DEFAULT, ORIGINAL, Variant
 from feedrate.pipeline.invocation import SCANNING, Invocation
 from feedrate.pipeline.outdir import FINAL, RELIST, REPORT, TABLE, Outdir, trials_name
 from feedrate.pipeline.replacement import identity
 from feedrate.sources.folder import Survey
+from feedrate.sources.kinds import FOLDER, KINDS, is_spooled
+from feedrate.sources.watching import unchanged
 from feedrate.storage import Location, S3Path
+from feedrate.usercode import file_of
 
 _LAYOUT = 2  # of the receipts; raise it when a step's output changes
 _PART_BYTES, _PART_FILES, _MOST_PARTS = 32_000_000, 10_000, 64
@@ -34,8 +37,21 @@ _PART_BYTES, _PART_FILES, _MOST_PARTS = 32_000_000, 10_000, 64
 T = TypeVar("T")
 
 
-def lists_in_a_job(settings: Settings, cluster: bool) -> bool:
+def is_far(settings: Settings, cluster: bool) -> bool:
+    """Whether a look at the source costs too much to take at every start."""
     return cluster or isinstance(settings.source.path, S3Path)
+
+
+def lists_in_a_job(settings: Settings, cluster: bool, kind: str) -> bool:
+    return is_far(settings, cluster) or is_spooled(kind, settings.source.options)
+
+
+def formats_for(settings: Settings, kind: str) -> tuple[str, ...]:
+    companion = KINDS[kind].companion if kind in KINDS else ""
+    if companion == EXISTING and isinstance(settings.source.path, S3Path):
+        return settings.formats
+    unasked = companion and "formats" not in settings.model_fields_set
+    return (*settings.formats, companion) if unasked else settings.formats
 
 
 class Run:
@@ -47,19 +63,25 @@ class Run:
         invocation: Invocation,
         survey: Survey | None,
         decided: dict[str, Any] | None = None,
+        kind: str = FOLDER,  # AUTO if only the compute nodes can see the source
     ) -> None:
         self.settings, self.invocation, self.outdir = settings, invocation, Outdir(settings.outdir)
-        self.converted = invocation.formats(settings.formats)
-        self.benchmarked = invocation.formats(settings.formats, benchmarked=True)
         self.cluster, self.cores = invocation.cluster, machine.cores()
         self._survey, self._decided = survey, {} if decided is None else decided
+        self.kind = self._decide("kind", lambda: kind)
+        self.formats = formats_for(settings, self.kind)
+        self.converted = invocation.formats(self.formats)
+        self.benchmarked = invocation.formats(self.formats, benchmarked=True)
+        self.spooled = is_spooled(self.kind, settings.source.options)
 
         self._scanning = identity(settings) | self._values("on_bad_sample", "max_bad_percent")
-        self.listing = self._listing_receipt() if lists_in_a_job(settings, self.cluster) else None
+        self._scanning |= {"kind": self.kind} if self.spooled else {}
+        in_a_job = lists_in_a_job(settings, self.cluster, self.kind)
+        self.listing = self._listing_receipt() if in_a_job else None
         state = self.listing or self._decide("source", lambda: self.listed.fingerprint)
         self._scan_token = fingerprint(_LAYOUT, self._scanning, state)
         self.scanned = self.scanning("done")
-        self._variants = {v.folder: v for format in FORMATS for v in settings.copies(format)}
+        self._variants = {v.folder: v for format in ALL_FORMATS for v in settings.copies(format)}
         self._conversions = {
             (storage, variant): self._conversion_receipt(storage, variant)
             for storage in settings.locations
@@ -76,9 +98,12 @@ class Run:
             preset=settings.effort,
             world_size=settings.world_sizes,
             cluster=self.cluster,
+            view=settings.source.view,
+            train_function=settings.train_function or "",
+            fit_batch=self.spooled and "batch_size" not in settings.model_fields_set,
             remote=[name for name, at in settings.locations.items() if isinstance(at, S3Path)],
         )
-        self.measured = {format: self._bench_receipt(format) for format in FORMATS}
+        self.measured = {format: self._bench_receipt(format) for format in ALL_FORMATS}
 
     def to_json(self) -> dict[str, Any]:
         self.reporting("report")  # the last receipt, which decides all before it
@@ -122,6 +147,11 @@ class Run:
         return min(_MOST_PARTS, int(work ** (1 / 3 if self.cluster else 1 / 2) + 1))
 
     @property
+    def scan_parts(self) -> int:
+        """0 where the job that listed the source has read all of it."""
+        return self.parts if self.listing and not (self.survey and self.survey.spooled) else 0
+
+    @property
     def verified_parts(self) -> int:
         """0 where the job that finishes a dataset can verify it too."""
         return self.parts if self.parts > (1 if self.cluster else 2) else 0
@@ -151,7 +181,10 @@ class Run:
     def _listing_receipt(self) -> str:
         def holds(receipt: dict[str, Any]) -> bool:
             usable = self.outdir.listing.exists() and not (self.outdir.listing / RELIST).exists()
-            return usable and not self.invocation.forces(*SCANNING)
+            if not usable or self.invocation.forces(*SCANNING):
+                return False
+            far = is_far(self.settings, self.cluster)
+            return far or unchanged(self.outdir.listing, receipt.get("watched", 0))
 
         key = fingerprint(_LAYOUT, self._scanning, self.cluster)
         return self._receipt("list_source", self._token("list_source", key, holds))
@@ -195,7 +228,7 @@ class Run:
 
     def remeasures(self, format: str) -> bool:
         """Whether the user asked for new trials, in place of those that could be kept."""
-        alias = ["all"] if format in self.settings.formats else []
+        alias = ["all"] if format in self.formats else []
         return format in self.benchmarked and self.invocation.forces(
             format, f"bench_{format}", *alias
         )
@@ -209,7 +242,7 @@ class Run:
             )
 
         # Results from another machine or other libraries are never ranked with this one's.
-        key = fingerprint(self.verified(format), asdict(self.brief), self._machine, self._scratches)
+        key = fingerprint(self.verified(format), self._timed, self._machine)
         return self._receipt(f"bench_{format}", self._token(f"bench_{format}", key, holds))
 
     @cached_property
@@ -218,9 +251,17 @@ class Run:
         own = [] if self.cluster else [machine.processor(), self.cores, machine.memory()]
         return self._decide("machine", lambda: [*own, machine.versions()])
 
-    @property
-    def _scratches(self) -> dict[str, str]:
-        return {name: scratch.pattern for name, scratch in self.settings.scratches.items()}
+    @cached_property
+    def _timed(self) -> dict[str, Any]:
+        """What a timed job is told. An edit to the user's function makes its results stale."""
+        function = self.settings.train_function
+        return {
+            "brief": asdict(self.brief),
+            "scratches": {name: at.pattern for name, at in self.settings.scratches.items()},
+            "code": self._decide(
+                "code", lambda: function and checksum(file_of(function).read_bytes())
+            ),
+        }
 
     def conversion(self, stage: str) -> str:
         """The pattern of a conversion's receipts."""
@@ -280,7 +321,8 @@ class Run:
             ],
             "scan": self.scanned,
             "demo": self.settings.demo,
-            "settings": self._values("target_rate", "seed"),
+            "settings": self._values("target_rate", "seed", "train_function"),
+            "view": self.settings.source.view,
             "settings_line": self.settings.model_copy(update={"overwrite": False}).line(),
         }
 
@@ -297,17 +339,27 @@ class Run:
         steps = [*self.verified(*self.benchmarked), *self.benchmarks, *self.finals]
         return [self.scanned, *steps, self.reporting("report"), self.output(REPORT)]
 
+    def _about_the_source(self) -> dict[str, Any]:
+        return self._values("limit", "seed", "on_bad_sample", "max_bad_percent") | {
+            "source": str(self.settings.source.path or ""),
+            "splits": self.settings.source.splits,
+            "kind": self.kind,
+            "options": self.settings.source.options,
+            "identity": identity(self.settings),
+            "locations": [*map(str, self.settings.locations.values())],
+        }
+
     def job(self, step: str, format: str = "") -> Callable[[Any], str]:
         """A function, since Snakemake would look for wildcards in a string's braces."""
 
-        timed = {"brief": asdict(self.brief), "scan": self.scanned, "scratches": self._scratches}
+        timed = self._timed | {"scan": self.scanned}
 
         def describe(wildcards: Any) -> str:
             values: dict[str, Any] = {"outdir": str(self.outdir.path), "cluster": self.cluster}
             if step == "scan":
-                values |= self._scanning | dict(wildcards.items())
-                values["locations"] = [*map(str, self.settings.locations.values())]
-                values["parts"] = self.parts if self.listing else 0
+                values |= self._about_the_source() | dict(wildcards.items())
+                values |= {"parts": self.scan_parts, "listing": self.listing}
+                values["stands"] = EXISTING in self.benchmarked
             elif step == "recode":
                 values |= {"scan": self.scanned, "encoding": wildcards.encoding}
             elif step == "convert":
@@ -321,6 +373,7 @@ class Run:
                     "parts": self.parts,
                     "verified_parts": self.verified_parts,
                 }
+                values |= self._about_the_source() if variant.format == EXISTING else {}
             elif step == "bench":
                 values |= timed | {"format": format, "conversions": self.verified(format)}
                 values["staged_from"] = next(iter(self.settings.locations))

@@ -6,14 +6,18 @@ from typing import Any
 
 from feedrate import console
 from feedrate.console import counted, say
-from feedrate.errors import FeedrateError, StorageError, quoted
-from feedrate.pipeline import admission, handover
+from feedrate.durable import copy, read_json
+from feedrate.errors import FeedrateError, StorageError
+from feedrate.pipeline import admission, description, handover
 from feedrate.pipeline.job import Job, Receipt
 from feedrate.pipeline.outdir import RELIST, SKIPPED, TABLE
 from feedrate.pipeline.run import Run
+from feedrate.pipeline.spooling import read_whole
 from feedrate.records.table import Table
-from feedrate.sources import demo
+from feedrate.sources import demo, kinds
 from feedrate.sources import scan as scanning
+from feedrate.sources.detection import detect
+from feedrate.sources.folder import Survey
 from feedrate.storage import Location, locate
 
 
@@ -34,11 +38,17 @@ def _examining(job: Job) -> dict[str, Any]:
 
 
 def list_source(job: Job) -> Receipt:
-    survey = scanning.list_source(_root(job), job.outdir.listing, **_listing(job))
-    say(f"scan: listed {counted(survey.files, 'image')}, {console.size(survey.bytes)}")
+    kind, receipt = job.kind, dict[str, Any]()
+    if kind == kinds.AUTO:
+        kind, _ = detect(_root(job), job.options.get("files"))
+    if kinds.is_spooled(kind, job.options):
+        survey, receipt = read_whole(job, kind)
+    else:
+        survey = scanning.list_source(_root(job), job.outdir.listing, **_listing(job))
+        say(f"scan: listed {counted(survey.files, 'image')}, {console.size(survey.bytes)}")
     if line := admission.admit(Run.from_json(handover.load(), survey)):
         say(f"feedrate: {line}")
-    return {"survey": survey.to_json()}
+    return receipt | {"survey": survey.to_json()}
 
 
 def scan_part(job: Job) -> Receipt:
@@ -60,43 +70,34 @@ def _scanned(job: Job, table: Path, skipped: Path) -> scanning.Scanned:
         raise
 
 
+def _from_the_listing(job: Job, table: Path, skipped: Path) -> Receipt | None:
+    """Where the job that listed the source has made the table."""
+    listed = read_json(Path(job.listing)) if job.listing else {}
+    if "found" not in listed:
+        return None
+    for name, target in ((TABLE, table), (SKIPPED, skipped)):
+        copy(job.outdir.listing / name, target.parent, target.name)
+    return listed["found"] | {"survey": Survey.from_json(listed["survey"])}
+
+
 def scan(job: Job) -> Receipt:
     # Snakemake deletes a failed job's outputs, and an error may point at this list.
     skipped, table_path = job.outdir.state / SKIPPED, job.outdir.output(TABLE)
-    found = _scanned(job, table_path, skipped)
+    found = _from_the_listing(job, table_path, skipped) or {
+        **vars(_scanned(job, table_path, skipped)),
+        "root": str(_root(job)),
+    }
     shutil.move(skipped, job.outdir.output(SKIPPED))
     job.outdir.seal(TABLE, SKIPPED)
-    identity = {key: vars(job)[key] for key in ("source", "splits", "limit", "seed")}
 
-    table = Table(table_path)
-    classes = table.schema.classes
-    splits = {split.name: split.stop - split.start for split in table.splits}
-    line = f"scan: {counted(len(table), 'image')}, {console.size(table.bytes)}, "
-    line += counted(len(classes), "class", "classes") if classes else "no labels"
-    if len(splits) > 1:
-        line += "; splits " + ", ".join(
-            f"{quoted(name)} ({count:,})" for name, count in splits.items()
-        )
-    say(line)
-    if found.bad:
-        name, reason = found.examples[0]
-        say(
-            f"scan: warning: {counted(found.bad, 'bad file')} skipped, "
-            f"such as {quoted(name)} ({reason})"
-        )
-    if others := found.bad + found.ignored + found.left_out:
-        say(f"scan: {SKIPPED} lists the {counted(others, 'entry', 'entries')} not in the table")
-    for note in found.notes:
-        say(f"scan: {note}")
-    return {key: value for key, value in vars(found).items() if key != "survey"} | {
-        "provenance": identity | {"folders": found.survey.folders},
+    table, survey = Table(table_path), found.pop("survey")
+    receipt = found | description.facts(table, survey.spooled)
+    for line in description.lines(receipt, table, kinds.view_of(job.options)):
+        say(f"scan: {line}")
+    return receipt | {
+        "provenance": job.identity | {"folders": survey.folders},
         "source": str(_root(job)),
-        "source_files": max(found.survey.files, len(table)),
-        "source_bytes": found.survey.bytes,
-        "table": table.id,
-        "records": len(table),
-        "bytes": table.bytes,
-        "splits": splits,
-        "classes": classes,
-        "media": table.schema.payloads[0].media,
+        "source_files": max(survey.files, len(table)),
+        "source_bytes": survey.bytes,
+        "loose": survey.loose,
     }

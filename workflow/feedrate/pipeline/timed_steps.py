@@ -20,20 +20,31 @@ from feedrate.console import say
 from feedrate.durable import fingerprint, read_json
 from feedrate.errors import FeedrateError, Unsupported
 from feedrate.formats.claim import is_in_place
+from feedrate.pipeline import description
 from feedrate.pipeline.guards import check_outside
 from feedrate.pipeline.job import Job, Receipt
-from feedrate.pipeline.outdir import FINAL, trials_name
+from feedrate.pipeline.outdir import FINAL, TABLE, trials_name
+from feedrate.records.table import Table
+from feedrate.records.windows import View
 from feedrate.storage import Location, locate
 from feedrate.storage.scratch import Scratch
 
 Copy = dict[str, Any]  # the receipt of a conversion
 
 
+def _windows(job: Job) -> dict[str, Any]:
+    if read_json(Path(job.scan)).get("noun") != "frame":
+        return {}
+    return description.windows(Table(job.outdir.path / TABLE), View(**job.brief["view"]))
+
+
 def _brief(job: Job, copies: Iterable[Copy]) -> Brief:
     """Training reads the whole source, whatever `limit` leaves for the benchmark."""
-    files = read_json(Path(job.scan))["source_files"]
+    scanned, view = read_json(Path(job.scan)), View(**job.brief["view"])
+    files, frames = scanned["source_files"], view.frames * (scanned.get("noun") == "frame")
     sizes = {c["images"]: files * c["record_bytes"] for c in copies if "record_bytes" in c}
-    return Brief(**job.brief).on_a_machine(machine.memory(), sizes)
+    brief = Brief(**job.brief).for_samples(scanned["bytes"] / scanned["records"], frames)
+    return brief.on_a_machine(machine.memory(), sizes)
 
 
 def _stage(copy: Copy, staged: Staged, keepers: Team | None) -> None:
@@ -54,7 +65,7 @@ def _stage(copy: Copy, staged: Staged, keepers: Team | None) -> None:
 
 @contextmanager
 def _runner(job: Job, name: str, brief: Brief, copies: list[Copy], data: Any) -> Iterator[Runner]:
-    conditions = fingerprint(data, job.brief, hardware(environment()))
+    conditions = fingerprint(data, job.brief, job.code, hardware(environment()))
     log = TrialLog(job.outdir.output(trials_name(name)), conditions)
     timeout = float(os.environ.get("FEEDRATE_TIMEOUT", TIMEOUT_S))
     folders: dict[CopyKey, Location | Staged] = {copy_key(c): locate(c["folder"]) for c in copies}
@@ -63,9 +74,9 @@ def _runner(job: Job, name: str, brief: Brief, copies: list[Copy], data: Any) ->
         keepers = None  # one on each node, whose copy lasts as long as it does
         if to_stage and brief.nodes > 1:
             keepers = stack.enter_context(closing(Team(brief.nodes, brief.nodes, True, timeout)))
+        source = locate(read_json(Path(job.scan))["source"])
         for copy in to_stage:
             scratch, owner = Scratch(job.scratches[copy["storage"]]), fingerprint(job.outdir.path)
-            source = locate(read_json(Path(job.scan))["source"])
             check_outside(source, {f"storage {copy['storage']}": scratch.here().resolve()})
             folders[copy_key(copy)] = staged = Staged(scratch, owner, ".".join(copy_key(copy)))
             _stage(copy, staged, keepers)
@@ -90,7 +101,7 @@ def bench(job: Job) -> Receipt:
         for copy in (copy for copy in copies if "refused" in copy):
             session.refuse(copy_key(copy), copy["images"], copy["refused"])
         session.measure({copy_key(c): c["images"] for c in copies if "refused" not in c})
-    return {"copies": copies, "cache": brief.cache, **_close(runner.log)}
+    return {"copies": copies, "cache": brief.cache, "windows": _windows(job), **_close(runner.log)}
 
 
 def final(job: Job) -> Receipt:

@@ -94,6 +94,7 @@ class Table:
         self, path: Location, root: Location | None = None, staging: Path | None = None
     ) -> None:
         self.path, self.root, self.staging = path, root, staging
+        self.borrowed = False  # the root is our own download, which no dataset may point at
         with self._open() as file:
             self._footer = pq.read_metadata(file)
         about = json.loads(self._footer.metadata[b"feedrate"])

@@ -6,7 +6,7 @@ from typing import Any
 from feedrate import console
 from feedrate.bench.cells import FAULTS, UNKNOWN, WARM
 from feedrate.bench.usage import BUSY
-from feedrate.formats import BASELINE
+from feedrate.formats import BASELINE, EXISTING
 from feedrate.report.recommendation import deciding
 from feedrate.report.summary import WEAK, Summary, is_baseline
 
@@ -17,7 +17,8 @@ def cautions(summary: Summary, answer: dict[str, Any], facts: dict[str, Any]) ->
     if faults := [row for row in summary if row["status"] in FAULTS]:
         yield f"{console.counted(len(faults), 'cell')} did not pass: see the rankings for why."
     if facts["bad"]:
-        yield f"{console.counted(facts['bad'], 'bad file')} left out: see skipped.csv."
+        what = "bad file" if facts.get("noun", "image") == "image" else "bad sample"
+        yield f"{console.counted(facts['bad'], what)} left out: see skipped.csv."
     yield from _of_the_machine(summary, facts)
     if rows := deciding(summary):
         yield from _of_the_answer(rows, answer, facts)
@@ -45,7 +46,7 @@ def _of_the_answer(rows: Summary, answer: dict[str, Any], facts: dict[str, Any])
     if answer["path"] in facts["gone"]:
         yield f"That dataset has been deleted. The target convert_{answer['format']} renews it."
     tied = [row for row in rows if row["cell"] in answer["ties"]]
-    if any(map(is_baseline, tied)) and answer["format"] != BASELINE:
+    if any(map(is_baseline, tied)) and answer["format"] not in (BASELINE, EXISTING):
         yield (
             "The rounds were too noisy to prove the lead over loose files. Before you convert "
             "much data, run preset=thorough on a quiet machine."

@@ -9,7 +9,7 @@ from matplotlib.ticker import StrMethodFormatter
 
 from feedrate import console
 from feedrate.bench.cells import copy_name
-from feedrate.formats import FORMATS
+from feedrate.formats import ALL_FORMATS
 from feedrate.loaders import LOADERS
 from feedrate.report.summary import Summary
 
@@ -39,7 +39,7 @@ def ranking_chart(rows: Summary) -> str:
     rows = [row for row in rows if row["status"] == "ok"]
     if not rows:
         return ""
-    in_order = sorted(rows, key=lambda row: ([*FORMATS].index(row["format"]), copy_name(row)))
+    in_order = sorted(rows, key=lambda row: ([*ALL_FORMATS].index(row["format"]), copy_name(row)))
     formats = [*dict.fromkeys(map(copy_name, in_order))]
     loaders = [name for name in LOADERS if any(row["loader"] == name for row in rows)]
     figure = Figure(figsize=(9, 3.4), layout="constrained")

@@ -49,7 +49,14 @@ if __name__ == "__main__":
 '''
 
 
-def loader_code(summary: Summary, answer: dict[str, Any], seed: int, split: str) -> str:
+def loader_code(
+    summary: Summary,
+    answer: dict[str, Any],
+    given: dict[str, Any],
+    split: str,
+    function: str | None = None,
+) -> str:
+    """`given` are the Loader's arguments that come from the run's settings."""
     if answer["cell"] is None:
         return 'raise SystemExit("There is no recommendation. See report.html.")\n'
     about = f"The recommended loader: feedrate.Loader on the {copy_name(answer)} dataset."
@@ -68,10 +75,10 @@ def loader_code(summary: Summary, answer: dict[str, Any], seed: int, split: str)
             f"\n\nIt was measured on the node's own disk, {answer['storage']}. "
             "At the start of a job,\ncopy PATH there, and point PATH at the copy."
         )
-    values = {"batch_size": answer["batch_size"], "seed": seed, **settings}
+    values = {"batch_size": answer["batch_size"], **given, **settings}
     arguments = "".join(f"        {name}={value!a},\n" for name, value in values.items())
     work = {
-        "workload": answer["workload"],
+        "workload": function if function and answer["workload"] == "train" else answer["workload"],
         "otherwise": answer["workload"].replace("train", "eval"),
     }
     return _TEMPLATE.format(

@@ -8,7 +8,7 @@ import jinja2
 from feedrate import console
 from feedrate.bench.cells import copy_name
 from feedrate.bench.shuffling import LEAST_QUALITY
-from feedrate.report import charts, sections
+from feedrate.report import charts, sections, workloads
 from feedrate.report.summary import Summary
 from feedrate.report.verdict import Verdict, settings_text
 
@@ -33,6 +33,7 @@ def render(
     return templates.from_string(source).render(
         verdict=verdict,
         answer=answer,
+        workloads=workloads,
         facts=facts,
         rankings=[(r, charts.ranking_chart(r.rows)) for r in sections.rankings(summary)],
         sweeps=sections.sweeps(summary),

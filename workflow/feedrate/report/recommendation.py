@@ -1,9 +1,11 @@
 """`recommendation.json`: the answer, from the ranking that is nearest to training."""
 
 import math
+from itertools import chain
 from typing import Any
 
 from feedrate.bench.cells import UNKNOWN, CopyKey, copy_key
+from feedrate.formats import EXISTING
 from feedrate.loaders import OURS
 from feedrate.report.statistics import CLOSE
 from feedrate.report.summary import Summary, is_baseline
@@ -43,12 +45,15 @@ def _ties(leader: dict[str, Any], row: dict[str, Any]) -> bool:
 
 
 def pick(rows: Summary) -> tuple[dict[str, Any], Summary]:
-    """The fastest, unless loose files tie with it: they need no conversion. And the other ties."""
+    """The fastest, unless the user's shards or loose files tie with it. And the other ties."""
     leader, tied = rows[0], [row for row in rows if _ties(rows[0], row)]
     # Noisy rounds tie with anything, which is no reason to give up a large lead.
     least = leader["samples_per_s"] / _LARGE_LEAD
-    near = (r for r in tied if r["samples_per_s"] > least)
-    choice = next(filter(is_baseline, near), leader)
+    near = [r for r in tied if r["samples_per_s"] > least]
+    stands = (row for row in near if row["format"] == EXISTING)
+    # Where the source is shards, loose files are one more copy.
+    loose = () if any(row["format"] == EXISTING for row in rows) else filter(is_baseline, near)
+    choice = next(chain(stands, loose), leader)
     return choice, [row for row in tied if row is not choice]
 
 

@@ -10,11 +10,7 @@ from feedrate.report.summary import WEAK, WORKLOAD_ORDER, Summary
 
 Row = dict[str, Any]
 
-_WORKLOADS = {
-    "train": ("Training", "Read, decode, random resized crop to 224 and flip."),
-    "eval": ("Evaluation", "Read, decode, resize and crop the centre to 224."),
-    "raw": ("Reading alone", "The stored bytes copied into memory, with no decoding."),
-}
+_TITLES = {"train": "Training", "eval": "Evaluation", "raw": "Reading alone"}
 _CACHES = {
     COLD: "Cold: one epoch from the device, timed from before the loader is built.",
     WARM: "Warm: from the page cache, after a warm-up.",
@@ -55,7 +51,7 @@ class Ranking:
         how = {SHUFFLED: "", SEQUENTIAL: "in order", SINGLE: "one sample"}.get(access, access)
         ranks = ranks_text(self.first) if self.first["world_size"] > 1 else ""
         cache = self.first["cache"].replace(UNKNOWN, "cache unknown")
-        words = (_WORKLOADS[self.first["workload"]][0], cache, how, ranks, self.apart)
+        words = (_TITLES[self.first["workload"]], cache, how, ranks, self.apart)
         return ", ".join(filter(None, words))
 
     @property
@@ -69,7 +65,7 @@ class Ranking:
             access = f"One request for records {records[0]:,} to {records[-1]:,}."
         if row["world_size"] > 1:
             access += " Rates are totals over the ranks."
-        return f"{_WORKLOADS[row['workload']][1]} {access} {_CACHES[row['cache']]}"
+        return f"{access} {_CACHES[row['cache']]}"
 
 
 @dataclass(frozen=True)

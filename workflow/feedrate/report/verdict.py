@@ -6,13 +6,14 @@ from typing import Any
 
 from feedrate import console
 from feedrate.bench.cells import WARM, Cell, copy_name, ranks_text
-from feedrate.formats import BASELINE
+from feedrate.formats import BASELINE, EXISTING, MEMMAP
 from feedrate.formats.variants import DEFAULT
 from feedrate.loaders import OURS
 from feedrate.report.cautions import cautions
 from feedrate.report.recommendation import by_storage, deciding, pick
 from feedrate.report.sections import remark
 from feedrate.report.summary import Summary, is_baseline
+from feedrate.workloads.subjects import NOTHING
 
 FORMAT_NAMES = {
     "files": "loose files",
@@ -21,6 +22,8 @@ FORMAT_NAMES = {
     "recordio": "RecordIO",
     "zarr": "Zarr",
     "tiledb": "TileDB",
+    MEMMAP: "a NumPy memory map",
+    EXISTING: "your shards as they stand",
 }
 LOADER_NAMES = {"torch": "PyTorch's DataLoader", "dali": "DALI", OURS: "feedrate.Loader"}
 
@@ -59,14 +62,18 @@ def verdict(summary: Summary, answer: dict[str, Any], facts: dict[str, Any]) -> 
     cells = {row["cell"]: row for row in summary}
     choice = cells[answer["cell"]]
     headline = f"Use {_pair(choice)}"
-    if any(copy["folder"] == answer["path"] and copy.get("in_place") for copy in facts["copies"]):
+    if choice["format"] == EXISTING:
+        headline = f"Keep your shards, and read them with {LOADER_NAMES[choice['loader']]}"
+    elif any(copy["folder"] == answer["path"] and copy.get("in_place") for copy in facts["copies"]):
         headline = f"Keep your loose files, and read them with {LOADER_NAMES[choice['loader']]}"
-    elif is_baseline(choice):
+    elif is_baseline(choice) and facts.get("loose", True):
         headline = f"Use the copy of your loose files, with {LOADER_NAMES[choice['loader']]}"
     if len({row["storage"] for row in summary}) > 1:
         headline += f", on {choice['storage']}"
-    reasons = list(_reasons(cells, choice, answer))
+    decodes = facts.get("subject") != NOTHING or facts["settings"].get("train_function")
+    reasons = list(_reasons(cells, choice, answer, bool(decodes)))
     reasons += _of_ranks(choice)
+    reasons += facts.get("windows", {}).get("lines", [])[1:]
     for storage, rows in by_storage(summary).items():
         best = choice if storage == choice["storage"] else pick(rows)[0]
         if best is not choice:
@@ -85,6 +92,13 @@ def verdict(summary: Summary, answer: dict[str, Any], facts: dict[str, Any]) -> 
     return Verdict(f"{headline}.", reasons, warnings)
 
 
+def _cost(row: dict[str, Any]) -> str:
+    return (
+        f"The copy took {console.duration(row['conversion_s'])} to write, "
+        f"and takes {console.size(row['disk_bytes'])}."
+    )
+
+
 def _of_ranks(choice: dict[str, Any]) -> Iterator[str]:
     if choice["world_size"] > 1:
         yield (
@@ -95,7 +109,7 @@ def _of_ranks(choice: dict[str, Any]) -> Iterator[str]:
 
 
 def _reasons(
-    cells: dict[str, dict[str, Any]], choice: dict[str, Any], answer: dict[str, Any]
+    cells: dict[str, dict[str, Any]], choice: dict[str, Any], answer: dict[str, Any], decodes: bool
 ) -> Iterator[str]:
     ranked = [
         r for r in cells.values() if r["ranking"] == choice["ranking"] and r["status"] == "ok"
@@ -108,13 +122,20 @@ def _reasons(
     yield f"{line}. Settings: {settings_text(choice['settings'])}."
 
     formats = {copy_name(row) for row in ranked}
-    if BASELINE not in formats:
+    stands = [row["samples_per_s"] for row in ranked if row["format"] == EXISTING]
+    if stands and choice["format"] != EXISTING:
+        yield (
+            f"That is {choice['samples_per_s'] / max(stands):.2f}× the best that your shards gave "
+            f"as they stand. {_cost(choice)}"
+        )
+    elif stands and len(formats) > 1:
+        yield "No converted format was clearly faster, so converting would not pay at this work."
+    elif BASELINE not in formats:
         yield "Loose files are not in this ranking, so it does not say whether converting pays."
     elif not is_baseline(choice):
         yield (
             f"That is {choice['speedup_vs_files']:.2f}× the best that loose files gave. "
-            f"The copy took {console.duration(choice['conversion_s'])} to write, "
-            f"and takes {console.size(choice['disk_bytes'])}."
+            f"{_cost(choice)}"
         )
     elif len(formats) > 1:
         yield "No converted format was clearly faster, so converting would not pay at this work."
@@ -135,5 +156,5 @@ def _reasons(
         yield f"Without our loader, use {_pair(other)}: {_rate(other)}. Settings: {settings}."
 
     raw = cells.get(replace(Cell.from_columns(choice), workload="raw").id, choice)
-    if (ratio := (raw["samples_per_s"] or 0) / choice["samples_per_s"]) >= 3:
+    if decodes and (ratio := (raw["samples_per_s"] or 0) / choice["samples_per_s"]) >= 3:
         yield f"Decoding sets the pace: without it, the same pair reads {ratio:,.0f}× as fast."

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from feedrate.errors import FeedrateError, quoted
-from feedrate.formats.claim import CLAIM, MANIFEST
+from feedrate.formats.claim import CLAIM, INDEX, MANIFEST
 from feedrate.sources import signatures
 from feedrate.sources.images import media_of
 from feedrate.sources.kinds import FOLDER, KINDS
@@ -23,8 +23,8 @@ def detect(path: Location, pattern: str | None = None) -> tuple[str, list[str]]:
     """The kind, and notes on what else is there. What is nothing else is a folder of images."""
     if is_file(path):
         return _of_file(path), []
-    paths = glance(path, pattern)
-    if MANIFEST in paths and (path / CLAIM).exists():
+    paths = [found for found in glance(path, pattern) if not found.startswith(f"{INDEX}/")]
+    if (path / CLAIM).exists() and (path / MANIFEST).exists() and not pattern:
         return "feedrate", []
     if "./" in paths:
         return "arrays", []

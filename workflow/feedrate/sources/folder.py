@@ -27,7 +27,8 @@ class Survey:
     folders: dict[str, int] = field(default_factory=dict)
     unreachable: frozenset[str] = frozenset()  # dead links, and what cannot be read
     examples: tuple[tuple[str, int], ...] = ()  # a few images from all over it, and their sizes
-    kind: str = "folder"  # any other has been read whole, and `files` counts its records
+    spooled: bool = False  # it has been read whole, and `files` counts its records
+    loose: bool = True  # its samples are files, which the baseline can leave in place
 
     def to_json(self) -> dict[str, Any]:
         examples = [list(example) for example in self.examples]
@@ -43,7 +44,8 @@ class Survey:
             value["folders"],
             frozenset(value["unreachable"]),
             examples,
-            value.get("kind", "folder"),
+            value.get("spooled", False),
+            value.get("loose", True),
         )
 
 

@@ -8,8 +8,9 @@ import numpy as np
 from feedrate import limits
 from feedrate.errors import FeedrateError, quoted
 from feedrate.records.fields import LABEL, Field, Kind, Schema
+from feedrate.records.spans import npy_header
 from feedrate.sources.reading import AUDIO, IMAGE, Reading
-from feedrate.sources.staging import Placed
+from feedrate.sources.staging import NO_DTYPE, Placed
 
 _WORDS = {"bytes": "bytes", "array": "an array", "int": "a number", "float": "a number"}
 
@@ -30,6 +31,8 @@ class Inference:
         self._forms: set[Any] = set()  # which spares making a Field for each value
         self._inexact: dict[str, str] = {}  # fields with an integer that no float can hold
         self._class_names: set[str] = set()
+        self._emptied: set[str] = set()  # fields that hold an empty list in some record
+        self._firsts: dict[str, Field] = {}
 
     def note_label(self, label: Any) -> None:
         """Also of the records that `limit` leaves out, so that the numbers do not shift."""
@@ -41,6 +44,9 @@ class Inference:
         for name, value in values.items():
             if isinstance(value, int) and abs(value) > 2**53:
                 self._inexact.setdefault(name, record)
+            if isinstance(value, Placed) and value.dtype == NO_DTYPE:
+                self._emptied.add(name)
+                continue
             form = (name, value[-2:] if isinstance(value, Placed) else type(value))
             if form not in self._forms:
                 if len(self._forms) < 4 * limits.FIELDS:
@@ -49,6 +55,7 @@ class Inference:
 
     def _merge(self, record: str, new: Field) -> None:
         old, first = self._seen.setdefault(new.name, (new, record))
+        self._firsts.setdefault(new.name, new)
         if len(self._seen) > limits.FIELDS:
             raise FeedrateError(
                 f"with {quoted(record)}, the source has more than the limit of "
@@ -65,6 +72,11 @@ class Inference:
         elif old != new:
             self._seen[new.name] = Field(new.name, "array"), first
 
+    def empties(self) -> dict[str, bytes]:
+        """For arrays: the stored form of an empty list, with the type of the first full one."""
+        arrays = (f for n, f in self._firsts.items() if n in self._emptied and f.dtype)
+        return {f.name: npy_header(f.stored_dtype, (0, *(f.shape or ())[1:])) for f in arrays}
+
     def schema(self) -> Schema:
         """Without media types and which fields are optional: only the kept records tell those."""
         reading = self._reading
@@ -77,7 +89,16 @@ class Inference:
                     f"the field {quoted(field.name)} holds fractions, and in "
                     f"{quoted(self._inexact[field.name])} an integer that a float cannot hold."
                 )
-        fields = [Field(f.name, "array") if f.name in reading.varying else f for f in fields]
+        for field in (
+            field for field in fields if field.name in self._emptied and not field.payload
+        ):
+            raise FeedrateError(
+                f"the field {quoted(field.name)} is a list in some records, but not in "
+                f"{quoted(self._seen[field.name][1])}. Make them alike."
+            )
+        fields += [Field(name, "bytes") for name in sorted(self._emptied - {*self._seen})]
+        varying = {f.name for f in fields if f.kind == "array"} & (reading.varying | self._emptied)
+        fields = [Field(f.name, "array") if f.name in varying else f for f in fields]
         classes = reading.classes
         if Field(LABEL, "text") in fields:
             fields[fields.index(Field(LABEL, "text"))] = Field(LABEL, "int")

@@ -12,7 +12,7 @@ from PIL import Image
 from feedrate import limits
 from feedrate.errors import BadSample, FeedrateError, quoted
 from feedrate.sources import audio, images
-from feedrate.sources.reading import AUDIO, IMAGE, Blob, Part, Value
+from feedrate.sources.reading import AUDIO, EMPTY, IMAGE, Blob, Part, Value
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
@@ -68,6 +68,8 @@ def _image(image: Image.Image) -> Value:
 
 def _sequence(name: str, values: Any) -> Value:
     limits.check_nesting(values)
+    if not values:
+        return EMPTY
     try:
         if (array := np.asarray(values)).dtype.kind in "biufc":
             # NumPy makes floats of integers that are large or stand beside fractions.

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 from braceexpand import braceexpand
 
+from feedrate.errors import FeedrateError, quoted
 from feedrate.records.fields import Schema
 from feedrate.sources.entries import Entry
 from feedrate.sources.listing import walk
@@ -41,6 +42,9 @@ class Block(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
 
+
+# A list with no items, which becomes an array or JSON as the field's other values are.
+EMPTY = Blob(b"[]", media="json")
 
 # Blob, bytes, Block, a NumPy array, int, float or str; None for an absent field. Or a function
 # that gives one of them, which `limit` may spare us calling.
@@ -122,6 +126,12 @@ class Reading:
             yield Entry(self.path.name, self.path.stat().st_size)
             return
         pattern = self.options.get("files")
+        names, globs = _patterns(pattern) if pattern else (set(), [])
+        missing = (name for name in names - {*globs} if not os.path.lexists(self.path / name))
+        if name := min(missing, default=None):
+            raise FeedrateError(
+                f"{quoted(pattern)} names {quoted(name)}, but there is none in {quoted(self.path)}."
+            )
         for entry in self.walk(self.path):
             if entry.path.endswith("/") or matches(entry.path, pattern):
                 yield entry

@@ -42,6 +42,8 @@ def recode(
         raise FeedrateError(f"short_side is {short_side}, but it must be at least 1.")
     if not any(f.name == _FIELD and f.kind == "bytes" for f in table.schema.fields):
         raise Unsupported("the records have no image to store anew")
+    if table.schema.content and short_side:
+        raise Unsupported("short_side would part the images from their boxes, depth or flow")
     media, saving = _ENCODINGS[images]
 
     def recoded(pair: Pair) -> Pair:

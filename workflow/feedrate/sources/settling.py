@@ -9,7 +9,7 @@ from feedrate.durable import checksum
 from feedrate.errors import BadSample, quoted
 from feedrate.records.fields import CLIPS, Field, Schema
 from feedrate.records.table import STAGED, Origin
-from feedrate.sources.staging import Placed, as_npy, media_of, read_part
+from feedrate.sources.staging import NO_DTYPE, Placed, as_npy, media_of, read_part
 
 
 class Pending(NamedTuple):
@@ -27,8 +27,8 @@ class Settled(NamedTuple):
 class Settler:
     """Threads may share it."""
 
-    def __init__(self, schema: Schema, root: str, staging: Path) -> None:
-        self._schema, self._staging = schema, staging
+    def __init__(self, schema: Schema, root: str, staging: Path, empties: dict[str, bytes]) -> None:
+        self._schema, self._staging, self._empties = schema, staging, empties
         self._prefix = root.rstrip("/") + "/"
         self._fields = {field.name: field for field in schema.fields}
         self._labels = {name: number for number, name in enumerate(schema.classes)}
@@ -62,8 +62,10 @@ class Settler:
         return float(value) if field.kind == "float" else value
 
     def _payload(self, field: Field, placed: Placed) -> Origin | Pending:
+        if placed.dtype == NO_DTYPE and field.kind == "array":
+            return Pending(self._empties[field.name], "npy")
         data = read_part(placed.path or self._staging, placed.offset, placed.size)
-        if placed.dtype and field.shape is None:
+        if field.kind == "array" and field.shape is None and placed.dtype:
             return Pending(as_npy(placed, data), "npy")
         media = "npy"
         if field.kind == "bytes":

@@ -13,12 +13,14 @@ _NAMES = {
     "tar": r"\.(tar|tgz)",
     "tfrecord": r"\.(tfrecords?|tfrec|record)(-\d+(-of-\d+)?)?",
     "recordio": r"\.rec",
-    "arrays": r"\.(npy|npz|h5|hdf5|hdf|idx\d)|idx\d-ubyte|(_batch(_\d+)?|^train|^test)\.bin|/",
+    "arrays": r"\.(npy|npz|h5|hdf5|hdf|idx\d)|idx\d-ubyte|/"
+    r"|^(data_batch_\d|test_batch)(\.bin)?|^(train|test)\.bin",
     "table": r"\.(parquet|csv|tsv|jsonl|ndjson|lst|txt)",
 }
 _STARTS = {
     "recordio": rb"\x0a\x23\xd7\xce",
-    "arrays": rb"\x93NUMPY|\x89HDF\r\n|PK\x03\x04.{26}[^\0]+?\.npy|\0\0[\x08\x09\x0b-\x0e][\x01-\x06]",
+    "arrays": rb"\x93NUMPY|\x89HDF\r\n|PK\x03\x04.{26}[^\0]+?\.npy"
+    rb"|\0\0[\x08\x09\x0b-\x0e][\x01-\x06]",
     "table": rb"PAR1",
 }
 
@@ -62,10 +64,10 @@ def of_json(path: Location) -> str | None:
     keys = {key.decode() for key in re.findall(rb'"(\w+)"\s*:', data)}
     if not data.startswith(b"{") or re.search(rb"\}[ \t\r]*\n\s*\{", data):  # or JSON Lines
         return None
-    if "ann" in keys or any(key.endswith("_rel_path") for key in keys):
+    if "ann" in keys and ("type" in keys or any(key.endswith("_rel_path") for key in keys)):
         return "clips"
-    boxes = {"bbox", "category_id"} <= keys or {"categories", "images"} <= keys
-    return "coco" if boxes or {"categories", "annotations"} <= keys else None
+    boxes = {"images", "bbox", "category_id"} <= keys
+    return "coco" if boxes or ("categories" in keys and {"images", "annotations"} & keys) else None
 
 
 def in_words(data: bytes) -> str:

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 from feedrate.console import Progress
 from feedrate.durable import checksum
 from feedrate.errors import BadSample, FeedrateError, quoted
-from feedrate.records.fields import LABEL, RESERVED, Schema
+from feedrate.records.fields import CLIPS, LABEL, RESERVED, Schema
 from feedrate.records.table import STAGED, Origin, Row, Table, write_table
 from feedrate.sequences import batched, in_order
 from feedrate.sources.inference import Inference
@@ -154,7 +154,8 @@ class _Passes:
                     raise FeedrateError(f"{quoted(record.name)}: {quoted(name)} {error}.") from None
         except (BadSample, Dropped) as error:
             self._skip(record.name, str(error), isinstance(error, BadSample))
-            return None
+            # Without the frame, its neighbours would be joined in one window.
+            return {} if self._reading.content == CLIPS else None
         return placed
 
     def _in_order(self) -> Iterator[list[Any]]:
@@ -163,7 +164,10 @@ class _Passes:
 
     def settle(self, root: Path, staging: Path, threads: int) -> Schema:
         schema, total = self._inference.schema(), self._buckets.total()
-        settler, waiting = Settler(schema, str(root), staging), self._in_order()
+        settler, waiting = (
+            Settler(schema, str(root), staging, self._inference.empties()),
+            self._in_order(),
+        )
         wanted = min(total, self._limit or total)
         progress = Progress("scan", wanted)
         media: defaultdict[str, set[str]] = defaultdict(set)

@@ -13,7 +13,9 @@ from feedrate import limits
 from feedrate.errors import BadSample, FeedrateError, quoted
 from feedrate.records.spans import npy_header
 from feedrate.sources import audio, images
-from feedrate.sources.reading import AUDIO, IMAGE, Blob, Block, Incoming, Part, Value
+from feedrate.sources.reading import AUDIO, EMPTY, IMAGE, Blob, Block, Incoming, Part, Value
+
+NO_DTYPE = "?empty"
 
 
 class Placed(NamedTuple):
@@ -77,6 +79,8 @@ class Staging:
 
     def place(self, value: Value) -> Any:
         """A `Placed`, or a number or text as it is."""
+        if value is EMPTY:
+            return Placed("", self.write(value.data), len(value.data), media="json", dtype=NO_DTYPE)
         if isinstance(value, Block):
             self._note(value.part.path)
             return Placed(*value.part, dtype=np.dtype(value.dtype).str, shape=value.shape)

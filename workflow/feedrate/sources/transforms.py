@@ -9,6 +9,7 @@ import numpy as np
 
 from feedrate import usercode
 from feedrate.errors import BadSample, FeedrateError, describe, log_traceback, quoted
+from feedrate.records.fields import CLIPS
 from feedrate.sources.objects import flattened
 from feedrate.sources.reading import Blob, Block, Incoming, Part, Reading, Skip, Value
 from feedrate.sources.spool import Dropped
@@ -46,8 +47,14 @@ def _loaded(value: Value, reading: Reading) -> Any:
 def _apply(
     chain: Sequence[tuple[str, Callable[..., Any]]], item: Incoming, reading: Reading
 ) -> dict[str, Value]:
-    given = values_of(item)
-    loaded = {name: _loaded(value, reading) for name, value in given.items()}
+    given, loaded, broken = values_of(item), {}, {}
+    for name, value in given.items():
+        try:
+            loaded[name] = _loaded(value, reading)
+        except BadSample:
+            if reading.content != CLIPS:
+                raise
+            broken[name] = value  # the frame goes on without it, and the spool lists it
     record: Any = {"name": item.name} | loaded
     for text, function in chain:
         try:
@@ -58,7 +65,7 @@ def _apply(
                 f"{text} failed on {quoted(item.name)}: {describe(error)}"
             ) from None
         if record is None:
-            if reading.content and item.group:
+            if reading.content == CLIPS:
                 raise FeedrateError(
                     f"{text} dropped the frame {quoted(item.name)}, which would join its "
                     "neighbours. Return an empty dict instead."
@@ -71,11 +78,13 @@ def _apply(
             )
     # Bytes that are untouched stay in their file, and keep their media type.
     same = {
-        n: given[n] for n in record if isinstance(given.get(n), Blob) and record[n] is loaded[n]
+        n: given[n]
+        for n in record
+        if n in loaded and isinstance(given[n], Blob) and record[n] is loaded[n]
     }
     kept = {name: v for name, v in record.items() if name != "name" or "name" in given}
     try:
-        return flattened(kept | same)
+        return flattened(kept | same) | broken
     except BadSample:
         raise
     except FeedrateError as error:

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedrate.sequences import batched
+
 
 class Blobs(Sequence[Any]):
     """A batch's payloads in one buffer. Each item is a memoryview, or None if it is absent."""
 
     def __init__(self, data: NDArray[np.uint8], lengths: NDArray[np.int64]) -> None:
-        self._data, self._lengths = data, lengths
+        self.memory, self._lengths = data, lengths
         self._ends = np.cumsum(np.maximum(lengths, 0))
 
     def __len__(self) -> int:
@@ -21,9 +23,14 @@ class Blobs(Sequence[Any]):
         if isinstance(index, slice):
             return list(self)[index]
         length, end = self._lengths[index], self._ends[index]
-        return None if length < 0 else self._data.data[end - length : end]
+        return None if length < 0 else self.memory.data[end - length : end]
 
     def __iter__(self) -> Iterator[Any]:
-        data = self._data.data
+        data = self.memory.data
         for length, end in zip(self._lengths.tolist(), self._ends.tolist(), strict=True):
             yield None if length < 0 else data[end - length : end]
+
+
+def by_clip(column: Sequence[Any], frames: int) -> Sequence[Any]:
+    """With `frames`, each item becomes a list of that many."""
+    return [[*clip] for clip in batched(column, frames)] if frames else column

@@ -36,7 +36,7 @@ KINDS = {
     "table": About("table", "a list or table", "files splits" + _COLUMNS + _SOUND),
     "coco": About("coco", "COCO annotations", "files splits root"),
     "clips": About("clips", "video clips", "files splits root" + _FRAMES),
-    "arrays": About("arrays", "arrays", "files splits fields label", MEMMAP),
+    "arrays": About("arrays", "arrays", "files splits fields label records", MEMMAP),
     "tar": About("shards.tar", "tar shards", "files splits label" + _SOUND, EXISTING),
     "tfrecord": About(
         "shards.tfrecord", "TFRecord shards", "files splits label" + _SOUND, EXISTING

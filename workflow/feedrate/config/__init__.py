@@ -1,123 +1,48 @@
 """The settings of a run. `config/README.md` describes every key."""
 
+import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
-    PlainSerializer,
-    PlainValidator,
     ValidationError,
     model_validator,
 )
 
 from feedrate.bench.cells import COLD, PRESETS, WARM
 from feedrate.bench.plan import SWEEPS
+from feedrate.config.source import DEMO, Source, as_mapping
+from feedrate.config.values import (
+    Folder,
+    Function,
+    Real,
+    Size,
+    Storage,
+    Whole,
+    counts,
+    listed,
+    one_of,
+    refuse_unknown,
+    some_of,
+)
 from feedrate.errors import FeedrateError, quoted, unknown
-from feedrate.formats import BASELINE, FORMATS
+from feedrate.formats import ALL_FORMATS, BASELINE, FORMATS
 from feedrate.formats.options import COMPRESSIONS, STORES, Options, refusal
 from feedrate.formats.variants import DEFAULT, IMAGES, ORIGINAL, Variant
 from feedrate.loaders import LOADERS
 from feedrate.loaders import access as patterns
-from feedrate.storage import Location, S3Path, scratch
+from feedrate.storage import Location
 from feedrate.storage.scratch import Scratch
 from feedrate.workloads import WORKLOADS
 
 TIMEOUT_S = 300.0
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
-
-
-def _one_of(what: str, choices: Iterable[str]) -> Any:
-    def parse(value: Any) -> str:
-        if (name := str(value).strip().lower()) not in choices:
-            raise ValueError(unknown(what, str(value).strip(), choices))
-        return name
-
-    return parse
-
-
-def _listed(value: Any) -> list[Any]:
-    given = value if isinstance(value, list | tuple | dict) else re.split(r"[,;\s]+", str(value))
-    return [item for item in given if str(item).strip()]
-
-
-def _some_of(what: str, choices: Iterable[str]) -> BeforeValidator:
-    def parse(value: Any) -> tuple[str, ...]:
-        names = {_one_of(what, choices)(name) for name in _listed(value)}
-        if not names:
-            raise ValueError(f"name at least one of {', '.join(choices)}")
-        return tuple(name for name in choices if name in names)
-
-    return BeforeValidator(parse)
-
-
-def _path(value: Any) -> Path:
-    if not isinstance(value, str | os.PathLike) or not str(value):
-        raise ValueError(f"expected a path, but got {value!r}")
-    if re.match(r"[a-z][a-z0-9+]*://", str(value)):
-        raise ValueError(f"{quoted(value)} is a URL, and must be a folder")
-    return Path(os.path.realpath(os.path.expanduser(value)))
-
-
-def _location(value: Any) -> Location:
-    scheme, marked, rest = str(value).partition("://")
-    if not marked or not re.fullmatch(r"\w[\w+]*", scheme):
-        return _path(value)
-    if scheme.lower() != "s3":  # the rest is not shown, as it may hold a secret
-        raise ValueError(f"{scheme}:// is not supported. Give a folder, or s3://bucket/prefix")
-    try:
-        return S3Path.parse(f"s3://{rest}")
-    except FeedrateError as error:
-        raise ValueError(str(error)) from None
-
-
-def _location_or_scratch(value: Any) -> Location | Scratch:
-    if str(value).startswith(scratch.SCHEME):
-        return Scratch(str(value).removeprefix(scratch.SCHEME))
-    return _location(value)
-
-
-def _counts(value: Any) -> tuple[int, ...]:
-    texts = [*map(str, _listed(value))]
-    if not texts or not all(text.isdecimal() and int(text) for text in texts):
-        raise ValueError(f"expected whole numbers from 1 up, but got {quoted(value)}")
-    return tuple(sorted({*map(int, texts)}))
-
-
-def _size(value: Any) -> int | None:
-    text = str(value).strip().lower()
-    if text == "auto" or value is None:
-        return None
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmg]i?|)b?", text)
-    if not match or (size := int(float(match[1]) * _UNITS[match[2]])) < 1:
-        raise ValueError(f"{quoted(str(value))} is not a size, such as 256MB, or auto")
-    if text.isdigit() and size < 10_000:
-        raise ValueError(f"{text} needs a unit: it is a size, such as {text}MB")
-    return size
-
-
-def _number(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError(f"expected a number, but got {str(value).lower()}")
-    return value
-
-
-def _source(value: Any) -> Any:
-    if not isinstance(value, Mapping):
-        return {"kind": "folder", "path": value}
-    given = {key: item for key, item in value.items() if item is not None}
-    if "path" in given and given.get("kind") == "demo":
-        raise ValueError("the demo takes no path")
-    if "path" not in given and given.get("kind") != "demo":
-        _refuse_unknown("source option", given, Source.model_fields)
-        raise ValueError("it needs a path")
-    return {"kind": "folder", **given}
 
 
 def _named(values: Mapping[Any, Any]) -> dict[str, Any]:
@@ -135,7 +60,7 @@ def _storage(value: Any) -> Any:
 
 
 def _access(value: Any) -> tuple[str, ...]:
-    if not (names := [patterns.parse(str(name)) for name in _listed(value)]):
+    if not (names := [patterns.parse(str(name)) for name in listed(value)]):
         raise ValueError("name at least one, such as shuffled")
     return tuple(dict.fromkeys(names))
 
@@ -145,7 +70,7 @@ def _sweep(value: Any) -> dict[str, tuple[int, ...]]:
         raise ValueError("expected settings and their values, such as {workers: [1, 2, 4]}")
     found = {}
     for key, values in value.items():
-        name, texts = _one_of("setting", SWEEPS)(key), [*map(str, _listed(values))]
+        name, texts = one_of("setting", SWEEPS)(key), [*map(str, listed(values))]
         least = 0 if name == "workers" else 1
         if not texts or not all(text.isdecimal() and int(text) >= least for text in texts):
             raise ValueError(f"{name} needs whole numbers from {least} up, but has {values!r}")
@@ -165,33 +90,17 @@ def _variants(value: Any) -> dict[str, Any]:
     return _named(value)
 
 
-Folder = Annotated[Path, BeforeValidator(_path)]
-Data = Annotated[Location, PlainValidator(_location), PlainSerializer(str)]
-Storage = Annotated[Location | Scratch, PlainValidator(_location_or_scratch), PlainSerializer(str)]
-Whole = Annotated[int, BeforeValidator(_number)]
-Real = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
-Size = Annotated[int | None, BeforeValidator(_size), PlainSerializer(lambda n: n and f"{n}B")]
-
-
-class Source(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    kind: Annotated[Literal["folder", "demo"], BeforeValidator(_one_of("kind", ("folder", "demo")))]
-    path: Data | None = None
-    splits: bool | None = None
-
-
 class Recipe(BaseModel):
     """How to make a variant of one or more formats."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    formats: Annotated[tuple[str, ...], _some_of("format", FORMATS)] | None = None
+    formats: Annotated[tuple[str, ...], some_of("format", FORMATS)] | None = None
     shard_size: Size = None
     chunk_size: Size = None
-    compression: Annotated[str, BeforeValidator(_one_of("compression", COMPRESSIONS))] | None = None
-    store: Annotated[str, BeforeValidator(_one_of("store", STORES))] | None = None
-    images: Annotated[str, BeforeValidator(_one_of("images", IMAGES))] = ORIGINAL
+    compression: Annotated[str, BeforeValidator(one_of("compression", COMPRESSIONS))] | None = None
+    store: Annotated[str, BeforeValidator(one_of("store", STORES))] | None = None
+    images: Annotated[str, BeforeValidator(one_of("images", IMAGES))] = ORIGINAL
     short_side: Annotated[Whole, Field(ge=1)] | None = None
 
     @property
@@ -217,22 +126,23 @@ class Recipe(BaseModel):
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    source: Annotated[Source, BeforeValidator(_source)] = Source(kind="demo")
+    source: Annotated[Source, BeforeValidator(as_mapping)] = Source(kind=DEMO)
     outdir: Folder = Field(default=Path("results"), validate_default=True)
     storage: Annotated[dict[str, Storage], BeforeValidator(_storage)] = {}
-    formats: Annotated[tuple[str, ...], _some_of("format", FORMATS)] = tuple(FORMATS)
-    loaders: Annotated[tuple[str, ...], _some_of("loader", LOADERS)] = tuple(LOADERS)
-    workloads: Annotated[tuple[str, ...], _some_of("workload", WORKLOADS)] = ("raw", "train")
-    preset: Annotated[str, BeforeValidator(_one_of("preset", PRESETS))] | None = None
+    formats: Annotated[tuple[str, ...], some_of("format", ALL_FORMATS)] = tuple(FORMATS)
+    loaders: Annotated[tuple[str, ...], some_of("loader", LOADERS)] = tuple(LOADERS)
+    workloads: Annotated[tuple[str, ...], some_of("workload", WORKLOADS)] = ("raw", "train")
+    train_function: Function | None = None
+    preset: Annotated[str, BeforeValidator(one_of("preset", PRESETS))] | None = None
     batch_size: Annotated[Whole, Field(ge=1)] = 128
-    world_size: Annotated[tuple[int, ...], BeforeValidator(_counts)] | None = None
+    world_size: Annotated[tuple[int, ...], BeforeValidator(counts)] | None = None
     nodes: Annotated[Whole, Field(ge=1)] = 1
-    cache: Annotated[str, BeforeValidator(_one_of("cache", ("auto", COLD, WARM)))] = "auto"
+    cache: Annotated[str, BeforeValidator(one_of("cache", ("auto", COLD, WARM)))] = "auto"
     access: Annotated[tuple[str, ...], BeforeValidator(_access)] = (patterns.SHUFFLED,)
     sweep: Annotated[dict[str, tuple[int, ...]], BeforeValidator(_sweep)] = {}
     variants: Annotated[dict[str, Recipe], BeforeValidator(_variants)] = {}
     limit: Annotated[Whole, Field(ge=1)] | None = None
-    on_bad_sample: Annotated[str, BeforeValidator(_one_of("policy", ("skip", "fail")))] = "skip"
+    on_bad_sample: Annotated[str, BeforeValidator(one_of("policy", ("skip", "fail")))] = "skip"
     max_bad_percent: Annotated[Real, Field(ge=0, le=100)] = 1.0
     shard_size: Size = None
     seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
@@ -243,7 +153,7 @@ class Settings(BaseModel):
 
     @property
     def demo(self) -> bool:
-        return self.source.kind == "demo"
+        return self.source.kind == DEMO
 
     @property
     def effort(self) -> str:
@@ -277,10 +187,20 @@ class Settings(BaseModel):
                 found.append(Variant(format, name, *how, recipe.images, recipe.short_side))
         return found
 
+    def _source_as_typed(self) -> str:
+        if not self.source.path:
+            return DEMO
+        if not (options := self.source.options):
+            return quoted(self.source.path)
+        each = (
+            f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in options.items()
+        )
+        return f"{{path: {quoted(self.source.path)}, {', '.join(each)}}}"
+
     def line(self) -> str:
         """The settings as the user would type them."""
         shown: dict[str, Any] = dict(self) | {
-            "source": quoted(self.source.path) if self.source.path else "demo",
+            "source": self._source_as_typed(),
             "outdir": quoted(self.outdir),
             "storage": ",".join(f"{name}:{quoted(path)}" for name, path in self.storage.items()),
             "preset": self.effort,
@@ -303,12 +223,6 @@ class Settings(BaseModel):
         return values | {"storage": {name: str(path) for name, path in self.storage.items()}}
 
 
-def _refuse_unknown(what: str, given: Iterable[Any], known: Iterable[str]) -> None:
-    for key in given:
-        if key not in known:
-            raise FeedrateError(unknown(what, str(key), known))
-
-
 def _spread_evenly(settings: Settings) -> Settings:
     sizes, nodes = settings.world_sizes, settings.nodes
     if max(sizes) < nodes or any(size > nodes and size % nodes for size in sizes):
@@ -321,11 +235,11 @@ def _spread_evenly(settings: Settings) -> Settings:
 
 def parse(given: Mapping[str, Any], remembered: Mapping[str, Any] | None = None) -> Settings:
     """A key other than `source` that is given as empty or `none` goes back to its default."""
-    _refuse_unknown("config key", given, Settings.model_fields)
+    refuse_unknown("config key", given, Settings.model_fields)
     if "source" in given and not given["source"]:  # as from a shell variable that is not set
-        raise FeedrateError("config key source is empty. Give a folder, or {kind: demo}.")
+        raise FeedrateError("config key source is empty. Give a path, or {kind: demo}.")
     if isinstance(given.get("source"), Mapping):
-        _refuse_unknown("source option", given["source"], Source.model_fields)
+        refuse_unknown("source option", given["source"], Source.model_fields)
 
     def is_reset(key: str, value: Any) -> bool:
         is_path = key in ("source", "outdir", "storage")
@@ -339,5 +253,6 @@ def parse(given: Mapping[str, Any], remembered: Mapping[str, Any] | None = None)
         message = first["msg"].removeprefix("Value error, ")
         if first["type"] != "value_error":
             message = f"{message[0].lower()}{message[1:]}, but is {quoted(str(first['input']))}"
-        where = ".".join(map(str, first["loc"][: 3 if first["loc"][0] == "variants" else 1]))
+        depth = {"variants": 3, "source": 2}.get(str(first["loc"][0]), 1)
+        where = ".".join(map(str, first["loc"][:depth]))
         raise FeedrateError(f"config key {where}: {message.rstrip('.')}.") from None

@@ -1,0 +1,113 @@
+"""The key `source`: a path, or a mapping with the options of its kind."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+
+from feedrate import usercode
+from feedrate.config.values import (
+    Data,
+    Folder,
+    Function,
+    Real,
+    Whole,
+    function,
+    one_of,
+    refuse_unknown,
+)
+from feedrate.errors import quoted
+from feedrate.records.windows import JITTERS
+from feedrate.sources.kinds import AUTO, KINDS, PYTHON, VIEW_OPTIONS
+
+DEMO = "demo"
+_SHARDS = re.compile(r"\*|\{\d+\.\.\d+\}")
+
+
+def _names(value: Any) -> list[str]:
+    given = value if isinstance(value, list | tuple) else str(value).split(",")
+    if not (names := [str(name).strip() for name in given if str(name).strip()]):
+        raise ValueError("name at least one")
+    return names
+
+
+def _pattern(value: Any) -> str:
+    try:
+        return re.compile(str(value)).pattern
+    except re.error as error:
+        raise ValueError(f"{quoted(value)} is not a regular expression: {error}") from None
+
+
+Text = Annotated[str, BeforeValidator(str)]
+Place = Annotated[Folder, PlainSerializer(str)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+Count = Annotated[Whole, Field(ge=1)]
+
+
+class Source(BaseModel):
+    """`docs/sources.md` describes the options, and `kinds.KINDS` says which kind takes which."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    kind: Annotated[str, BeforeValidator(one_of("kind", (AUTO, *KINDS, DEMO)))] = AUTO
+    path: Data | None = None
+    splits: bool | None = None
+    files: Text | None = None
+    root: Place | None = None
+    label: Text | None = None
+    label_pattern: Annotated[str, BeforeValidator(_pattern)] | None = None
+    path_column: Text | None = None
+    split_column: Text | None = None
+    split_file: Place | None = None
+    header: bool | None = None
+    multi_label: bool | None = None
+    label_separator: Text | None = None
+    fields: Names | None = None
+    records: Annotated[str, BeforeValidator(one_of("records", ("rows", "files")))] | None = None
+    function: Text | None = None
+    transforms: Annotated[tuple[Function, ...], BeforeValidator(_names)] | None = None
+    modalities: Names | None = None
+    num_seq: Count | None = None
+    seq_len: Count | None = None
+    jitter: Annotated[str, BeforeValidator(one_of("jitter", JITTERS))] | None = None
+    sample_rate: Count | None = None
+    seconds: Annotated[Real, Field(gt=0)] | None = None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those that were given, as JSON has them."""
+        return self.model_dump(mode="json", exclude_none=True, exclude={"kind", "path"})
+
+    @property
+    def view(self) -> dict[str, Any]:
+        """The options that change only how the stored records are read."""
+        return {name: value for name, value in self.options.items() if name in VIEW_OPTIONS}
+
+
+def _spelled_out(path: str) -> dict[str, Any]:
+    """A path that does not exist may name a function, or some files by a pattern."""
+    if os.path.lexists(os.path.expanduser(path)):
+        return {}
+    if usercode.is_named_like_one(path) and "://" not in path:
+        file, _, name = function(path).rpartition(":")
+        return {"path": file, "function": name, "kind": PYTHON}
+    if match := _SHARDS.search(path):
+        cut = path.rfind("/", 0, match.start()) + 1
+        return {"path": path[:cut] or ".", "files": path[cut:]}
+    return {}
+
+
+def as_mapping(value: Any) -> Any:
+    given = {"path": value}
+    if isinstance(value, Mapping):
+        given = {key: item for key, item in value.items() if item is not None}
+    if given.get("kind") == DEMO and len(given) > 1:
+        raise ValueError("the demo takes no path and no options")
+    if "path" not in given and given.get("kind") != DEMO:
+        refuse_unknown("source option", given, Source.model_fields)
+        raise ValueError("it needs a path")
+    if isinstance(given.get("path"), str) and not {"files", "function"} & {*given}:
+        given |= _spelled_out(given["path"])
+    return {"kind": PYTHON if "function" in given else AUTO} | given

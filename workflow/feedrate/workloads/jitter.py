@@ -1,0 +1,37 @@
+"""Colour jitter as one affine map of RGB, so that every loader can do the very same."""
+
+import math
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_FACTORS, _DEGREES = (0.6, 1.4), 18.0
+_GREY = 128
+_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])
+_FROM_YIQ = np.linalg.inv(_TO_YIQ)
+
+
+class Jitter(NamedTuple):
+    brightness: float = 1.0
+    contrast: float = 1.0  # about middle grey
+    saturation: float = 1.0
+    hue: float = 0.0  # degrees
+
+    @classmethod
+    def draw(cls, random: Random) -> "Jitter":
+        factors = (random.uniform(*_FACTORS) for _ in range(3))
+        return cls._make((*factors, random.uniform(-_DEGREES, _DEGREES)))
+
+    @property
+    def matrix(self) -> NDArray[np.float64]:
+        """Three rows of three weights and an offset."""
+        angle = math.radians(self.hue)
+        cos, sin = self.saturation * math.cos(angle), self.saturation * math.sin(angle)
+        turned = _FROM_YIQ @ np.array([[1, 0, 0], [0, cos, sin], [0, -sin, cos]]) @ _TO_YIQ
+        offset = np.full((3, 1), _GREY * (1 - self.contrast))
+        return self.brightness * np.hstack([self.contrast * turned, offset])
+
+
+UNCHANGED = Jitter()

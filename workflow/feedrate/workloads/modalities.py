@@ -1,0 +1,90 @@
+"""Decodes one modality of one frame to `[H, W, C]`, exactly. Its name says what it holds."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from feedrate.durable import Buffer
+from feedrate.records.fields import IMAGE_MEDIA, Field
+from feedrate.workloads.arrays import from_npy
+from feedrate.workloads.opening import open_image, to_rgb
+
+COLOUR, DEPTH, FLOW, MAP = "colour", "depth", "flow", "map"
+FLOW_ZERO, FLOW_STEPS = 32768, 64  # TartanAir v2 stores flow as 16-bit fixed point
+_ROLES = {"image": COLOUR, "rgb": COLOUR, "depth": DEPTH, "flow": FLOW, "seg": MAP, "mask": MAP}
+
+
+def role_of(field: Field) -> str | None:
+    """None for a field that has no pixels, such as a pose."""
+    words = field.name.lower().split("_")
+    role = MAP if "mask" in words else _ROLES.get(words[0])
+    if field.kind == "array":
+        return role
+    pictures = {*field.media} <= {*IMAGE_MEDIA}
+    return (role or MAP) if pictures else role if {*field.media} <= {*IMAGE_MEDIA, "npy"} else None
+
+
+def is_npy(data: Buffer) -> bool:
+    return data[:6] == b"\x93NUMPY"
+
+
+def is_deep_png(data: Buffer) -> bool:
+    return data[1:4] == b"PNG" and data[24] == 16
+
+
+def _stored(field: Field, data: Buffer) -> NDArray[Any]:
+    """The values as the file has them, with colours in the order R, G, B, A."""
+    if field.shape is not None:
+        return np.frombuffer(data, field.stored_dtype).reshape(field.shape)
+    if is_npy(data):
+        array = from_npy(data)
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
+    if not is_deep_png(data):
+        return np.asarray(open_image(data)[0])
+    import cv2  # Pillow would keep only the upper 8 bits
+
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if pixels is None:
+        raise ValueError("a broken PNG")
+    return pixels if pixels.ndim == 2 else pixels[..., [2, 1, 0, 3][: pixels.shape[2]]]
+
+
+def colours(field: Field, data: Buffer) -> Image.Image:
+    """As stored: turning a frame by its EXIF would part it from its depth and flow."""
+    if field.kind == "array" or is_npy(data):
+        pixels = _stored(field, data)
+        if pixels.dtype != np.uint8:
+            raise ValueError(f"{field.name} is {pixels.dtype}, and colours must be uint8")
+        return to_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
+    return to_rgb(open_image(data)[0])
+
+
+def values(field: Field, role: str, data: Buffer) -> dict[str, NDArray[Any]]:
+    """For all but colours. Flow in a PNG brings a second output, its mask."""
+    stored = _stored(field, data)
+    if stored.ndim not in (2, 3):
+        raise ValueError(f"{field.name} has the shape {stored.shape}, and not [H, W] or [H, W, C]")
+    stored = stored if stored.ndim == 3 else stored[..., None]
+    form = (stored.dtype.name, stored.shape[2]) if data[1:4] == b"PNG" else None
+    if role == DEPTH and form == ("uint8", 4):  # the bytes of a float32, as B, G, R, A
+        import cv2
+
+        stored = cv2.cvtColor(stored, cv2.COLOR_RGBA2BGRA).view("<f4")
+    elif role == FLOW and form == ("uint16", 3):
+        flow = np.empty((*stored.shape[:2], 2), np.float32)
+        flow[..., 0], flow[..., 1] = stored[..., 2], stored[..., 1]
+        flow -= FLOW_ZERO
+        flow /= FLOW_STEPS
+        return {field.name: flow, mask_name(field): stored[..., :1].astype(np.uint8)}
+    elif role == FLOW and (stored.shape[2] != 2 or stored.dtype.kind not in "if"):
+        raise ValueError(
+            f"{field.name} has {stored.shape[2]} channels of {stored.dtype}, and flow must be two "
+            "signed ones or TartanAir's 16-bit PNG"
+        )
+    return {field.name: stored}
+
+
+def mask_name(field: Field) -> str:
+    return f"{field.name}/mask"

@@ -1,0 +1,29 @@
+"""Which field `train` and `eval` decode. It follows from the fields, and needs no library."""
+
+from collections.abc import Sequence
+
+from feedrate.records.fields import AUDIO_MEDIA, CLIPS, DETECTION, IMAGE_MEDIA, Field, Schema
+
+PICTURES, SOUND, NOTHING = "pictures", "sound", "nothing"
+BOXES = "boxes"
+PER_OBJECT = (BOXES, "classes", "crowd")
+
+
+def _first_of(fields: Sequence[Field], name: str, media: Sequence[str]) -> Field | None:
+    fit = (f for f in fields if f.kind == "bytes" and f.media and {*f.media} <= {*media})
+    return min(fit, key=lambda field: field.name != name, default=None)
+
+
+def subject_of(schema: Schema, fields: Sequence[Field]) -> tuple[str, tuple[Field, ...]]:
+    """What is decoded when these fields are read, and from which of them."""
+    if schema.content == CLIPS:
+        return CLIPS, (*fields,)
+    if picture := _first_of(fields, "image", IMAGE_MEDIA):
+        objects = [
+            f for f in fields if f.name in PER_OBJECT and f.kind == "array" and not f.optional
+        ]
+        if schema.content == DETECTION and any(field.name == BOXES for field in objects):
+            return DETECTION, (picture, *objects)
+        return PICTURES, (picture,)
+    sound = _first_of(fields, "audio", AUDIO_MEDIA)
+    return (SOUND, (sound,)) if sound else (NOTHING, ())
