@@ -1,11 +1,13 @@
 """A small dataset of each content, and a way to read it with any loader."""
 
+import io
 import json
 from dataclasses import replace
 from importlib import import_module
 
 import numpy as np
 import pytest
+import soundfile
 
 import making
 from feedrate.bench import delivery
@@ -45,7 +47,18 @@ def _sparse(number, random):
     }
 
 
-MADE = {"mixed": _mixed, "arrays": _arrays, "sparse": _sparse}
+def _gaps(name, make):
+    return lambda n, _: {name: Blob(make(n), name) if n % 9 > 5 else None, "id": b"%d" % n}
+
+
+def _wav(number):
+    file = io.BytesIO()
+    soundfile.write(file, np.sin(np.arange(900) * number / 50), 8000, format="WAV")
+    return file.getvalue()
+
+
+MADE = {"few images": _gaps("image", making.jpeg), "few sounds": _gaps("audio", _wav)}
+MADE |= {"mixed": _mixed, "arrays": _arrays, "sparse": _sparse}
 
 
 def table_of(content, root):

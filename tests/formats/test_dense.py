@@ -13,7 +13,7 @@ from feedrate.errors import FeedrateError, Unsupported
 from feedrate.formats import memmap, tiledb
 from feedrate.formats.convert import Conversion
 from feedrate.formats.options import Options
-from feedrate.formats.tiledb import framing, layout
+from feedrate.formats.tiledb import layout
 from feedrate.formats.verify import verify
 from feedrate.records.fields import Field, Schema, safe_key
 from feedrate.sources.reading import Incoming
@@ -23,6 +23,7 @@ from running import command, stamps
 
 SHAPES = {
     "image": ("u1", (28, 28)),
+    "rgb": ("u1", (150, 160, 3)),
     "half": ("f2", (2, 3)),
     "mask": ("?", (5,)),
     "wave/complex": ("c8", (2, 1)),
@@ -174,7 +175,8 @@ def test_tiledb_gives_each_field_with_its_shape_and_type(gappy, out, options, mo
         with library.open(str(folder / f"train.{safe_key(name)}")) as array:
             found = array[2:12]
             assert len(array.attr(0).filters) == bool(options.compression)
-        found = found["float16-bits"].view("f2") if name == "half" else found
+        found = found["float16-bits"].view("f2").reshape(10, 2, 3) if name == "half" else found
+        found = found.view("u1").reshape(*found.shape, 3) if name == "rgb" else found
         assert bits(found) == bits(stacked(gappy, name)[2:])
     assert_opens_whole(folder, gappy)
     assert_ranges_are_stored_bytes(folder, gappy)
@@ -194,7 +196,7 @@ def test_we_read_uncompressed_tiledb_without_its_library(full, out):
 
 
 def test_the_library_serves_where_tiles_are_framed_in_another_way(out, monkeypatch):
-    monkeypatch.setattr(framing, "CHUNK", 1000)
+    monkeypatch.setattr(layout, "_CHUNK", 1000)
     made = table_with(out, {"image": SHAPES["image"]}, scalars=False)
     folder = convert(made[0], "tiledb", out, SHARD)
     assert (feedrate.open(folder).spans["image"]["file"] == -1).all()

@@ -1,5 +1,6 @@
 """Every loader delivers every content from every format, and the check sees what is wrong."""
 
+import gzip
 from dataclasses import replace
 
 import numpy as np
@@ -7,8 +8,11 @@ import pytest
 import torch
 
 import feedrate
-from contents import check, delivered, subject
+import sharding
+from contents import check, delivered, subject, table_of
 from feedrate.loaders import LOADERS
+from feedrate.sources.detection import detect
+from making import convert, jpeg
 
 CONTENTS = ["mixed", "arrays", "sparse", "audio", "coco", "clips"]
 
@@ -24,6 +28,16 @@ def assert_passes(*subjects):
 def test_every_pair_passes_the_delivery_check(stored, content, format, loader):
     # `raw` last, since it opens TileDB in the process that `train` would fork from.
     assert_passes(*(subject(stored(content, format), loader, w) for w in ("train", "raw")))
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+@pytest.mark.parametrize("format", ["tar", "zarr"])
+def test_a_sample_with_nothing_to_decode_has_none_in_its_place(stored, format, loader):
+    assert_passes(
+        *(subject(stored(c, format), loader, "train") for c in ("few images", "few sounds"))
+    )
+    for sample in delivered(subject(stored("few images", format), loader, "train")):
+        assert sample["image"].shape == ((3, 224, 224) if int(sample["id"]) % 9 > 5 else ())
 
 
 @pytest.mark.parametrize("loader", LOADERS)
@@ -133,3 +147,48 @@ def test_a_window_longer_than_every_video_is_refused(stored):
         feedrate.Loader(stored("clips", "tar"), seq_len=500)
     with pytest.raises(feedrate.FeedrateError, match='unknown modality "deph"'):
         feedrate.Loader(stored("clips", "tar"), modalities="image,deph")
+
+
+def _tfrecords(**more):
+    features = ({"image": jpeg(n), "label": n % 4, "xs": [0.5] * n} | more for n in range(30))
+    return sharding.tfrecord_bytes(features)
+
+
+def _members():
+    return {
+        f"d.1/{n}.{e}": data for n in range(30) for e, data in (("jpg", jpeg(n)), ("cls", b"3\n"))
+    }
+
+
+SHARDS = {
+    "tar": lambda: sharding.tar_bytes(_members() | {"d.1/29.json": b"{}"}),
+    "scattered.tar": lambda: sharding.tar_bytes(sorted(_members().items(), key=lambda m: m[0][-1])),
+    "gzip.tar": lambda: sharding.tar_bytes(_members(), mode="w:gz"),
+    "tfrecord": _tfrecords,
+    "texts.tfrecord": lambda: _tfrecords(words=[b"a", b"b"]),
+    "gzip.tfrecord": lambda: gzip.compress(_tfrecords()),
+    "rec": lambda: sharding.rec_bytes((n, jpeg(n)) for n in range(30)),
+    "vectors.rec": lambda: sharding.rec_bytes(([n, 0.5], jpeg(n)) for n in range(30)),
+}
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+@pytest.mark.parametrize("name", SHARDS)
+def test_the_users_shards_are_read_as_they_stand(source, out, name, loader):
+    (source / f"a.{name}").write_bytes(SHARDS[name]())
+    folder = sharding.standing(detect(source)[0], source, out)
+    outcome = check(*(subject(folder, loader, workload) for workload in ("train", "raw")))
+    beyond = loader != "torch" if "gzip" in name else (name, loader) == ("scattered.tar", "torch")
+    assert outcome.status == ("unsupported" if beyond else "ok"), outcome.reason
+    if outcome.status == "ok":
+        assert ("fed from Python" in outcome.value[0]["note"]) == (
+            (name, loader) == ("texts.tfrecord", "dali")
+        )
+
+
+@pytest.mark.parametrize("content", ["clips", "coco"])
+def test_other_contents_are_delivered_from_s3(tmp_path, prefix, content):
+    table = table_of(content, tmp_path)
+    for format, loader in (("tfrecord", "dali"), ("zarr", "torch"), ("tar", "feedrate")):
+        folder = convert(table, format, tmp_path, storage=prefix)
+        assert_passes(subject(folder, loader, "train"))

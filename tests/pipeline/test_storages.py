@@ -1,14 +1,17 @@
 """Several storages in one run, and a source on S3."""
 
 import os
+import shutil
 import subprocess
 import time
 
 import pandas as pd
 import pytest
 
+import feedrate
+from examples import coco
 from feedrate.durable import store
-from making import class_folders, jpeg
+from making import class_folders, jpeg, snapshot
 from running import BRIEF, SNAKEMAKE, snakemake
 
 
@@ -39,6 +42,18 @@ def test_one_report_ranks_disk_s3_and_scratch_from_a_source_on_s3(tmp_path, pref
     again = snakemake(tmp_path, "scan")
     assert not again.jobs and "If it has changed, add -R scan" in again.text
     assert "scan: 31 images" in snakemake(tmp_path, "scan", "-R", "scan").text
+
+
+@pytest.mark.slow
+def test_a_source_of_another_kind_on_s3_is_copied_and_never_pointed_at(tmp_path, prefix):
+    count = coco.make(tmp_path / "coco")
+    for name, data in snapshot(tmp_path / "coco").items():
+        store(prefix, name, data)
+    result = snakemake(tmp_path, "convert_files", config=[f"source={prefix}"])
+    assert "found COCO annotations" in result.text
+    shutil.rmtree(tmp_path / "results/.feedrate")
+    splits = (feedrate.open(tmp_path / "results/data/files", name) for name in ("train", "val"))
+    assert sum(len([*split]) for split in splits) == count
 
 
 def test_a_wrong_bucket_ends_the_run_with_one_line(tmp_path, proxy):

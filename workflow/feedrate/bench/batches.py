@@ -9,6 +9,7 @@ import xxhash
 
 from feedrate.loaders.contract import CHOSEN, STORED, STORED_LABELS, Batch
 from feedrate.records.fields import LABEL
+from feedrate.workloads.raw import Blobs
 
 _NOT_DATA = ("index", "padding", STORED, CHOSEN, STORED_LABELS)
 
@@ -27,6 +28,8 @@ def memories(value: Any) -> Iterator[Any]:
     """The buffers of bytes in an output. Making them copies nothing that is dense."""
     if isinstance(value, memoryview | bytes | bytearray):
         yield value
+    elif isinstance(value, Blobs):  # a view of each tiny sample would cost more than reading it
+        yield value.memory.data
     elif hasattr(value, "dtype"):
         yield np.asarray(value).ravel("K").view(np.uint8).data
     elif hasattr(value, "__len__") and not isinstance(value, str | dict):

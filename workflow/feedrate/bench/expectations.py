@@ -67,7 +67,11 @@ class Expectations:
                 raise Wrong(f"the {field.name} of {name} is not what is stored")
         if isinstance(step, Clips):
             return self._clip(step, stored, choice, made, name), True
-        if not isinstance(step, Pictures | Sound) or (data := stored[step.fields[0]]) is None:
+        if not isinstance(step, Pictures | Sound):
+            return None, True
+        if ((data := stored[step.fields[0]]) is None) != (made(step.fields[0].name) is None):
+            raise Wrong(f"the {step.fields[0].name} of {name} is absent on one side only")
+        if data is None:
             return None, True
         first = made(step.fields[0].name).numpy()
         if isinstance(step, Sound):

@@ -104,7 +104,7 @@ def _graph(task: Task) -> "Graph | None":
 
     if task.workload == "raw" or not (step := task.work().step):
         return None
-    refuse_undecodable(task, step.fields, whole_samples=isinstance(step, Clips))
+    refuse_undecodable(task, step.fields)
     graphs: dict[type, Any] = {Pictures: PictureGraph, Sound: SoundGraph, Clips: ClipGraph}
     return graphs[type(step)](task, step)
 
@@ -113,7 +113,7 @@ class _Feed:
     def __init__(self, task: Task, scratch: Path) -> None:
         from nvidia.dali import Pipeline
 
-        from feedrate.loaders import dali_readers, dali_source
+        from feedrate.loaders import dali_readers, dali_source, dali_steps
 
         self._task, self.queue = task, task.settings["prefetch"] + 1
         self._work, self._graph, self._epoch = task.work(), _graph(task), -1
@@ -121,29 +121,38 @@ class _Feed:
         # smaller on a small dataset, leave almost none.
         self._size = -(-task.most // task.batches)
         even = replace(task, batch_size=self._size)
-        # The dynamic executor gives its outputs away, so a batch stays valid without a copy.
-        self._pipeline = Pipeline(
-            self._size * (task.samples.frames or 1),
-            task.settings["threads"],
-            device_id=None,
-            seed=(task.seed + task.rank) % 2**31,
-            prefetch_queue_depth=task.settings["prefetch"],
-            exec_dynamic=True,
-        )
         self._stored = fields = task.samples.fields  # those that leave the pipeline undecoded
         if self._graph and not task.proof:
             self._stored = (*(fields[p] for p in self._work.passed_on), *self._graph.reads)
-        self.note = ""
-        if container(task.dataset.manifest) in dali_readers.READERS and not _has_reader(task):
-            self.note = f"fed from Python: {dali_readers.obstacle(task)}"
-        with self._pipeline:
-            if _has_reader(task) and task.settings.get(READER, NATIVE) == NATIVE:
+        has_one = container(task.dataset.manifest) in dali_readers.READERS
+        obstacle = dali_readers.obstacle(task) if has_one else "it has no reader"
+        self.note = f"fed from Python: {obstacle}" if has_one and obstacle else ""
+        # The dynamic executor gives its outputs away, so a batch stays valid without a copy.
+        options = {
+            "batch_size": self._size * (task.samples.frames or 1),
+            "num_threads": task.settings["threads"],
+            "device_id": None,
+            "seed": (task.seed + task.rank) % 2**31,
+            "prefetch_queue_depth": task.settings["prefetch"],
+            "exec_dynamic": True,
+        }
+
+        def read() -> tuple[Any, list[Any]]:
+            if not obstacle and task.settings.get(READER, NATIVE) == NATIVE:
                 self._reader = dali_readers.native(even, scratch)
             else:
                 self._reader = dali_source.external(even, getattr(self._graph, "draw", None))
             stored = [self._reader.data[field] for field in self._stored]
-            decoded = self._graph.outputs(self._reader.data) if self._graph else []
-            self._pipeline.set_outputs(self._reader.labels, *stored, *decoded)
+            return self._reader, [self._reader.labels, *stored]
+
+        step = self._work.step
+        if self._graph and step and step.fields[0].optional and not task.samples.frames:
+            self._pipeline = dali_steps.conditional(options, read, step.fields[0], self._graph)
+        else:
+            with Pipeline(**options) as self._pipeline:
+                reader, outputs = read()
+                decoded = self._graph.outputs(reader.data) if self._graph else []
+                self._pipeline.set_outputs(*outputs, *decoded)
         self._pipeline.build()
 
     def size(self, epoch: int) -> int:
@@ -236,6 +245,8 @@ def undecodable(task: Task, beat: Callable[[], None]) -> list[str]:
                 pipeline.set_outputs(graph.outputs({field: fn.external_source(name="data")})[0])
         record = task.dataset[index]
         beat()
+        if field.name not in record:
+            continue
         try:
             pipeline.run(data=[np.frombuffer(record[field.name], np.uint8)])
         except (RuntimeError, ValueError):

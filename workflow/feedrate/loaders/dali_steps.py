@@ -5,7 +5,8 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
-from nvidia.dali import fn, math, types
+from nvidia.dali import fn, math, pipeline_def, types
+from nvidia.dali.pipeline import do_not_convert
 from torch.utils.dlpack import from_dlpack
 
 from feedrate.errors import Unsupported, some
@@ -30,19 +31,47 @@ class Graph(Protocol):
         """Its tensors, and for the check what was chosen for each sample."""
 
 
-def refuse_undecodable(task: Task, fields: Sequence[Field], whole_samples: bool = False) -> None:
+def refuse_undecodable(task: Task, fields: Sequence[Field]) -> None:
     """From the table, since the delivery check may cover only some shards."""
     dataset = task.dataset
     stop = dataset.start + dataset.manifest.splits[dataset.split]
     for field in fields:
-        if field.optional and not whole_samples:
-            raise Unsupported(f"DALI's decoders take no sample that lacks its {field.name}")
         if _NO_DECODER & {*field.media}:
             rows = (
                 (r.name, r.values.get(field.name)) for r in dataset.table.rows(dataset.start, stop)
             )
             if names := sorted(name for name, own in rows if own and own.media in _NO_DECODER):
                 raise Unsupported(f"DALI cannot decode {some(names, 20)}")
+
+
+def _where_present(encoded: Any, decode: Any, blanks: Any) -> Any:
+    if encoded.shape()[0] > 0:  # noqa: SIM108
+        outputs = decode(encoded)
+    else:
+        outputs = blanks()
+    return outputs
+
+
+def conditional(options: dict[str, Any], read: Any, field: Field, graph: Any) -> Any:
+    """A pipeline for a field that some samples lack, as DALI's decoders take no empty one.
+
+    `read` gives the reader, and the outputs that are not decoded.
+    """
+    read, blanks = do_not_convert(read), do_not_convert(lambda: graph.blanks())
+    decode = do_not_convert(lambda encoded: graph.outputs({field: encoded}))
+
+    def define() -> Any:
+        reader, first = read()
+        return (*first, *_where_present(reader.data[field], decode, blanks))
+
+    return pipeline_def(enable_conditionals=True)(define)(**options)
+
+
+def _rows(tensors: Any, count: int, optional: bool) -> Any:
+    if not optional:
+        return from_dlpack(tensors.as_tensor())[:count]
+    sizes = tensors.shape()
+    return [torch.from_numpy(np.array(tensors[n])) if sizes[n][0] else None for n in range(count)]
 
 
 class PictureGraph:
@@ -74,10 +103,19 @@ class PictureGraph:
         pixels = fn.flip(pixels, horizontal=flip) if self._train else pixels
         return [pixels, corner, size, flip] if self._with_crops else [pixels]
 
+    def blanks(self) -> list[Any]:
+        pixels = types.Constant(np.zeros((0, 0, 3), np.uint8), layout="HWC")
+        one = (fn.ones(shape=shape, dtype=types.INT32) for shape in ([2], [2], []))
+        return [pixels, *one] if self._with_crops else [pixels]
+
     def finish(
         self, outputs: list[Any], count: int, columns: dict[Field, Any], out: Assembly
     ) -> tuple[Batch, list[Any]]:
-        pixels = from_dlpack(outputs[0].as_tensor())[:count].permute(0, 3, 1, 2)
+        pixels = _rows(outputs[0], count, optional := self._step.fields[0].optional)
+        if optional:
+            pixels = [None if own is None else own.movedim(-1, 0) for own in pixels]
+        else:
+            pixels = pixels.movedim(-1, 1)
         drawn = zip(*(tensors.as_array()[:count].tolist() for tensors in outputs[1:]), strict=True)
         chosen = [crops.Crop(x, y, w, h, bool(flip)) for (y, x), (h, w), flip in drawn]
         for position, crop in enumerate(chosen if self.reads else ()):
@@ -105,8 +143,12 @@ class SoundGraph:
         )
         return [piece, start]
 
+    def blanks(self) -> list[Any]:
+        nothing = types.Constant(np.zeros(0, np.float32))
+        return [nothing, types.Constant(np.zeros(1, np.int32))]
+
     def finish(
         self, outputs: list[Any], count: int, columns: dict[Field, Any], out: Assembly
     ) -> tuple[Batch, list[Any]]:
-        waves: torch.Tensor = from_dlpack(outputs[0].as_tensor())[:count]
+        waves = _rows(outputs[0], count, self._step.fields[0].optional)
         return {self._step.fields[0].name: waves}, np.ravel(outputs[1].as_array())[:count].tolist()

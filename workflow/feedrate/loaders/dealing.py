@@ -62,7 +62,8 @@ class Deal:
         return islice(self.source.read(share.block), share.places.start, None, share.places.step)
 
     def samples(self, epoch: int, worker: int = 0, workers: int = 1) -> Iterator[Sample]:
-        shares = self.shares(epoch)[worker::workers]
+        own = self.shares(epoch)
+        shares, busy = own[worker::workers], max(1, min(workers, len(own)))
         readers: Iterable[Iterator[Sample]] = map(self._read, shares)
         if self.source.whole and self.requests > 1:
             readers = in_order(lambda share: iter([*self._read(share)]), shares, self.requests)
@@ -71,7 +72,8 @@ class Deal:
         random = Random(f"{self.seed} {epoch} {self.rank * workers + worker}")
         if self.source.whole:
             readers = (_buffered(reader, sys.maxsize, random) for reader in readers)
-        return _buffered(_interleaved(readers, random), max(1, self.buffer // workers), random)
+        # A buffer of one would leave a lone shard in its order.
+        return _buffered(_interleaved(readers, random), max(2, self.buffer // busy), random)
 
 
 def _interleaved(readers: Iterable[Iterator[Sample]], random: Random) -> Iterator[Sample]:

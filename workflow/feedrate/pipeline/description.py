@@ -1,5 +1,6 @@
 """What the scan found, as facts for the report and as lines for the terminal."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,14 +8,15 @@ import numpy as np
 
 from feedrate import console
 from feedrate.console import counted
-from feedrate.errors import quoted
+from feedrate.errors import quoted, some
 from feedrate.pipeline.outdir import SKIPPED
-from feedrate.records.fields import CLIPS, Field
+from feedrate.records.fields import CLIPS, IMAGE_MEDIA, Field, Schema
 from feedrate.records.table import Table
 from feedrate.records.windows import View, window_starts
-from feedrate.workloads.subjects import subject_of
+from feedrate.workloads.subjects import PICTURES, subject_of
 
 _FIELDS_SHOWN = 12
+_PLACES = re.compile(r"box|mask|keypoint|landmark|polygon|\bseg|\b[xy]_?(min|max)\b", re.IGNORECASE)
 
 
 def _in_words(field: Field) -> str:
@@ -55,8 +57,8 @@ def windows(table: Table, view: View) -> dict[str, Any]:
     read = sum(table.field_bytes[field.name] for field in fields)
     lines = [
         f"{counted(len(starts), 'window')} of {counted(view.frames, 'frame')}, from "
-        f"{len(np.unique(groups[starts])):,} of {counted(len(np.unique(groups)), 'video')}. "
-        f"In no window: {counted(int((~complete).sum()), 'frame')} that lack a modality, and "
+        f"{counted(len(np.unique(groups[starts])), 'video')}. "
+        f"In no window: {counted(int((~complete).sum()), 'frame')} without every modality, and "
         f"{int((complete & ~used).sum()):,} in runs that are too short."
     ]
     if read < table.bytes:
@@ -91,3 +93,16 @@ def lines(found: dict[str, Any], table: Table, view: View) -> Iterator[str]:
     if others := found["bad"] + found["ignored"] + found["left_out"]:
         yield f"{SKIPPED} lists the {counted(others, 'entry', 'entries')} not in the table"
     yield from found["notes"]
+
+
+def unmoved(schema: Schema) -> list[str]:
+    """A note on fields that look tied to the image's pixels, which only COCO's boxes follow."""
+    subject, decoded = subject_of(schema, schema.payloads)
+    others = (field for field in schema.fields if field not in decoded)
+    names = [f.name for f in others if _PLACES.search(f.name) or {*f.media} & {*IMAGE_MEDIA}]
+    if subject != PICTURES or not names:
+        return []
+    return [
+        f"The train workload crops and flips the image, but passes {some(names, 3)} on as stored. "
+        "To move them too, give a train_function."
+    ]

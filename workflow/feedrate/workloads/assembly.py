@@ -33,12 +33,13 @@ class Assembly:
 
     def rows(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """The whole batch of an output. The first call sets its shape."""
-        with self._lock:
-            if name not in self._stacks:
-                kind, whole = np.dtype(dtype), (self._count, *shape)
-                stack = Stack(self._take(math.prod(whole) * kind.itemsize), whole, kind)
-                self._stacks[name] = stack, stack.array
-            return self._stacks[name][1]
+        if name not in self._stacks:
+            with self._lock:
+                if name not in self._stacks:
+                    kind, whole = np.dtype(dtype), (self._count, *shape)
+                    stack = Stack(self._take(math.prod(whole) * kind.itemsize), whole, kind)
+                    self._stacks[name] = stack, stack.array
+        return self._stacks[name][1]
 
     def slot(self, name: str, position: int, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
         """Room for one sample's value. One of another shape turns the output into a list."""

@@ -26,7 +26,7 @@ def _schema(plan: Plan, count: int, dense: Field | None) -> Any:
     dimensions = [tiledb.Dim(_DIMENSION, (0, count - 1), tile, dtype=np.int64)]
     if dense:
         # A tile spans these axes, which keeps a record's values together and in C order.
-        for axis, size in enumerate(dense.shape or ()):
+        for axis, size in enumerate(layout.axes(dense)):
             dimensions.append(tiledb.Dim(f"axis-{axis}", (0, size - 1), size, dtype=np.int64))
         attributes.append(tiledb.Attr(*layout.cell(dense), filters=filters))
     for field in () if dense else plan.table.schema.fields:

@@ -63,7 +63,9 @@ class _Fetcher:
         fragment, offset = divmod(place, 1 << FRAGMENT_SHIFT)
         key = layout.array_name(self._split, field), layout.stamp(self._manifest.shards[shard])
         path = self._manifest.folder / self._values[key][fragment]
-        pieces = framing.pieces(number - self._first, self._tile, field.fixed_size or 0)
+        pieces = framing.pieces(
+            number - self._first, self._tile, field.fixed_size or 0, layout.chunk(field)
+        )
         if len(data := memoryview(read_range(path, offset, pieces[-1].stop))) < pieces[-1].stop:
             raise FeedrateError(f"{quoted(path)} is cut short")
         return b"".join(data[piece] for piece in pieces)

@@ -11,7 +11,6 @@ from pathlib import Path
 from feedrate.formats.contract import Span
 from feedrate.records.spans import ABSENT, NO_FILE
 
-CHUNK = 1 << 16  # where the library cuts a tile of numbers, whatever the schema asks for
 CHUNK_HEADER, _TILE_HEADER = 12, 8
 
 
@@ -47,20 +46,20 @@ def blob_spans(path: Path, number: int, values: list[bytes | None], skip: int) -
             offset, left = offset + len(value), left - len(value)
 
 
-def row_offsets(path: Path, rows: range, tile: int, size: int) -> list[int] | None:
+def row_offsets(path: Path, rows: range, tile: int, size: int, chunk: int) -> list[int] | None:
     """Where each row of a dense field starts. None, if the file is not framed as we expect."""
     a_tile = tile * size
-    framed = _TILE_HEADER + a_tile + CHUNK_HEADER * -(-a_tile // CHUNK)
+    framed = _TILE_HEADER + a_tile + CHUNK_HEADER * -(-a_tile // chunk)
 
     def offset(position: int) -> int:
         tiles, inside = divmod(position, a_tile)
-        return tiles * framed + _TILE_HEADER + inside + CHUNK_HEADER * (inside // CHUNK + 1)
+        return tiles * framed + _TILE_HEADER + inside + CHUNK_HEADER * (inside // chunk + 1)
 
     first = rows.start - rows.start % tile
     expected = [
-        (offset(start + inside), min(CHUNK, a_tile - inside))
+        (offset(start + inside), min(chunk, a_tile - inside))
         for start in range(0, (rows.stop - first) * size, a_tile)
-        for inside in range(0, a_tile, CHUNK)
+        for inside in range(0, a_tile, chunk)
     ]
     with open(path, "rb", buffering=0) as file:
         if [*_chunks(file.fileno())] != expected:
@@ -68,10 +67,10 @@ def row_offsets(path: Path, rows: range, tile: int, size: int) -> list[int] | No
     return [offset((row - first) * size) for row in rows]
 
 
-def pieces(row: int, tile: int, size: int) -> list[slice]:
+def pieces(row: int, tile: int, size: int, chunk: int) -> list[slice]:
     """A row's bytes between the chunks' headers, counted from its first byte."""
-    found, at, room = [], 0, CHUNK - row % tile * size % CHUNK
+    found, at, room = [], 0, chunk - row % tile * size % chunk
     while size > 0:
         found.append(slice(at, at + min(room, size)))
-        at, size, room = at + room + CHUNK_HEADER, size - room, CHUNK
+        at, size, room = at + room + CHUNK_HEADER, size - room, chunk
     return found

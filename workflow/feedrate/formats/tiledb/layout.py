@@ -16,6 +16,7 @@ from feedrate.storage import Location
 FRAGMENT_BYTES = 1 << 26  # bounds memory; many smaller fragments would slow reads
 FRAGMENT_ROWS = 1 << 17
 FILES = r"__schema/__[0-9a-f_]+|__commits/__\w+\.wrt|__fragments/__\w+/\w+\.tdb"
+_CHUNK, _CHANNELS = 1 << 16, 4
 _TILE_BYTES = 1 << 16  # a read takes whole tiles
 
 
@@ -71,9 +72,24 @@ def flag(field: Field) -> str:
 
 def cell(field: Field) -> tuple[str, np.dtype[Any]]:
     """A dense field's attribute. With no name, TileDB gives its values and not a dict of them."""
-    if field.stored_dtype == np.float16:  # which TileDB lacks
-        return "float16-bits", np.dtype("<u2")
-    return "", field.stored_dtype
+    name, dtype = "", field.stored_dtype
+    if dtype == np.float16:  # which TileDB lacks
+        name, dtype = "float16-bits", np.dtype("<u2")
+    if field.shape and len(axes(field)) < len(field.shape):
+        dtype = np.dtype([("", dtype)] * field.shape[-1])
+    return name, dtype
+
+
+def axes(field: Field) -> tuple[int, ...]:
+    """A few channels share a cell. As an axis, the library would copy them a pixel at a time."""
+    shape = field.shape or ()
+    channels = len(shape) > 1 and 1 < shape[-1] <= _CHANNELS and field.stored_dtype.kind in "iuf"
+    return shape[:-1] if channels else shape
+
+
+def chunk(field: Field) -> int:
+    """Where the library cuts a tile of numbers, whatever the schema asks for."""
+    return _CHUNK - _CHUNK % cell(field)[1].itemsize
 
 
 def stamp(shard: Shard) -> int:

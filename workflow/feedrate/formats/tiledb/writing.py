@@ -36,7 +36,7 @@ def _columns(plan: Plan, records: list[Record]) -> dict[str, Any]:
 
 def _cells(field: Field, records: list[Record]) -> Any:
     data = b"".join(record.get(field.name) or bytes(field.fixed_size or 0) for record in records)
-    return np.frombuffer(data, layout.cell(field)[1]).reshape(-1, *(field.shape or ()))
+    return np.frombuffer(data, layout.cell(field)[1]).reshape(-1, *layout.axes(field))
 
 
 def _fragments_worth(plan: Plan, shard: Shard) -> Iterator[list[Record]]:
@@ -94,17 +94,17 @@ class _Array:
 
     def _note_dense(self, field: Field, written: Written) -> None:
         size, spans = field.fixed_size or 0, written.spans.setdefault(field.name, [])
-        by_name = sorted(self._fragments)
+        by_name, chunk = sorted(self._fragments), layout.chunk(field)
         for fragment, (rows, present) in self._fragments.items():
             path, offsets = fragment / DENSE_FILE, None
             if "compression" not in self._plan.layout:
-                offsets = framing.row_offsets(path, rows, self._tile, size)
+                offsets = framing.row_offsets(path, rows, self._tile, size, chunk)
             if offsets is None:
                 spans += ((NO_FILE, BY_LIBRARY, size) if there else ABSENT for there in present)
                 continue
             number, shift = self._note(path, written), by_name.index(fragment) << FRAGMENT_SHIFT
             for row, offset, there in zip(rows, offsets, present, strict=True):
-                whole = row % self._tile * size % framing.CHUNK + size <= framing.CHUNK
+                whole = row % self._tile * size % chunk + size <= chunk
                 span = (number, offset, size) if whole else (NO_FILE, shift + offset, size)
                 spans.append(span if there else ABSENT)
 
