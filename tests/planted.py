@@ -66,6 +66,9 @@ class Faulty:
         elif fault == "late sound":
             for batch in batches:
                 batch["audio"].copy_(batch["audio"].roll(1, 1))
+        elif fault == "sound is NaN":
+            for batch in batches:
+                batch["audio"].fill_(float("nan"))
         elif fault == "arrays swap":
             for batch in batches:
                 batch["cube"].copy_(batch["cube"].roll(1, 0))

@@ -292,3 +292,10 @@ def test_a_newer_version_and_a_wrong_folder_get_a_clear_error(out):
     (folder / "dataset.json").write_text('{"version": 2}')
     with pytest.raises(FeedrateError, match="Upgrade feedrate"):
         Manifest.load(folder)
+
+
+def test_a_damaged_claim_is_not_taken_for_a_missing_one(out):
+    folder = convert(table_of(out, [b"x"]), "tar", out)
+    (folder / claim.CLAIM).write_text("{")
+    with pytest.raises(FeedrateError, match=r'claim\.json" is damaged'):
+        feedrate.open(folder)

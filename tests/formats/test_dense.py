@@ -183,7 +183,7 @@ def test_tiledb_gives_each_field_with_its_shape_and_type(gappy, out, options, mo
 
 
 def test_we_read_uncompressed_tiledb_without_its_library(full, out):
-    folder = convert(full[0], "tiledb", out, SHARD, options=Options(None, 600_000))
+    folder = convert(full[0], "tiledb", out, SHARD, options=Options(None, 900_000))
     dataset = feedrate.open(folder)
     spanned = {name: {*(spans["file"] >= 0).tolist()} for name, spans in dataset.spans.items()}
     assert [spanned[name] for name in ("image", "bands", "large")] == [{1}, {0, 1}, {0}]

@@ -70,6 +70,7 @@ def test_a_window_can_be_asked_for_alone(stored, format, loader):
         ("clips", "flow keeps its sign", "flow_lcam_front of"),
         ("clips", "depth loses bits", "depth_lcam_front of"),
         ("audio", "late sound", "the sound of"),
+        ("audio", "sound is NaN", "the sound of"),
         ("arrays", "arrays swap", "is not what is stored"),
         ("clips", "drop", "did not come"),
     ],

@@ -1,12 +1,14 @@
 """What the workloads give is right by what the data means, with none of our code to judge it."""
 
+import json
+
 import cv2
 import numpy as np
 import pytest
 import soundfile
 
 import feedrate
-from contents import delivered, subject
+from contents import check, delivered, subject
 from examples import audio, clips, coco
 from feedrate.loaders import LOADERS
 from making import convert, public_data, take
@@ -107,3 +109,29 @@ def test_noise_at_the_wanted_rate_is_unchanged_and_padded_with_silence(source, o
     folder = convert(take(source, out)[0], "files", out)
     (sample,) = delivered(subject(folder, loader, "eval", seconds=0.1))
     assert np.array_equal(sample["audio"], np.pad(wave / 2**15, (0, 700)))
+
+
+def test_broadband_audio_is_filtered_or_the_row_says_that_it_is_not(source, out, loader):
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, (30_000, 6))
+    soundfile.write(source / "noise.flac", noise, 44_100, "PCM_24")
+    outcome = check(
+        subject(convert(take(source, out)[0], "tar", out), loader, "train", seconds=0.5)
+    )
+    assert outcome.status == ("unsupported" if loader == "dali" else "ok"), outcome.reason
+    assert ("without a filter" in outcome.reason) == (loader == "dali")
+
+
+def test_modalities_of_other_names_and_layouts_move_together_and_stay_exact(source, out, loader):
+    values = np.arange(30_000, 30_048, dtype=np.uint16).reshape(6, 8)
+    np.save(source / "disp.npy", values[None].astype(np.float64))
+    np.save(source / "flow.npy", np.stack([values, values]).astype(np.float32))
+    cv2.imwrite(str(source / "normal.tif"), np.dstack([values] * 3))
+    cv2.imwrite(str(source / "depth.tif"), values)
+    files = {"left_disp": "disp.npy", "optical_flow": "flow.npy", "normal": "normal.tif"}
+    frames = [{f"{key}_rel_path": file for key, file in (files | {"z": "depth.tif"}).items()}] * 20
+    (source / "a.json").write_text(json.dumps({"type": "video", "ann": {"v": frames}}))
+    folder = convert(take(source / "a.json", out)[0], "tar", out)
+    for sample in delivered(subject(folder, loader, "train")):
+        x, y = np.sign(sample["optical_flow"][:, 0, 0, 0]).astype(int)
+        for name in (*files, "z"):
+            assert (np.abs(sample[name]) == values[::y, ::x]).all(), name

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from examples import clips
 from feedrate import config
 from feedrate.errors import FeedrateError
 from making import class_folders, picture, records, skipped, take, write_files
@@ -110,3 +111,11 @@ def test_transforms_run_in_order_and_what_they_drop_is_listed(scan, source, out)
     reasons = skipped(out)
     assert reasons["class0/0000.jpg"] == "dropped by mine.py:odd"
     assert reasons["class0/broken.jpg"].startswith("not an image")
+
+
+def test_with_transforms_a_frame_with_a_broken_file_keeps_its_place(scan, source, out):
+    count = clips.make(source)
+    next(source.glob("*/*/P000/image*/000003*")).write_bytes(b"broken")
+    found = records(scan("def same(r): return r", source, transforms="mine:same"))
+    frame = next(record for name, record in found.items() if name.endswith("P000/000003"))
+    assert len(found) == count and "image_lcam_front" not in frame and "depth_lcam_front" in frame

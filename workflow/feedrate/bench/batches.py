@@ -31,7 +31,8 @@ def memories(value: Any) -> Iterator[Any]:
     elif isinstance(value, Blobs):  # a view of each tiny sample would cost more than reading it
         yield value.memory.data
     elif hasattr(value, "dtype"):
-        yield np.asarray(value).ravel("K").view(np.uint8).data
+        if not (array := np.asarray(value)).dtype.hasobject:
+            yield array.ravel("K").view(np.uint8).data
     elif hasattr(value, "__len__") and not isinstance(value, str | dict):
         for item in value:
             if type(item) is memoryview:  # most are, and a call for each would be on the clock

@@ -1,4 +1,4 @@
-"""What `train` and `eval` should have made of a sample, worked out apart from the loaders' code."""
+"""What `train` and `eval` should have made of a sample, with its moves worked out anew."""
 
 from typing import Any
 
@@ -7,15 +7,15 @@ import torch
 
 from feedrate.bench import batches, pixels, waves
 from feedrate.bench.isolation import Wrong
-from feedrate.errors import quoted
+from feedrate.errors import Unsupported, quoted
 from feedrate.loaders.contract import CHOSEN, STORED, Batch, Task
 from feedrate.records.fields import Field
 from feedrate.workloads import modalities
 from feedrate.workloads.clips import Choice, Clips
 from feedrate.workloads.crops import SIZE, Crop, centre_crop
 from feedrate.workloads.pictures import Pictures
-from feedrate.workloads.sound import Sound
-from feedrate.workloads.subjects import BOXES
+from feedrate.workloads.sound import Sound, decode
+from feedrate.workloads.subjects import BOXES, COLOUR, FLOW
 
 
 def _plain(field: Field, data: Any) -> Any:
@@ -75,11 +75,7 @@ class Expectations:
             return None, True
         first = made(step.fields[0].name).numpy()
         if isinstance(step, Sound):
-            if (db := waves.likeness(first, data, step.rate, choice)) < waves.LEAST_DB:
-                raise Wrong(
-                    f"the sound of {name} differs from the reference's: {db:.0f} dB, "
-                    f"under {waves.LEAST_DB:.0f}"
-                )
+            self._sound(first, data, step.rate, choice, name)
             return None, True
         whole, plain = pixels.upright(data)
         if not self._augments and choice != centre_crop(*whole.shape[1::-1]):
@@ -87,6 +83,24 @@ class Expectations:
         if objects := {field.name: _plain(field, stored[field]) for field in step.fields[1:]}:
             _check_boxes(objects, choice, made, name)
         return pixels.likeness(first.transpose(1, 2, 0), pixels.reference(whole, choice)), plain
+
+    def _sound(self, made: Any, data: Any, rate: int, start: int, name: str) -> None:
+        wave, stored_rate = decode(data)
+        middle = max(len(wave) * rate // stored_rate - len(made), 0) // 2
+        if not self._augments and abs(start - middle) > 1:
+            raise Wrong(f"the piece of {name} is not its middle")
+        if (db := waves.likeness(made, wave, stored_rate, rate, start)) >= waves.LEAST_DB:
+            return
+        folded = waves.likeness(made, wave, stored_rate, rate, start, aliased=True)
+        if stored_rate > rate and folded >= max(waves.LEAST_DB / 2, db + 6):
+            raise Unsupported(
+                f"it lowers a rate without a filter, so high tones fold into the sound: {name} is "
+                f"{db:.0f} dB from the reference. Store the audio at {rate:,} Hz to use it"
+            )
+        raise Wrong(
+            f"the sound of {name} differs from the reference's: {db:.0f} dB, "
+            f"under {waves.LEAST_DB:.0f}"
+        )
 
     def _clip(
         self, step: Clips, stored: dict[Field, Any], choice: Choice, made: Any, name: str
@@ -98,7 +112,7 @@ class Expectations:
             return np.flip(np.stack(frames).transpose(3, 0, 1, 2), axes)
 
         for field, role in zip(step.fields, step.roles, strict=True):
-            if role == modalities.COLOUR:
+            if role == COLOUR:
                 frames = [np.asarray(modalities.colours(field, data)) for data in stored[field]]
                 matrices = (jitter.matrix.astype(np.float32) for jitter in choice.jitters)
                 twisted = [f @ m[:, :3].T + m[:, 3] for f, m in zip(frames, matrices, strict=True)]
@@ -110,7 +124,7 @@ class Expectations:
             decoded = [modalities.values(field, role, data) for data in stored[field]]
             for output in decoded[0]:
                 expected = clip([frame[output] for frame in decoded])
-                if role == modalities.FLOW and output == field.name:
+                if role == FLOW and output == field.name:
                     signs = 1 - 2 * np.array([choice.flip_x, choice.flip_y], expected.dtype)
                     expected = expected * signs[:, None, None, None]
                 if not _same(made(output), expected):

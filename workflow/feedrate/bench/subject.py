@@ -17,8 +17,7 @@ from feedrate.loaders.samples import Samples
 from feedrate.records.fields import DETECTION
 from feedrate.records.windows import View
 from feedrate.storage import Location, S3Path
-
-_DETECTION = ("image", "boxes", "classes")
+from feedrate.workloads.subjects import TIMED_FOR_DETECTION
 
 
 def enough(samples: Samples, cores: int, batch_size: int) -> int:
@@ -70,8 +69,8 @@ class Subject:
             self.folder.here() if isinstance(self.folder, Staged) else self.folder
         )
         view, names = self.view, [field.name for field in manifest.schema.payloads]
-        if manifest.schema.content == DETECTION and not self.function:  # what DALI's reader gives
-            view = replace(view, modalities=[name for name in names if name in _DETECTION])
+        if manifest.schema.content == DETECTION and not self.function:
+            view = replace(view, modalities=[name for name in names if name in TIMED_FOR_DETECTION])
         records = slice_of(self.access)
         readers = self.cores * self.world_size
         wanted = records.stop if records else enough_samples(readers, self.batch_size)

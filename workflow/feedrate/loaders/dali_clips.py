@@ -2,7 +2,7 @@
 
 from collections import deque
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,8 +16,9 @@ from feedrate.workloads import modalities
 from feedrate.workloads.arrays import from_npy
 from feedrate.workloads.assembly import Assembly
 from feedrate.workloads.clips import Choice, Clips
-from feedrate.workloads.modalities import COLOUR, DEPTH, FLOW, FLOW_STEPS, FLOW_ZERO
+from feedrate.workloads.modalities import FLOW_STEPS, FLOW_ZERO
 from feedrate.workloads.opening import open_image
+from feedrate.workloads.subjects import COLOUR, DEPTH, FLOW
 
 _TYPES = {
     **{f"uint{bits}": getattr(types, f"UINT{bits}") for bits in (8, 16, 32, 64)},
@@ -27,29 +28,49 @@ _TYPES = {
 }
 
 
-def _decoded(field: Field, role: str, node: Any, first: Any) -> tuple[Any, np.dtype[Any], int]:
-    """As `[H, W, C]`, with its type and channels. A graph is fixed, so `first` stands for all."""
-    if field.shape is None and not modalities.is_npy(first):
-        mode, deep = open_image(first)[0].mode, modalities.is_deep_png(first)
-        if role != COLOUR and mode not in ("L", "RGB", "RGBA", "I;16"):
+class _Form(NamedTuple):
+    """What a graph must know of a modality. It is fixed, so all frames must agree."""
+
+    encoding: str  # an image's mode, "npy" or "bare"
+    dtype: np.dtype[Any]
+    axes: tuple[int, ...]  # those of the stored values, as H, W, C. -1 for one that they lack.
+    channels: int
+
+
+def _form(field: Field, role: str, data: Any) -> _Form:
+    if field.shape is None and not modalities.is_npy(data):
+        if role == COLOUR:
+            return _Form("RGB", np.dtype("uint8"), (0, 1, 2), 3)
+        if (mode := open_image(data)[0].mode) not in ("L", "RGB", "RGBA", "I;16"):
             raise Unsupported(f"DALI does not give the stored values of {field.name} (mode {mode})")
-        dtype = np.dtype("uint16" if deep and role != COLOUR else "uint8")
+        stored = modalities.as_stored(field, data)
+        return _Form(mode, stored.dtype, (0, 1, 2), stored.shape[2] if stored.ndim == 3 else 1)
+    array = from_npy(data) if field.shape is None else field.from_bytes(data)
+    if array.dtype.name not in _TYPES or not array.dtype.isnative or not array.flags.c_contiguous:
+        raise Unsupported(f"DALI does not take the type or the order of the values in {field.name}")
+    axes = (
+        (1, 2, 0) if modalities.channels_first(array.shape) else (0, 1, 2 if array.ndim > 2 else -1)
+    )
+    channels = 1 if axes[2] < 0 else array.shape[axes[2]]
+    return _Form("npy" if field.shape is None else "bare", array.dtype, axes, channels)
+
+
+def _decoded(field: Field, role: str, node: Any, form: _Form) -> Any:
+    """As `[H, W, C]`."""
+    dtype = _TYPES[form.dtype.name]
+    if form.encoding not in ("npy", "bare"):
         colours = types.RGB if role == COLOUR else types.ANY_DATA
-        options = {"output_type": colours, "dtype": _TYPES[dtype.name], "adjust_orientation": False}
-        return fn.decoders.image(node, **options), dtype, 1 if mode == "I;16" else len(mode)
-    dtype, shape = field.stored_dtype, field.shape
-    if shape is None:
-        dtype, shape = (array := from_npy(first)).dtype, array.shape
-    if dtype.name not in _TYPES or not dtype.isnative:
-        raise Unsupported(f"DALI cannot flip {field.name}, which is {dtype.str}")
+        return fn.decoders.image(node, output_type=colours, dtype=dtype, adjust_orientation=False)
     if field.shape is None:
         node = fn.decoders.numpy(node)
     else:
-        node = fn.reinterpret(node, dtype=_TYPES[dtype.name], shape=[*shape])
-    node = fn.reshape(node, src_dims=[0, 1, 2 if len(shape) == 3 else -1], layout="HWC")
-    if role == COLOUR and shape[2:] != (3,):
-        node = node[:, :, :3] if shape[2:] == (4,) else fn.cat(node, node, node, axis=2)
-    return node, dtype, shape[2] if len(shape) == 3 else 1
+        node = fn.reinterpret(node, dtype=dtype, shape=[*field.shape])
+    if form.axes[0]:
+        node = fn.transpose(node, perm=[*form.axes])
+    node = fn.reshape(node, src_dims=[0, 1, -1 if form.axes[2] < 0 else 2], layout="HWC")
+    if role == COLOUR and form.channels != 3:
+        node = node[:, :, :3] if form.channels == 4 else fn.cat(node, node, node, axis=2)
+    return node
 
 
 class ClipGraph:
@@ -59,6 +80,7 @@ class ClipGraph:
         self._task, self._step, self._names = task, step, list[str]()
         self._random = Random(task.seed + task.rank) if task.workload == "train" else None
         self._chosen: deque[list[Choice]] = deque()  # the source runs ahead of the batches
+        self._forms: dict[Field, _Form] = {}
         for field in step.fields:
             if "npy" in field.media and len(field.media) > 1:
                 raise Unsupported(f"a DALI graph has one decoder for {field.name}, which needs two")
@@ -73,10 +95,9 @@ class ClipGraph:
         drawn, found = data[None], {}
         signs = 1 - 2 * drawn[:2]
         for field, role in zip(self._step.fields, self._step.roles, strict=True):
-            node, dtype, channels = _decoded(
-                field, role, data[field], first := self._task.samples.first_bytes(field)
-            )
-            form = (dtype.name, channels) if bytes(first[1:4]) == b"PNG" else None
+            self._forms[field] = own = _form(field, role, self._task.samples.first_bytes(field))
+            node = _decoded(field, role, data[field], own)
+            form = (own.dtype.name, own.channels) if field.media == ("png",) else None
             if role == COLOUR and self._random and self._step.jitter != "none":
                 names = ("brightness", "contrast", "saturation", "hue")
                 node = fn.color_twist(node, **{name: drawn[n] for n, name in enumerate(names, 2)})
@@ -90,7 +111,7 @@ class ClipGraph:
                 matrix = fn.reshape(signs, shape=[2, 1]) * pick
                 node = fn.coord_transform(node, M=matrix, T=signs * (-FLOW_ZERO / FLOW_STEPS))
             elif role == FLOW:
-                node = node * fn.cast(signs, dtype=_TYPES[dtype.name])
+                node = node * fn.cast(signs, dtype=_TYPES[own.dtype.name])
             found[field.name] = node
         self._names = [*found]
         if not self._random:
@@ -104,6 +125,10 @@ class ClipGraph:
     def finish(
         self, outputs: list[Any], count: int, columns: dict[Field, Any], out: Assembly
     ) -> tuple[Batch, list[Any]]:
+        for field, role in zip(self._step.fields, self._step.roles, strict=True):
+            firsts = (clip[0] for clip in columns.get(field, ()))  # only the check gets them
+            if any(_form(field, role, data) != self._forms[field] for data in firsts):
+                raise Unsupported(f"a DALI graph has one type for {field.name}, which has several")
         batch, frames = dict[str, Any](), self._step.frames
         for name, tensors in zip(self._names, outputs, strict=True):
             if tensors.is_dense_tensor() or len({*map(tuple, tensors.shape())}) == 1:

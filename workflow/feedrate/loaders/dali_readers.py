@@ -22,8 +22,7 @@ from feedrate.records.spans import npy_header
 from feedrate.sequences import in_order
 from feedrate.storage import AT_ONCE, S3Path, download, reading
 from feedrate.storage.libraries import export_for_dali
-
-_COCO = ("image", "boxes", "classes")
+from feedrate.workloads.subjects import TIMED_FOR_DETECTION
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ def _is_coco(task: Task) -> bool:
     schema, names = task.dataset.manifest.schema, [field.name for field in task.samples.fields]
     stored = {file.name for file in task.dataset.manifest.files}
     written = schema.content == DETECTION and files.coco_name(task.dataset.split) in stored
-    return written and (*names,) == _COCO and not task.remote and not schema.label
+    return written and (*names,) == TIMED_FOR_DETECTION and not task.remote and not schema.label
 
 
 def _coco(task: Task) -> Reader:

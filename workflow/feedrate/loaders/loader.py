@@ -241,10 +241,12 @@ class Loader:
         if self.dataset.labels is not None:
             batch[LABEL] = torch.from_numpy(self.dataset.labels[records])
         for field in samples.scalars if self._with_scalars else ():
-            values = samples.scalar(field, samples.records(indices).tolist())
-            batch[field.name] = values = [*by_clip(values, samples.frames)]
-            if field.kind != "text" and not field.optional:
-                batch[field.name] = torch.from_numpy(np.array(values, field.stored_dtype))
+            values = samples.scalar(field, samples.records(indices))
+            if isinstance(values, list):
+                batch[field.name] = by_clip(values, samples.frames)
+            else:
+                shape = (len(indices), samples.frames) if samples.frames else (len(indices),)
+                batch[field.name] = torch.from_numpy(values.reshape(shape))
         if self._last_batch == "pad":
             real = share(len(samples), self._batch_size, self._rank, self._world_size, "partial")
             batch["padding"] = min(max(first + len(indices) - real, 0), len(indices))

@@ -1,6 +1,5 @@
 """What a loader yields from a dataset: some fields of each record, or of each window of them."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -78,12 +77,22 @@ class Samples:
 
     @cached_property
     def _scalars(self) -> dict[Field, Any]:
-        return {field: self._column(field.key) for field in self.scalars}
+        import pyarrow as pa
 
-    def scalar(self, field: Field, records: Sequence[int]) -> list[Any]:
-        """Text and numbers other than the label are in the table alone, for every format."""
+        def held(field: Field) -> Any:
+            column = self._column(field.key)
+            if field.kind == "text":  # in one piece, or every `take` would join the pieces
+                return column.cast(pa.large_string()).combine_chunks()
+            return column.combine_chunks() if field.optional else column.to_numpy()
+
+        return {field: held(field) for field in self.scalars}
+
+    def scalar(self, field: Field, records: Indices) -> Any:
+        """From the table: an array of numbers that all records have, or else a list."""
         column = self._scalars[field]
-        return [column[record].as_py() for record in records]
+        return (
+            column[records] if isinstance(column, np.ndarray) else column.take(records).to_pylist()
+        )
 
     def about(self, record: int) -> dict[str, Any]:
         """For a user's function: the name and scalars of a sample's first record."""

@@ -13,7 +13,7 @@ from feedrate.pipeline.outdir import SKIPPED
 from feedrate.records.fields import CLIPS, IMAGE_MEDIA, Field, Schema
 from feedrate.records.table import Table
 from feedrate.records.windows import View, window_starts
-from feedrate.workloads.subjects import PICTURES, subject_of
+from feedrate.workloads.subjects import PICTURES, role_of, subject_of
 
 _FIELDS_SHOWN = 12
 _PLACES = re.compile(r"box|mask|keypoint|landmark|polygon|\bseg|\b[xy]_?(min|max)\b", re.IGNORECASE)
@@ -95,9 +95,20 @@ def lines(found: dict[str, Any], table: Table, view: View) -> Iterator[str]:
     yield from found["notes"]
 
 
-def unmoved(schema: Schema) -> list[str]:
-    """A note on fields that look tied to the image's pixels, which only COCO's boxes follow."""
+def _roles(schema: Schema) -> Iterator[str]:
+    roles = {field.name: role_of(field) for field in schema.payloads}
+    each = (f"{quoted(name)} as {role}" for name, role in roles.items() if role)
+    if any(roles.values()):
+        yield f"By their names, the train workload treats {', '.join(each)}."
+    if rest := [name for name, role in roles.items() if not role]:
+        yield f"It passes {some(rest)} on as stored, without the flips."
+
+
+def workload_notes(schema: Schema) -> list[str]:
+    """On fields that are tied to an image's pixels, and may not move with them."""
     subject, decoded = subject_of(schema, schema.payloads)
+    if subject == CLIPS:
+        return [*_roles(schema)]
     others = (field for field in schema.fields if field not in decoded)
     names = [f.name for f in others if _PLACES.search(f.name) or {*f.media} & {*IMAGE_MEDIA}]
     if subject != PICTURES or not names:

@@ -26,7 +26,7 @@ from feedrate.pipeline.invocation import SCANNING, Invocation
 from feedrate.pipeline.outdir import FINAL, RELIST, REPORT, TABLE, Outdir, trials_name
 from feedrate.pipeline.replacement import identity
 from feedrate.sources.folder import Survey
-from feedrate.sources.kinds import FOLDER, KINDS, is_spooled
+from feedrate.sources.kinds import FOLDER, KINDS, PYTHON, is_spooled
 from feedrate.sources.watching import unchanged
 from feedrate.storage import Location, S3Path
 from feedrate.usercode import file_of
@@ -52,6 +52,10 @@ def formats_for(settings: Settings, kind: str) -> tuple[str, ...]:
         return settings.formats
     unasked = companion and "formats" not in settings.model_fields_set
     return (*settings.formats, companion) if unasked else settings.formats
+
+
+def _checksum(file: Any) -> str:
+    return checksum(file.read_bytes()) if file.exists() else ""
 
 
 class Run:
@@ -186,7 +190,10 @@ class Run:
             far = is_far(self.settings, self.cluster)
             return far or unchanged(self.outdir.listing, receipt.get("watched", 0))
 
-        key = fingerprint(_LAYOUT, self._scanning, self.cluster)
+        source = self.settings.source
+        files = [*map(file_of, source.transforms or ()), *[source.path] * (self.kind == PYTHON)]
+        code = self._decide("source code", lambda: [_checksum(file) for file in files])
+        key = fingerprint(_LAYOUT, self._scanning, self.cluster, *code)
         return self._receipt("list_source", self._token("list_source", key, holds))
 
     def scanning(self, stage: str) -> str:
@@ -258,9 +265,7 @@ class Run:
         return {
             "brief": asdict(self.brief),
             "scratches": {name: at.pattern for name, at in self.settings.scratches.items()},
-            "code": self._decide(
-                "code", lambda: function and checksum(file_of(function).read_bytes())
-            ),
+            "code": self._decide("code", lambda: function and _checksum(file_of(function))),
         }
 
     def conversion(self, stage: str) -> str:

@@ -92,7 +92,7 @@ def scan(job: Job) -> Receipt:
 
     table, survey = Table(table_path), found.pop("survey")
     receipt = found | description.facts(table, survey.spooled)
-    receipt["notes"] = [*receipt["notes"], *description.unmoved(table.schema)]
+    receipt["notes"] = [*receipt["notes"], *description.workload_notes(table.schema)]
     for line in description.lines(receipt, table, kinds.view_of(job.options)):
         say(f"scan: {line}")
     return receipt | {

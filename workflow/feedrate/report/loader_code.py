@@ -75,6 +75,8 @@ def loader_code(
             f"\n\nIt was measured on the node's own disk, {answer['storage']}. "
             "At the start of a job,\ncopy PATH there, and point PATH at the copy."
         )
+    if function:
+        about += "\n\nOnly the training split goes through your function. The others get `eval`."
     values = {"batch_size": answer["batch_size"], **given, **settings}
     arguments = "".join(f"        {name}={value!a},\n" for name, value in values.items())
     work = {

@@ -13,7 +13,8 @@ from feedrate.records.fields import Field
 from feedrate.workloads import modalities
 from feedrate.workloads.assembly import Assembly
 from feedrate.workloads.jitter import UNCHANGED, Jitter
-from feedrate.workloads.modalities import COLOUR, FLOW, mask_name, role_of
+from feedrate.workloads.modalities import mask_name
+from feedrate.workloads.subjects import COLOUR, FLOW, role_of
 
 
 class Choice(NamedTuple):

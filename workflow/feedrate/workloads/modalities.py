@@ -1,4 +1,4 @@
-"""Decodes one modality of one frame to `[H, W, C]`, exactly. Its name says what it holds."""
+"""Decodes one modality of one frame to `[H, W, C]`, exactly."""
 
 from typing import Any
 
@@ -7,54 +7,46 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from feedrate.durable import Buffer
-from feedrate.records.fields import IMAGE_MEDIA, Field
+from feedrate.records.fields import Field
 from feedrate.workloads.arrays import from_npy
 from feedrate.workloads.opening import open_image, to_rgb
+from feedrate.workloads.subjects import DEPTH, FLOW
 
-COLOUR, DEPTH, FLOW, MAP = "colour", "depth", "flow", "map"
 FLOW_ZERO, FLOW_STEPS = 32768, 64  # TartanAir v2 stores flow as 16-bit fixed point
-_ROLES = {"image": COLOUR, "rgb": COLOUR, "depth": DEPTH, "flow": FLOW, "seg": MAP, "mask": MAP}
-
-
-def role_of(field: Field) -> str | None:
-    """None for a field that has no pixels, such as a pose."""
-    words = field.name.lower().split("_")
-    role = MAP if "mask" in words else _ROLES.get(words[0])
-    if field.kind == "array":
-        return role
-    pictures = {*field.media} <= {*IMAGE_MEDIA}
-    return (role or MAP) if pictures else role if {*field.media} <= {*IMAGE_MEDIA, "npy"} else None
+_MOST_CHANNELS = 4
 
 
 def is_npy(data: Buffer) -> bool:
     return data[:6] == b"\x93NUMPY"
 
 
-def is_deep_png(data: Buffer) -> bool:
-    return data[1:4] == b"PNG" and data[24] == 16
+def channels_first(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[0] <= _MOST_CHANNELS < shape[2]
 
 
-def _stored(field: Field, data: Buffer) -> NDArray[Any]:
-    """The values as the file has them, with colours in the order R, G, B, A."""
-    if field.shape is not None:
-        return np.frombuffer(data, field.stored_dtype).reshape(field.shape)
-    if is_npy(data):
-        array = from_npy(data)
-        return array.astype(array.dtype.newbyteorder("="), copy=False)
-    if not is_deep_png(data):
-        return np.asarray(open_image(data)[0])
-    import cv2  # Pillow would keep only the upper 8 bits
+def as_stored(field: Field, data: Buffer) -> NDArray[Any]:
+    """The values as the file has them, with the channels last and in the order R, G, B, A."""
+    if field.shape is not None or is_npy(data):
+        array = from_npy(data) if field.shape is None else field.from_bytes(data)
+        array = array.astype(array.dtype.newbyteorder("="), copy=False)
+        return np.moveaxis(array, 0, -1) if channels_first(array.shape) else array
+    if not (data[1:4] == b"PNG" and data[24] == 16):
+        image = open_image(data)[0]
+        if image.format not in ("TIFF", "PPM", "JPEG2000") or image.mode not in ("RGB", "RGBA"):
+            pixels = np.asarray(image)
+            return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
+    import cv2  # where colours have 16 bits, Pillow would keep only the upper 8
 
-    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-    if pixels is None:
-        raise ValueError("a broken PNG")
-    return pixels if pixels.ndim == 2 else pixels[..., [2, 1, 0, 3][: pixels.shape[2]]]
+    deep = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if deep is None:
+        raise ValueError("a broken image")
+    return deep if deep.ndim == 2 else deep[..., [2, 1, 0, 3][: deep.shape[2]]]
 
 
 def colours(field: Field, data: Buffer) -> Image.Image:
     """As stored: turning a frame by its EXIF would part it from its depth and flow."""
     if field.kind == "array" or is_npy(data):
-        pixels = _stored(field, data)
+        pixels = as_stored(field, data)
         if pixels.dtype != np.uint8:
             raise ValueError(f"{field.name} is {pixels.dtype}, and colours must be uint8")
         return to_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
@@ -63,7 +55,7 @@ def colours(field: Field, data: Buffer) -> Image.Image:
 
 def values(field: Field, role: str, data: Buffer) -> dict[str, NDArray[Any]]:
     """For all but colours. Flow in a PNG brings a second output, its mask."""
-    stored = _stored(field, data)
+    stored = as_stored(field, data)
     if stored.ndim not in (2, 3):
         raise ValueError(f"{field.name} has the shape {stored.shape}, and not [H, W] or [H, W, C]")
     stored = stored if stored.ndim == 3 else stored[..., None]

@@ -1,5 +1,6 @@
 """Which field `train` and `eval` decode. It follows from the fields, and needs no library."""
 
+import re
 from collections.abc import Sequence
 
 from feedrate.records.fields import AUDIO_MEDIA, CLIPS, DETECTION, IMAGE_MEDIA, Field, Schema
@@ -7,6 +8,28 @@ from feedrate.records.fields import AUDIO_MEDIA, CLIPS, DETECTION, IMAGE_MEDIA, 
 PICTURES, SOUND, NOTHING = "pictures", "sound", "nothing"
 BOXES = "boxes"
 PER_OBJECT = (BOXES, "classes", "crowd")
+TIMED_FOR_DETECTION = ("image", BOXES, "classes")  # what DALI's COCO reader gives
+
+COLOUR, DEPTH, FLOW, MAP = "colour", "depth", "flow", "map"
+# The first role with a word in the modality's name is its own.
+_WORDS = (
+    (MAP, "mask|occ|occlusions?|valid"),
+    (FLOW, "(optical)?flows?"),
+    (DEPTH, "depths?|disp|disparity"),
+    (MAP, "seg|segmentation|semantics?|instances?|normals?"),
+    (COLOUR, "images?|img|rgb|colou?r|frame"),
+)
+
+
+def role_of(field: Field) -> str | None:
+    """Of a clip's modality. None where it is not known to have pixels, as for a pose."""
+    name = field.name.lower()
+    role = next((r for r, word in _WORDS if re.search(rf"(?<![a-z])({word})(?![a-z])", name)), None)
+    if field.kind == "array":
+        return role if field.shape is None or len(field.shape) in (2, 3) else None
+    if {*field.media} <= {*IMAGE_MEDIA}:
+        return role or MAP
+    return role if {*field.media} <= {*IMAGE_MEDIA, "npy"} else None
 
 
 def _first_of(fields: Sequence[Field], name: str, media: Sequence[str]) -> Field | None:

@@ -14,10 +14,9 @@ from feedrate.workloads.arrays import pass_on
 from feedrate.workloads.assembly import Assembly, as_tensors
 from feedrate.workloads.clips import Clips
 from feedrate.workloads.custom import Custom
-from feedrate.workloads.modalities import role_of
 from feedrate.workloads.pictures import Pictures
 from feedrate.workloads.sound import Sound
-from feedrate.workloads.subjects import SOUND, subject_of
+from feedrate.workloads.subjects import SOUND, role_of, subject_of
 
 
 class Undecodable(Exception):
