@@ -14,7 +14,7 @@ from running import command, snakemake, stamps
 
 pytestmark = pytest.mark.slow
 
-# Between them: every format, and every loader on a source's own shards.
+TIMED = ("arrays", "clips", "coco", "python", "tar")  # the others end once they are verified
 FORMATS = {
     "arrays": "tiledb,memmap",
     "audio": "recordio",
@@ -45,18 +45,28 @@ def test_the_manual_shows_every_example():
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_an_example_runs_to_its_report(tmp_path, name):
+def test_an_example_runs(tmp_path, name):
     records = import_module(f"examples.{name}").make(tmp_path / "example-data" / name)
-    loaders = "torch,dali,feedrate" if FORMATS[name] == "existing" else "feedrate"
+    formats = FORMATS[name].split(",")
+    loaders = "torch,dali,feedrate" if name == "tar" else "feedrate"
     config = ["preset=quick", "workloads=train", f"formats={FORMATS[name]}", f"loaders={loaders}"]
-    result = run(tmp_path, name, config=config)
+    result = run(tmp_path, name, *([] if name in TIMED else ["convert"]), config=config)
     assert "scan: found " in result.text
     assert pq.read_metadata(tmp_path / "results/samples.parquet").num_rows == records
-    assert {row["status"] for row in summary(tmp_path)} == {"ok"}
+    assert all(f"{format}: {records:,} records verified" in result.text for format in formats)
+    if name in TIMED:
+        assert {row["status"] for row in summary(tmp_path)} == {"ok"}
     if name in ("clips", "python"):
         code = "import loader; print(*next(iter(loader.make_loader())))"
         keys = command(sys.executable, "-c", code, cwd=tmp_path / "results", check=True).text
-        assert ("image" in keys and "meta/id" in keys) or "depth_lcam_front" in keys
+        wanted = (
+            "image" if name == "python" else "image_lcam_front depth_lcam_front flow_lcam_front"
+        )
+        assert (
+            {*wanted.split(), "index"} <= {*keys.split()}
+            and "seg" not in keys
+            and "meta" not in keys
+        )
 
 
 def test_another_window_converts_nothing_and_an_edit_is_scanned_anew(tmp_path):

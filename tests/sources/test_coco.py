@@ -206,3 +206,15 @@ def test_odd_category_ids_are_kept_without_names(source, out, number):
     table, reading, _ = take(source, out)
     assert (records(table)["a.jpg"]["classes"].tolist(), table.schema.classes) == ([number] * 2, ())
     assert "without their names" in reading.notes[-1] and 'annotation ids "1"' in reading.notes[0]
+
+
+def test_an_id_matches_as_text_or_number_and_ids_that_never_do_are_refused(source, out):
+    def box(image_id):
+        return [{"id": 1, "image_id": image_id, "category_id": 3, "bbox": [1, 2, 3, 4]}]
+
+    files = {"a.jpg": jpeg(0), "b.jpg": jpeg(1), "x.json": document(annotations=box("1")) + b"\n"}
+    write_files(source, files)
+    assert records(take(source / "x.json", out)[0])["b.jpg"]["boxes"].tolist() == [[1, 2, 3, 4]]
+    write_files(source, {"x.json": document(annotations=box("a") + box("b"))})
+    with pytest.raises(FeedrateError, match="no annotation has the id of an image"):
+        take(source / "x.json", out)

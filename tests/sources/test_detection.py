@@ -31,6 +31,9 @@ def npy():
 
 IMAGES = {f"{name}/{n}.jpg": jpeg(n) for name in "ab" for n in range(2)}
 COCO = json.dumps({"images": [], "annotations": [], "categories": []})
+BOXES = json.dumps(
+    {"images": [{"file_name": "a/0.jpg"}], "annotations": [{"bbox": [], "category_id": 1}]}
+)
 WAV = b"RIFF\0\0\0\0WAVE"
 
 
@@ -46,7 +49,11 @@ WAV = b"RIFF\0\0\0\0WAVE"
         ),
         ({"no ending": jpeg(0)}, "folder"),
         ({}, "folder"),
-        (IMAGES | {"annotations/x.json": COCO.encode("utf-16")}, "coco"),
+        (IMAGES | {"annotations/x.json": BOXES.encode("utf-16")}, "coco"),
+        (IMAGES | {"annotations/instances_val.json": f"{COCO}\n".encode()}, "coco"),
+        (IMAGES | {"annotations/train.json": COCO.encode()}, "folder"),
+        (IMAGES | {"debug.json": BOXES.encode()}, "folder"),
+        (IMAGES | {"embeddings.zarr/.zgroup": b"{}"}, "folder"),
         ({"a.tar": tar(), "preview.jpg": jpeg(0), "README.txt": b""}, "tar"),
         ({"train-00000-of-00002": gzip.compress(tar())}, "tar"),
         ({"x/1.WAV": WAV, "x/2.flac": b"", "meta.csv": b"a"}, "audio"),
@@ -66,6 +73,14 @@ def test_a_folder_that_may_be_two_things_names_them_and_the_key(source, out):
         detect(source)
     assert len(take(source, out, kind="tar")[0]) == 3
     assert len(take(source, out, files="*.npy")[0]) == 4
+
+
+def test_audio_with_covers_is_not_taken_for_images_unasked(source):
+    write_files(source, IMAGES | {f"a/{n}.wav": WAV for n in range(4)})
+    assert 'not as a folder of audio ("a/0.wav")' in detect(source)[1][0]
+    write_files(source, {"b/0.wav": WAV})
+    with pytest.raises(FeedrateError, match=r"images \(.*\) or a folder of audio"):
+        detect(source)
 
 
 @pytest.mark.parametrize(

@@ -217,3 +217,17 @@ def test_the_examples_have_images_labels_and_two_splits(source, out, module):
     assert (len(table), len(table.splits), table.schema.main.name) == (count, 2, "image")
     assert {*table.column("label")} == {0, 1, 2, 3}
     assert len(take(source, out, limit=10)[0]) == 10
+
+
+def test_labels_come_from_folders_or_shards_when_asked(source, out):
+    members = {
+        f"{c}/{n}.{e}": jpeg(n) for c in ("cat", "dog") for n in (0, 1) for e in ("jpg", "x")
+    }
+    assert "set label: folder" in read(source, out, members)[2].notes[-1]
+    found, table, _ = read(source, out, members, label="folder")
+    assert (found["dog/1"]["label"], table.schema.classes) == (1, ("cat", "dog"))
+
+    write_files(source, {f"{name}.tar": tar_bytes({"1.JPEG": jpeg(1)}) for name in "ab"})
+    assert "set label: shard" in take(source, out)[1].notes[-1]
+    found = records(take(source, out, label="shard")[0])
+    assert {name: record["label"] for name, record in found.items()} == {"a.tar/1": 0, "b.tar/1": 1}

@@ -300,3 +300,32 @@ def test_endless_rows_and_gzip_bombs_are_refused(read, monkeypatch):
             read(content, name)
     with pytest.raises(FeedrateError, match="limit of 300 times its size"):
         read(gzip.compress(b"\n" * 5_000_000), "l.csv.gz")
+
+
+def test_the_index_that_pandas_writes_does_not_pass_for_the_ids(source, read):
+    write_files(source, ["0.jpg", "1.jpg", "2.jpg"])
+    rows = read(",frame,label\n0,2,12\n1,1,11\n2,0,10\n")
+    assert {name: row["label"] for name, row in rows.items()} == {
+        f"{n}.jpg": 10 + n for n in range(3)
+    }
+    assert column(read(",label\n0,7\n1,8\n2,9\n"), "label") == [7, 8, 9]
+
+
+def test_the_first_of_some_transcripts_is_no_header(source, read):
+    write_files(source, [f"LJ01-000{n}.jpg" for n in range(3)])
+    rows = read(
+        "".join(f"LJ01-000{n}|It is, say, {'abc'[n]}|it is {'abc'[n]}\n" for n in range(3)),
+        label="none",
+    )
+    assert column(rows, "column_2") == [f"It is, say, {letter}" for letter in "abc"]
+
+
+def test_labels_that_differ_only_as_text_stay_apart(read):
+    assert column(read("path,label\na.jpg,1.1\nb.jpg,1.10\nc.jpg,1.2\n"), "label") == [0, 1, 2]
+    assert read.classes == ("1.1", "1.10", "1.2")
+
+
+def test_numbered_captions_belong_to_their_image(read):
+    lines = (f"{name}#{n}\tA picture of {name} seen {n} times\n" for name in ABC for n in range(2))
+    rows = read("".join(lines), "tokens.txt")
+    assert [len(json.loads(own)) for own in column(rows, "column_2")] == [2, 2, 2]

@@ -71,8 +71,9 @@ def _same_identity(folder: Location, old: dict[str, Any], new: dict[str, Any]) -
     for key in (key for key in new | old if key != "folders"):
         if (was := old.get(key)) != new.get(key):
             shown = quoted(was) if isinstance(was, str | list) else str(was).lower()
+            how = f"with {key}={shown}" if key in old else f"without the option {key}"
             raise FeedrateError(
-                f"{quoted(folder)} holds finished data made with {key}={shown}. "
+                f"{quoted(folder)} holds finished data made {how}. "
                 "Choose another outdir, or add overwrite=true to replace the data."
             )
 

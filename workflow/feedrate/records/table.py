@@ -123,7 +123,9 @@ class Table:
         """Rows start to stop, at most a row group at a time."""
         stop = len(self) if stop is None else stop
         with self._open() as file:
-            parquet = pq.ParquetFile(file, metadata=self._footer)
+            # Arrow reads ahead in threads of its own, which can abort a process as it exits.
+            ahead = isinstance(self.path, S3Path)
+            parquet = pq.ParquetFile(file, metadata=self._footer, pre_buffer=ahead)
             for first in range(start - start % ROW_GROUP, stop, ROW_GROUP):
                 block = parquet.read_row_group(first // ROW_GROUP, columns, use_threads=False)
                 skip = max(start - first, 0)

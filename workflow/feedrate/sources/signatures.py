@@ -54,13 +54,19 @@ def by_content(data: bytes) -> str | None:
     return next((kind for kind, start in _STARTS.items() if re.match(start, data, re.S)), None)
 
 
-def of_json(path: Location) -> str | None:
-    """By the keys near its two ends, as the file may be too large to parse at every start."""
+def json_sample(path: Location) -> bytes:
+    """Its start, middle and end, as the file may be too large to parse at every run."""
     try:
-        data = head(path) + read_range(path, max(0, size_of(path) - _HEAD), _HEAD)
+        size = size_of(path)
+        starts = (0, size // 2, size - _HEAD) if size > 3 * _HEAD else (0, _HEAD, 2 * _HEAD)
+        data = head(path) + b"".join(read_range(path, at, _HEAD) for at in starts[1:] if at < size)
     except OSError:
-        return None
-    data = data.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")  # UTF-16 too
+        return b""
+    return data.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")  # UTF-16 too
+
+
+def of_json(path: Location) -> str | None:
+    data = json_sample(path)
     keys = {key.decode() for key in re.findall(rb'"(\w+)"\s*:', data)}
     if not data.startswith(b"{") or re.search(rb"\}[ \t\r]*\n\s*\{", data):  # or JSON Lines
         return None

@@ -28,6 +28,7 @@ class Rules:
     label: str = ""  # its ending
     classes: list[str] = field(default_factory=list)  # where that member holds a name
     folders: dict[str, list[Any]] = field(default_factory=dict)  # each one's split and label
+    shards: dict[str, int] = field(default_factory=dict)  # labels, where each file is a class
 
     @cached_property
     def _numbers(self) -> dict[bytes, int]:
@@ -53,6 +54,7 @@ def is_start(head: bytes) -> bool:
 def records(stream: Stream, rules: Rules) -> Iterator[Found | Unread]:
     samples, unread = group([*members(stream)], rules.loose)
     yield from unread
+    label = rules.shards.get(stream.name)
     offsets = (m.offset for sample in samples for m in sorted(sample.members.values(), key=_offset))
     with ExitStack() as stack:
         # Going to and fro in gzip would inflate much of the file for each sample.
@@ -67,14 +69,16 @@ def records(stream: Stream, rules: Rules) -> Iterator[Found | Unread]:
                 min(map(_offset, sample.members.values())),
                 rules.folder_of(sample.key)[0],
             )
-            yield Found(f"/{sample.key}", start, partial(_values, stream, rules, sample), split)
+            yield Found(
+                f"/{sample.key}", start, partial(_values, stream, rules, sample, label), split
+            )
 
 
 def _offset(member: Member) -> int:
     return member.offset
 
 
-def _values(stream: Stream, rules: Rules, sample: Sample) -> dict[str, Any]:
+def _values(stream: Stream, rules: Rules, sample: Sample, stated: int | None) -> dict[str, Any]:
     limits.check_sample(sum(member.size for member in sample.members.values()))
     values: dict[str, Any] = {}
     for ending, (_, _, offset, size, *_) in sample.members.items():
@@ -85,6 +89,8 @@ def _values(stream: Stream, rules: Rules, sample: Sample) -> dict[str, Any]:
         if label.size > LONGEST_LABEL:
             raise BadSample(f"its label has {label.size:,} bytes")
         values[LABEL] = rules.label_in(values[LABEL].read())
+    elif stated is not None:
+        values[LABEL] = stated
     elif rules.folders:
         values[LABEL] = rules.folder_of(sample.key)[1]
     return values
@@ -116,6 +122,8 @@ def parser(rules: Rules, fields: Sequence[Field], path: str) -> Parse:
             for own in endings
         ]
         label = rules.label_in(sample[rules.label]) if rules.label in sample else None
+        if rules.folders:
+            label = rules.folder_of(tidy(sample["__key__"]))[1]
         return payloads, -1 if label is None else label
 
     return parse_loose if rules.loose else parse

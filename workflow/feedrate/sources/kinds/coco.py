@@ -123,18 +123,23 @@ class _Reader:
         known = self._categories(name, _objects(path, document, "categories"))
         annotations, by_image = _objects(path, document, "annotations"), defaultdict(list)
         for annotation in annotations:
-            by_image[_id(annotation.get("image_id"))].append(annotation)
+            by_image[str(_id(annotation.get("image_id")))].append(annotation)
         self._counts[split].update(images=len(entries), annotations=len(annotations))
         ids = Counter(_id(annotation.get("id")) for annotation in annotations)
         if repeated := [str(one) for one, count in ids.items() if count > 1 and one is not None]:
             self._reading.notes.append(
                 f"{quoted(name)} repeats the annotation ids {some(repeated)}. All are kept."
             )
+        if len(by_image) > 1 and not by_image.keys() & map(str, entries):
+            raise FeedrateError(
+                f'{quoted(path)}: no annotation has the id of an image, as "image_id" '
+                f"{quoted(next(iter(by_image)))} shows. Make the ids agree."
+            )
         if entries:
             place = find_images(self._reading, path, [e["file_name"] for e in entries.values()])
             self.places.add(place)
         for image_id, entry in entries.items():
-            file, own = place.path(entry["file_name"]), by_image.pop(image_id, [])
+            file, own = place.path(entry["file_name"]), by_image.pop(str(image_id), [])
             shown = os.path.relpath(file, place.top)
             self._claim(file, name, image_id)
             if os.path.isfile(file):
@@ -169,7 +174,7 @@ class _Reader:
                 raise FeedrateError(
                     f"{quoted(document)}: the id of categories[{position}] must be an integer."
                 )
-            name = str(category.get("name", number))
+            name = str(number if category.get("name") is None else category["name"])
             other, where = self._classes.setdefault(number, (name, document))
             if other != name:
                 raise FeedrateError(

@@ -21,6 +21,7 @@ from feedrate.sources.layout import Outline
 from feedrate.sources.reading import AUDIO, IMAGE, Incoming, Reading, Skip
 
 _MOST_CLASSES = 1_000_000
+_FOLDER, _SHARD = "folder", "shard"  # as the option label
 _EACH_ITS_OWN = 20  # more folders than this, with one sample each, are no classes
 
 
@@ -44,7 +45,7 @@ class _Tally:
         self.files.append((len(samples), grouping.misread_in_order(listed, samples)))
         for key, own in samples:
             self.repeated += (first := re.sub(r"/\.\d+$", "", key)) != key
-            if self.loose:
+            if len(self.folders) <= _MOST_CLASSES:
                 self.folders[first.rpartition("/")[0]] += 1
             if len(self.endings) <= limits.FIELDS:
                 for ending, member in own.items():
@@ -55,7 +56,9 @@ class _Tally:
 
 def examine(survey: Survey) -> None:
     given = survey.reading.options.get("label")
-    ending = "" if given == NO_LABEL else (given or "cls").lower().removeprefix(".")
+    ending = (
+        "" if given in (NO_LABEL, _FOLDER, _SHARD) else (given or "cls").lower().removeprefix(".")
+    )
     looks, tallies = Looks(), (_Tally(loose=False), _Tally(loose=True))
     texts: Counter[bytes | None] = Counter()  # None for what is too long
     for file, stream in survey.streams():
@@ -100,10 +103,37 @@ def examine(survey: Survey) -> None:
     classes = _classes(survey, ending, texts) if ending in tally.endings else None
     label = ending if classes is not None and len(tally.endings) > 1 else ""
     fields = _fields(survey, tally, label)
-    folders = _folders(survey, tally.folders, labelled=given != NO_LABEL) if tally.loose else {}
+    folders = {}
+    if tally.loose or given == _FOLDER:
+        folders = _folders(survey, tally.folders, labelled=given not in (NO_LABEL, _SHARD))
+    if given == _FOLDER and not survey.reading.classes:
+        raise FeedrateError("source option label: the samples do not lie in class folders.")
+    if not (given or label or survey.reading.classes):
+        _suggest_labels(survey, tally)
     if tally.loose and looks.counts["sharing"]:
         survey.note("Each image or audio file is a sample, though names match up to the first dot.")
-    survey.rules = Rules(tally.loose, fields, label, classes or [], folders)
+    survey.rules = Rules(tally.loose, fields, label, classes or [], folders, _shards(survey))
+
+
+def _suggest_labels(survey: Survey, tally: _Tally) -> None:
+    if 1 < len(tally.folders) < tally.folders.total():
+        survey.note("There are no labels. If the folders inside are classes, set label: folder.")
+    elif len(survey.files) > 1 and any(map(is_picture, tally.endings)):
+        survey.note("There are no labels. If each file holds one class, set label: shard.")
+
+
+def _shards(survey: Survey) -> dict[str, int]:
+    """ImageNet comes as a tar file for each class."""
+    if survey.reading.options.get("label") != _SHARD:
+        return {}
+    names = {
+        file.path: re.sub(r"(?i).*/|\.(tar|tgz)(\.gz)?$", "", file.path) for file in survey.files
+    }
+    classes = survey.reading.classes = tuple(sorted({*names.values()}))
+    reason = "takes labels only from members, and these are the files' names"
+    survey.limits |= {"dali": f"DALI {reason}", "webdataset": f"webdataset {reason}"}
+    numbers = {name: number for number, name in enumerate(classes)}
+    return {str(survey.root / path): numbers[name] for path, name in names.items()}
 
 
 def _classes(survey: Survey, ending: str, texts: Counter[bytes | None]) -> list[str] | None:
@@ -155,7 +185,9 @@ def _fields(survey: Survey, tally: _Tally, label: str) -> dict[str, str]:
         survey.note(f"{one}. Pictures that are kept as bytes: {some(pictures, 3)}.")
     for ending in others:
         fields[ending] = name = survey.name_field(
-            ending, tally.endings[ending], [LABEL] * tally.loose
+            ending,
+            tally.endings[ending],
+            [LABEL] * (tally.loose or survey.reading.options.get("label") in (_FOLDER, _SHARD)),
         )
         plain = len(ending) <= 32 and re.fullmatch(r"[a-z0-9]+(\.[a-z0-9]+)*", ending)
         survey.media[name] = ending if plain else ending.rpartition(".")[2]

@@ -1,6 +1,7 @@
 """TFRecord files of any features, and the folders of TensorFlow Datasets."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -108,6 +109,10 @@ def examine(survey: Survey) -> None:
             del tally.features[marker := UNLABELLED.decode()]
     elif len(described.labels) > 1 and not given:
         survey.note(f"There are no labels. The option label can choose {some(described.labels)}.")
+    elif not given:
+        single = (n for n, seen in sorted(tally.features.items()) if seen == {(INT, 1)})
+        if likely := [name for name in single if re.search("class|label|target", name)]:
+            survey.note(f"There are no labels. The option label can choose {some(likely, 3)}.")
     forms = [*_features(survey, tally, roles, described), *_lists(survey, tally)]
     raw_field = ""
     if raw:

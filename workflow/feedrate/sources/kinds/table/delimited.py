@@ -86,6 +86,8 @@ def _delimiter(text: Text) -> str:
         return min(1, max(names, default=0)), max(widths.values(), default=0)
 
     best = max("\t;,|", key=merit)
+    if best == "," and merit("|") == merit(",") and re.match(r"[^,]*\|", "".join(head[:1])):
+        best = "|"  # the commas are in the text that follows an id
     named, agreeing = merit(best)
     one_column = bool(head) and is_known(head[0].strip('" \n'))
     if named or (2 * agreeing > len(head) and not one_column):
@@ -175,6 +177,10 @@ def _is_header(first: list[str], below: list[list[str]]) -> tuple[bool, bool]:
         if not is_number(cell) and most([is_number(c) or is_file_name(c) for c in column]):
             return True, True
     if any(is_number(cell) or cell in column for cell, column in pairs):
+        return False, True
+    # An id such as LJ001-0001, above others that differ from it only in their digits.
+    shape, *shapes = (re.sub(r"\d", "0", cell) for cell in (first[0], *columns[0]))
+    if "0" in shape and most([other == shape for other in shapes]):
         return False, True
     return True, False
 

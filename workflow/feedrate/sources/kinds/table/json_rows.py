@@ -99,7 +99,8 @@ def _in_document(text: Text) -> tuple[list[Any], list[str]]:
     if len(lists) != 1:
         raise FeedrateError(
             f"{quoted(text.path)} should hold one list of rows, but is an object with "
-            f"{len(lists)} such lists. Write a list with an object for each sample."
+            f"{len(lists)} such lists. Write a list with an object for each sample, as "
+            'pandas does with orient="records".'
         )
     return document[lists[0]], [f"Only the list {quoted(lists[0])} is read."] * (len(document) > 1)
 

@@ -84,6 +84,11 @@ def read_labels(
     style = COMMA if commas else POINT
     numbers = {part: number(part, style) if isinstance(part, str) else part for part in found}
     words = [part for part, value in numbers.items() if value is None and part not in ABSENT]
+    spellings: dict[Any, Any] = {}
+    fractions_seen = ((part, value) for part, value in numbers.items() if _is_fraction(value))
+    twin = next((p for p, v in fractions_seen if spellings.setdefault(v, p) != p), None)
+    if twin is not None and not words:  # as 1.1 and 1.10, which no program writes for one number
+        words = [twin]
     if not words and (any(value is not None for value in numbers.values()) or stated):
         if absent := sorted(ABSENT & {*found}):
             if any(len(parts[cell]) > 1 and ABSENT & {*parts[cell]} for cell in cells):

@@ -18,13 +18,14 @@ from feedrate.sources.kinds.table.folders import (
     name_of,
     shared_folder,
 )
-from feedrate.sources.kinds.table.words import nfc, plain
+from feedrate.sources.kinds.table.words import EXTENSION, nfc, plain
 from feedrate.sources.splitting import split_named
 
 # A sub-folder is given up after this many names, and so many more for each file that it had.
 _PATIENCE, _REWARD = 20_000, 5_000
 _FOLDER = 20  # names that listing one more folder counts as
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+_CAPTION_NUMBER = re.compile(rf"({EXTENSION})#\d+$")
 _ODD = re.compile(r"\\|//|(^|/)\.\.?/")
 
 
@@ -35,6 +36,8 @@ def as_path(cell: Any) -> str:
     if not isinstance(cell, str | int):
         return ""
     path = str(cell).strip()
+    if "#" in path:  # Flickr8k numbers an image's captions: 7.jpg#0
+        path = _CAPTION_NUMBER.sub(r"\1", path)
     return posixpath.normpath(path.replace("\\", "/")) if _ODD.search(path) else path
 
 

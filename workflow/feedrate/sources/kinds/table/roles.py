@@ -83,9 +83,19 @@ def path_candidates(reading: Reading, samples: Samples, split: str | None) -> li
     ids = [c for c in free if c not in named and plain(c) not in words.LABELS]
     likely = [c for c in ids if words.names_paths(c)] + [c for c in ids if words.names_ids(c)]
     first = [c for c in ids[:1] if not likely and not named and not _is_content(c, samples[c])]
+    if first and _counts_rows(first[0], samples[first[0]]):  # it names files only if no other does
+        others = (c for c in ids[1:] if not c.startswith("column_"))
+        unique = (c for c in others if len({*samples[c]}) == len(samples[c]))
+        first = [c for c in unique if not _is_content(c, samples[c])] + first
     # `image_id` beside a column of masks names the sample.
     leading = [c for c in likely if words.names_paths(c) and not any(map(words.names_paths, named))]
     return [*dict.fromkeys(leading + named + likely + first)]
+
+
+def _counts_rows(column: str, values: Sequence[Any]) -> bool:
+    """As the index that pandas writes first, even if its rows were then filtered or shuffled."""
+    nameless = plain(column) in ("column_1", "unnamed:_0", "index", "idx")
+    return nameless and all(str(value).isdigit() for value in values)
 
 
 def _is_content(column: str, values: Sequence[Any]) -> bool:

@@ -10,7 +10,7 @@ EXTENSION = (
     r"|opus|m4a|np[yz]|pth?|pkl|bin|raw|h5|hdf5|mat|exr|pfm|flo|dcm|nii|ply|pcd|mp4|avi|mkv|mov"
     r"|webm|pdf|txt|json|xml)(?:\.gz)?"
 )
-_FILE = re.compile(rf"(?![a-z0-9]+://)[^\n]{{1,1000}}{EXTENSION}")
+_FILE = re.compile(rf"(?![a-z0-9]+://)[^\n]{{1,1000}}{EXTENSION}(#\d+)?")
 _THING = r"(image|img|photo|picture|audio|wav|sound|clip|file)s?"
 _PATH = re.compile(rf"({_THING}_?)?(file_?)?(path|file|name|id)s?|{_THING}|f(name|path)|rel_?path")
 
