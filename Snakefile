@@ -31,6 +31,7 @@ include: "workflow/rules/scan.smk"
 include: "workflow/rules/convert.smk"
 include: "workflow/rules/bench.smk"
 include: "workflow/rules/report.smk"
+include: "workflow/rules/profile.smk"
 include: "workflow/rules/targets.smk"
 
 

@@ -23,6 +23,8 @@
 # shard_size: auto
 # seed: 0
 # target_rate: null
+# diagnose: true
+# profile: {}
 # timeout: 300
 # disk_check: true
 # overwrite: false

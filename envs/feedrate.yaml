@@ -10,6 +10,7 @@ dependencies:
       - google-crc32c==1.9.1
       - h5py==3.16.0
       - jinja2==3.1.6
+      - line-profiler==5.1.0
       - matplotlib==3.11.2
       - numcodecs==0.16.6
       - numpy==2.4.6
@@ -19,6 +20,7 @@ dependencies:
       - pandas==3.1.2
       - pillow==13.0.0
       - psutil==7.2.2
+      - py-spy==0.4.4
       - pyarrow==27.0.0
       - simplejpeg==1.9.0
       - soundfile==0.14.0

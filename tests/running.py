@@ -14,7 +14,7 @@ from making import ROOT
 BIN = Path(sys.executable).parent
 SNAKEMAKE = [str(BIN / "snakemake"), "--snakefile", str(ROOT / "Snakefile"), "--cores", "8"]
 # The least that still measures something.
-BRIEF = ("preset=quick", "loaders=feedrate", "workloads=raw")
+BRIEF = ("preset=quick", "loaders=feedrate", "workloads=raw", "diagnose=false")
 
 
 @dataclass

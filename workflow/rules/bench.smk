@@ -39,3 +39,22 @@ rule final:
         job=plan.job("final"),
     shell:
         "step final {params.job:q} {output.receipt:q} {log:q}"
+
+
+rule diagnose:
+    input:
+        plan.benchmarks,
+        plan.finals,
+    output:
+        receipt=plan.diagnosis,
+    log:
+        plan.outdir.log("diagnose"),
+    conda:
+        ENVIRONMENT
+    threads: plan.threads
+    resources:
+        **needs.of(plan, "diagnose"),
+    params:
+        job=plan.job("diagnose"),
+    shell:
+        "step diagnose {params.job:q} {output.receipt:q} {log:q}"

@@ -3,6 +3,7 @@ rule aggregate:
         plan.scanned,
         plan.benchmarks,
         plan.finals,
+        plan.diagnoses,
     output:
         receipt=plan.reporting("aggregate"),
         summary=plan.output(outdir.SUMMARY),

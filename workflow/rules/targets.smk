@@ -1,4 +1,4 @@
-# Names to type. `scan`, `bench_<format>` and `report` are rules of their own.
+# Names to type. `scan`, `bench_<format>`, `report` and `profile` are rules of their own.
 
 
 rule convert:

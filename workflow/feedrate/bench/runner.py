@@ -133,6 +133,8 @@ class Runner:
             outcome = self._time(cell, settings, window_s, epochs, scaling=not searching)
             if outcome.status != "ok":
                 break
+            if searching:
+                outcome.value.pop("waits_ms")
             if before:
                 outcome.value["reference_per_s"] = math.sqrt(before * self._reference.measure())
             if not (unproven := outcome.value.pop("doubt")):

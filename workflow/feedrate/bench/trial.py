@@ -20,6 +20,7 @@ from feedrate.loaders.contract import BUFFER, BUFFERS_IN_A_TRIAL, Batch, Feed, T
 LONG = 8
 _WARM_UP_S = 0.2
 _WAITED_S = 0.05  # handing over a batch that is ready takes far less
+_WAITS_KEPT = 200
 
 Clock = Callable[[], float]
 
@@ -66,6 +67,10 @@ def _window(feed: Feed, task: Task) -> int:
     return max(LONG * max(feed.queue, 1), -(-buffered // task.batch_size))
 
 
+def in_milliseconds(waits: Any) -> list[float]:
+    return [float(f"{1000 * wait:.3g}") for wait in waits[:_WAITS_KEPT]]
+
+
 def _values(samples: int, times: list[float], used: usage.Snapshot) -> dict[str, Any]:
     seconds, waits = times[-1] - times[0], np.diff(times)
     return usage.between(used, usage.snapshot()) | {
@@ -76,6 +81,7 @@ def _values(samples: int, times: list[float], used: usage.Snapshot) -> dict[str,
         "wait_p50_s": float(np.median(waits)),
         "wait_p99_s": float(np.percentile(waits, 99)),
         "wait_max_s": float(waits.max()),
+        "waits_ms": in_milliseconds(waits),
     }
 
 

@@ -47,6 +47,7 @@ COLUMNS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("padding", *TRAFFIC), int),
     "epoch_samples": int,
     "steady_samples": int,
+    "waits_ms": json.loads,  # of the first batches, one after the other
     "settings": json.loads,
     "versions": json.loads,
     **dict.fromkeys(("processor", "system"), str),

@@ -18,6 +18,7 @@ from pydantic import (
 
 from feedrate.bench.cells import COLD, PRESETS, WARM
 from feedrate.bench.plan import SWEEPS
+from feedrate.config.profile import Profile, as_profile
 from feedrate.config.source import DEMO, Source, as_mapping
 from feedrate.config.values import (
     Folder,
@@ -147,6 +148,8 @@ class Settings(BaseModel):
     shard_size: Size = None
     seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
     target_rate: Annotated[Real, Field(gt=0)] | None = None
+    diagnose: bool = True
+    profile: Annotated[Profile, BeforeValidator(as_profile)] = Profile()
     timeout: Annotated[Real, Field(gt=0)] = TIMEOUT_S
     disk_check: bool = True
     overwrite: bool = False
@@ -208,8 +211,10 @@ class Settings(BaseModel):
             "sweep": ";".join(f"{n}:{','.join(map(str, v))}" for n, v in self.sweep.items()),
             "variants": tuple(self.variants),
             "world_size": tuple(map(str, self.world_size or ())),
+            "profile": None,  # it has no bearing on a result
         }
-        for key in "nodes cache access max_bad_percent timeout disk_check overwrite".split():
+        rare = "nodes cache access max_bad_percent diagnose timeout disk_check overwrite"
+        for key in rare.split():
             if shown[key] == Settings.model_fields[key].default:
                 del shown[key]
         words = {k: ",".join(v) if isinstance(v, tuple) else v for k, v in shown.items()}
@@ -253,6 +258,6 @@ def parse(given: Mapping[str, Any], remembered: Mapping[str, Any] | None = None)
         message = first["msg"].removeprefix("Value error, ")
         if first["type"] != "value_error":
             message = f"{message[0].lower()}{message[1:]}, but is {quoted(str(first['input']))}"
-        depth = {"variants": 3, "source": 2}.get(str(first["loc"][0]), 1)
+        depth = {"variants": 3, "source": 2, "profile": 2}.get(str(first["loc"][0]), 1)
         where = ".".join(map(str, first["loc"][:depth]))
         raise FeedrateError(f"config key {where}: {message.rstrip('.')}.") from None

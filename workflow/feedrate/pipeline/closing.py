@@ -20,6 +20,10 @@ def faults(run: Run) -> list[str]:
 
 
 def say_last_lines(run: Run) -> None:
+    if profile := read_json(Path(run.profiling)):
+        console.say("\n".join(["", *profile["lines"]]))
+        if not faults(run):
+            return
     report = read_json(Path(run.reporting("report")))
     shown = report and (run.benchmarked or not run.converted)
     lines = [*(report["lines"] if shown else ["", *_copies(run)]), *_stale(run, bool(report))]

@@ -27,7 +27,7 @@ from feedrate.pipeline import (
     recognition,
     replacement,
 )
-from feedrate.pipeline.outdir import FINAL, Outdir, trials_name
+from feedrate.pipeline.outdir import DIAGNOSE, FINAL, PROFILE, Outdir, trials_name
 from feedrate.pipeline.relay import Relay
 from feedrate.pipeline.run import Run, formats_for, is_far, lists_in_a_job
 from feedrate.sources import demo, folder
@@ -54,6 +54,8 @@ def _start(given: Mapping[str, Any], home: Path) -> Run:
     if set(asked.targets) == {"report"} and not asked.forces(*invocation.SCANNING):
         # It submits nothing, so it needs no profile to find a cluster's results.
         asked = replace(asked, cluster=last.get("invocation", {}).get("cluster", asked.cluster))
+    if PROFILE in asked.targets and settings.profile.format:
+        asked = replace(asked, targets=(*asked.targets, settings.profile.format))
     guards.check_places(settings, outdir)
     guards.check_cluster(settings, asked.cluster)
     if asked.formats(settings.formats):
@@ -70,7 +72,7 @@ def _start(given: Mapping[str, Any], home: Path) -> Run:
     if asked.executes:
         _take_over(outdir)
     run = Run(settings, asked, survey, kind=kind)
-    if not run.reported and {"report", "aggregate", FINAL} & set(asked.targets):
+    if not run.reported and {*invocation.FROM_RESULTS, FINAL, DIAGNOSE} & set(asked.targets):
         raise FeedrateError(
             f"outdir {quoted(outdir.path)} has no benchmarks for this source and these settings. "
             "Run with no target, or with a format's name."
@@ -125,7 +127,9 @@ def _prepare_outdir(run: Run, submits: bool, server: str | None) -> None:
 def begin(run: Run) -> None:
     """Now that jobs will run, drop the trials that the user wants measured afresh."""
     again = [name for name in ALL_FORMATS if run.remeasures(name)]
-    for name in again + [FINAL] * (run.invocation.forces(FINAL) and run.invocation.decides):
+    if run.invocation.decides:
+        again += filter(run.invocation.forces, (FINAL, DIAGNOSE))
+    for name in again:
         (run.outdir.path / trials_name(name)).unlink(missing_ok=True)
 
 

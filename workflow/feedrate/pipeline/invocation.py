@@ -16,7 +16,8 @@ from feedrate.formats import ALL_FORMATS
 
 _PATH_KEYS = ("source", "outdir", "storage")
 SCANNING = ("list_source", "scan_part", "scan")
-_BEFORE_AND_AFTER = (*SCANNING, "final", "aggregate", "report")
+FROM_RESULTS = ("aggregate", "report", "profile")  # they time no cell
+_BEFORE_AND_AFTER = (*SCANNING, "final", "diagnose", *FROM_RESULTS)
 # With any of these, Snakemake runs no job, and we write nothing.
 _ONLY_LOOKS = (
     "dryrun lint dag rulegraph filegraph d3dag summary detailed_summary list_rules "
@@ -54,7 +55,7 @@ class Invocation:
     @property
     def decides(self) -> bool:
         """Whether the run goes on to the final. `report` alone measures nothing."""
-        return bool({*(self.targets or ["all"]), *self.forced} - {*SCANNING, "report", "aggregate"})
+        return bool({*(self.targets or ["all"]), *self.forced} - {*SCANNING, *FROM_RESULTS})
 
     def forces(self, *targets: str) -> bool:
         return self.force_all or not {*targets}.isdisjoint(self.forced)
@@ -89,7 +90,7 @@ def _refuse_unknown_profile(name: str | None, home: Path) -> None:
 
 
 def _refuse_unknown(targets: list[str]) -> None:
-    public = ["all", "scan", "convert", "report", *ALL_FORMATS]
+    public = ["all", "scan", "convert", "report", "profile", *ALL_FORMATS]
     named = [f"{step}_{format}" for step in ("convert", "bench") for format in ALL_FORMATS]
     inner = (
         "recode",

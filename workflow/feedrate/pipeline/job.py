@@ -25,6 +25,8 @@ _MODULES = {
     **dict.fromkeys(("recode", "prepare", "convert", "index"), "conversion_steps"),
     **dict.fromkeys(("verify_part", "verify"), "conversion_steps"),
     **dict.fromkeys(("bench", "final"), "timed_steps"),
+    "diagnose": "diagnosis_step",
+    "profile": "profile_step",
     **dict.fromkeys(("aggregate", "report"), "report_steps"),
 }
 

@@ -15,7 +15,7 @@ from feedrate.formats import ALL_FORMATS
 from feedrate.formats.claim import claimed_id
 from feedrate.storage import Location
 
-FINAL = "final"
+FINAL, DIAGNOSE, PROFILE = "final", "diagnose", "profile"
 RELIST = "stale"  # in the listing's folder, once the scan has refused what is listed
 TABLE, SKIPPED = "samples.parquet", "skipped.csv"
 SUMMARY, RECOMMENDATION, LOADER, REPORT = (
@@ -24,6 +24,7 @@ SUMMARY, RECOMMENDATION, LOADER, REPORT = (
     "loader.py",
     "report.html",
 )
+MARKDOWN = "report.md"
 
 
 def trials_name(format: str) -> str:
@@ -38,8 +39,8 @@ def dataset_folders(locations: Iterable[Location]) -> list[Location]:
     return [*usual, *filter(claimed_id, variants)]
 
 
-_OUTPUTS = [TABLE, SKIPPED, SUMMARY, RECOMMENDATION, LOADER, REPORT]
-_OUTPUTS += map(trials_name, [*ALL_FORMATS, FINAL])
+_OUTPUTS = [TABLE, SKIPPED, SUMMARY, RECOMMENDATION, LOADER, REPORT, MARKDOWN]
+_OUTPUTS += map(trials_name, [*ALL_FORMATS, FINAL, DIAGNOSE])
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,11 @@ class Outdir:
     def listing(self) -> Path:
         return self.state / "listing"
 
+    @property
+    def loaders(self) -> Path:
+        """What `feedrate loader` needs beside the summary."""
+        return self.state / "loaders.json"
+
     def receipts(self, step: str) -> Path:
         return self.state / "receipts" / step
 
@@ -100,7 +106,8 @@ class Outdir:
 
     def written_folders(self, locations: Iterable[Location]) -> list[Path]:
         datasets = [folder for folder in dataset_folders(locations) if isinstance(folder, Path)]
-        return [folder.resolve() for folder in (self.state, self.path / "benchmarks", *datasets)]
+        own = (self.state, self.path / "benchmarks", self.path / PROFILE)
+        return [folder.resolve() for folder in (*own, *datasets)]
 
     def _mark(self, name: str) -> Path:
         return self.state / "ours" / name.replace("/", ".")

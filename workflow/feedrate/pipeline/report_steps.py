@@ -9,10 +9,11 @@ from feedrate.bench.cells import COLD, WARM, copy_key, measured_split
 from feedrate.bench.trials import Trial, other_load, read_trials
 from feedrate.durable import read_json, write_json, write_text
 from feedrate.formats import ALL_FORMATS
+from feedrate.pipeline import take_home
 from feedrate.pipeline.job import Job
 from feedrate.pipeline.outdir import FINAL, LOADER, RECOMMENDATION, REPORT, SUMMARY, trials_name
+from feedrate.report.findings import Findings
 from feedrate.report.levelling import drift
-from feedrate.report.loader_code import loader_code
 from feedrate.report.recommendation import recommend
 from feedrate.report.summary import Conversions, read_summary, summarise, write_summary
 from feedrate.report.terminal import closing_lines
@@ -34,14 +35,11 @@ def gather(job: Job, with_final: bool) -> tuple[list[Trial], Conversions, str]:
 
 def aggregate(job: Job) -> dict[str, Any]:
     trials, copies, cache = gather(job, job.final)
-    scanned, summary = read_json(Path(job.scan)), summarise(trials, copies, cache)
+    summary = summarise(trials, copies, cache)
     answer = recommend(summary, {key: copy["folder"] for key, copy in copies.items()})
     write_summary(job.outdir.output(SUMMARY), summary)
     write_json(job.outdir.output(RECOMMENDATION), answer | {"demo": job.demo})
-    arguments = {"seed": job.settings["seed"], **job.view}
-    split = measured_split(scanned["splits"])
-    code = loader_code(summary, answer, arguments, split, job.settings["train_function"])
-    write_text(job.outdir.output(LOADER), code)
+    write_text(job.outdir.output(LOADER), take_home.recommended(job, summary, answer, copies))
     job.outdir.seal(SUMMARY, RECOMMENDATION, LOADER)
     return {}
 
@@ -57,6 +55,8 @@ def report(job: Job) -> dict[str, Any]:
     facts = scanned | {
         **{key: vars(job)[key] for key in ("demo", "settings", "settings_line", "gone", "view")},
         "windows": read_json(Path(next(iter(job.benchmarks.values())))).get("windows", {}),
+        "findings": Findings(),
+        "waits": {t["cell"]: t["waits_ms"] for t in trials if t["waits_ms"]},
         "drift": drift(trials),
         "other_load": max(
             other_load([*own]) for _, own in groupby(trials, itemgetter("conditions"))

@@ -8,7 +8,7 @@ from feedrate.pipeline import estimate
 from feedrate.pipeline.run import Run
 
 MACHINE = 1000  # a timed job takes all of this resource, and so runs alone
-TIMED = ("bench", "final")
+TIMED = ("bench", "final", "diagnose", "profile")
 # Where these are light, they run on the login node and spare the queue.
 _LIGHT_UP_TO = 200_000, 1_000_000_000  # records and bytes
 _SERIAL_RULES = ("scan", "prepare", "index")
@@ -32,7 +32,7 @@ def _seconds(run: Run, step: str) -> float:
         return 3600  # for listing a source of unknown size
     records, size = estimate.records(run)
     if step in TIMED:
-        return (15 if run.brief.remote else 5) * estimate.timed_seconds(run, step == "final")
+        return (15 if run.brief.remote else 5) * estimate.timed_seconds(run, step != "bench")
     if step == "scan":
         return survey.files * _SERIAL_RECORD_S
     if step in ("prepare", "index"):
@@ -76,6 +76,6 @@ def of(run: Run, step: str) -> dict[str, Any]:
     # The whole node. With no memory named, SBATCH_MEM_PER_NODE=0 gives it all, which the page cache
     # needs. With an `mpi` resource, even an empty one, the plugin does not confine us to one task.
     wanted |= {"slurm_extra": "--exclusive", "mem_mb": 0, "mpi": ""}
-    if step in TIMED and (nodes := run.settings.nodes) > 1:
+    if step in TIMED and step != "profile" and (nodes := run.settings.nodes) > 1:
         wanted |= {"mpi": "srun", "nodes": nodes, "tasks": nodes}
     return wanted

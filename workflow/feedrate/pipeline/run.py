@@ -23,7 +23,16 @@ from feedrate.formats import ALL_FORMATS, EXISTING
 from feedrate.formats.claim import MANIFEST, is_in_place
 from feedrate.formats.variants import DEFAULT, ORIGINAL, Variant
 from feedrate.pipeline.invocation import SCANNING, Invocation
-from feedrate.pipeline.outdir import FINAL, RELIST, REPORT, TABLE, Outdir, trials_name
+from feedrate.pipeline.outdir import (
+    DIAGNOSE,
+    FINAL,
+    PROFILE,
+    RELIST,
+    REPORT,
+    TABLE,
+    Outdir,
+    trials_name,
+)
 from feedrate.pipeline.replacement import identity
 from feedrate.sources.folder import Survey
 from feedrate.sources.kinds import FOLDER, KINDS, PYTHON, is_spooled
@@ -111,6 +120,7 @@ class Run:
 
     def to_json(self) -> dict[str, Any]:
         self.reporting("report")  # the last receipt, which decides all before it
+        self._decide(PROFILE, secrets.token_hex)
         return {
             "settings": self.settings.to_remember() | {"outdir": str(self.outdir.path)},
             "overwrite": self.settings.overwrite,
@@ -308,6 +318,35 @@ class Run:
         wanted = self.brief.effort.final_rounds and self.invocation.decides
         return [self.final] if wanted else []
 
+    @cached_property
+    def _has_final(self) -> bool:
+        return self._decide("has final", lambda: bool(self.finals) or Path(self.final).exists())
+
+    @cached_property
+    def diagnosis(self) -> str:
+        def holds(receipt: dict[str, Any]) -> bool:
+            again = receipt["target_rate"] != self.settings.target_rate
+            again |= self.invocation.forces(DIAGNOSE)
+            there = (self.outdir.path / trials_name(DIAGNOSE)).exists()
+            return there and not (again and self.diagnoses_now)
+
+        key = fingerprint(self.reported, self._has_final and self.final)
+        return self._receipt(DIAGNOSE, self._token(DIAGNOSE, key, holds))
+
+    @property
+    def diagnoses_now(self) -> bool:
+        return self.settings.diagnose and self.invocation.decides
+
+    @property
+    def diagnoses(self) -> list[str]:
+        """The diagnosis's receipt, if this run must have it."""
+        return [self.diagnosis] if self.diagnoses_now else []
+
+    @property
+    def profiling(self) -> str:
+        """It is made anew whenever it is asked for, as any of the code may have changed."""
+        return self._receipt(PROFILE, self._decide(PROFILE, secrets.token_hex)[:8])
+
     @property
     def _reporting(self) -> dict[str, Any]:
         return self._decide("reporting", self._what_to_report)
@@ -315,7 +354,10 @@ class Run:
     def _what_to_report(self) -> dict[str, Any]:
         return {
             "benchmarks": self.reported,
-            "final": bool(self.finals) or Path(self.final).exists(),
+            "final": self._has_final,
+            "diagnosis": self.diagnosis
+            if self.diagnoses or Path(self.diagnosis).exists()
+            else None,
             "gone": [
                 str(self.folder(storage, variant))
                 for storage, variant in self._conversions
@@ -342,6 +384,7 @@ class Run:
     def everything(self) -> list[str]:
         """Snakemake does not remake a missing file in mid-chain unless a target lists it."""
         steps = [*self.verified(*self.benchmarked), *self.benchmarks, *self.finals]
+        steps += self.diagnoses
         return [self.scanned, *steps, self.reporting("report"), self.output(REPORT)]
 
     def _about_the_source(self) -> dict[str, Any]:
@@ -382,8 +425,12 @@ class Run:
             elif step == "bench":
                 values |= timed | {"format": format, "conversions": self.verified(format)}
                 values["staged_from"] = next(iter(self.settings.locations))
-            elif step == FINAL:
-                values |= timed | {"benchmarks": self.reported}
+            elif step in (FINAL, DIAGNOSE, PROFILE):
+                values |= timed | {"benchmarks": self.reported, "final": self._has_final}
+                values["target_rate"] = self.settings.target_rate
+                if step == PROFILE:
+                    profile = self.settings.profile
+                    values |= {"cell": profile.wanted, "packages": profile.packages}
             else:
                 values |= self._reporting
             return json.dumps(values, sort_keys=True)

@@ -38,7 +38,7 @@ def _windows(job: Job) -> dict[str, Any]:
     return description.windows(Table(job.outdir.path / TABLE), View(**job.brief["view"]))
 
 
-def _brief(job: Job, copies: Iterable[Copy]) -> Brief:
+def brief_of(job: Job, copies: Iterable[Copy]) -> Brief:
     """Training reads the whole source, whatever `limit` leaves for the benchmark."""
     scanned, view = read_json(Path(job.scan)), View(**job.brief["view"])
     files, frames = scanned["source_files"], view.frames * (scanned.get("noun") == "frame")
@@ -64,7 +64,7 @@ def _stage(copy: Copy, staged: Staged, keepers: Team | None) -> None:
 
 
 @contextmanager
-def _runner(job: Job, name: str, brief: Brief, copies: list[Copy], data: Any) -> Iterator[Runner]:
+def runner_of(job: Job, name: str, brief: Brief, copies: list[Copy], data: Any) -> Iterator[Runner]:
     conditions = fingerprint(data, job.brief, job.code, hardware(environment()))
     log = TrialLog(job.outdir.output(trials_name(name)), conditions)
     timeout = float(os.environ.get("FEEDRATE_TIMEOUT", TIMEOUT_S))
@@ -95,8 +95,8 @@ def bench(job: Job) -> Receipt:
     originals = [copy for copy in copies if copy["storage"] == job.staged_from]
     copies += [copy | {"storage": name} for name in job.scratches for copy in originals]
     data = [(copy_key(copy), copy["folder"], copy.get("writing")) for copy in copies]
-    brief = _brief(job, copies)
-    with _runner(job, job.format, brief, copies, [data, job.scratches]) as runner:
+    brief = brief_of(job, copies)
+    with runner_of(job, job.format, brief, copies, [data, job.scratches]) as runner:
         session = Session(runner)
         for copy in (copy for copy in copies if "refused" in copy):
             session.refuse(copy_key(copy), copy["images"], copy["refused"])
@@ -120,7 +120,7 @@ def final(job: Job) -> Receipt:
     rows = finalists([row for row in summarise(trials, copies, cache) if copy_key(row) in there])
     needed = [copies[key] for key in dict.fromkeys(map(copy_key, rows))]
     data = [trials, [row["cell"] for row in rows]]
-    with _runner(job, FINAL, _brief(job, copies.values()), needed, data) as runner:
+    with runner_of(job, FINAL, brief_of(job, copies.values()), needed, data) as runner:
         rows = [row for row in rows if "refused" not in copies[copy_key(row)]]
         if rows:
             pairs = dict.fromkeys(f"{copy_name(row)} + {row['loader']}" for row in rows)

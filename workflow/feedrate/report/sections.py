@@ -6,7 +6,8 @@ from typing import Any
 from feedrate.bench.cells import COLD, UNKNOWN, WARM, Cell, copy_name, ranks_text
 from feedrate.bench.plan import CACHED, swept
 from feedrate.loaders.access import SEQUENTIAL, SHUFFLED, SINGLE, slice_of
-from feedrate.report.summary import WEAK, WORKLOAD_ORDER, Summary
+from feedrate.report.summary import WEAK, Summary
+from feedrate.workloads import WORKLOAD_ORDER
 
 Row = dict[str, Any]
 

@@ -18,11 +18,12 @@ from feedrate.formats import BASELINE
 from feedrate.formats.variants import DEFAULT, ORIGINAL
 from feedrate.loaders.access import SHUFFLED
 from feedrate.report import levelling, statistics
+from feedrate.report.findings import LIMITS
+from feedrate.workloads import WORKLOAD_ORDER
 
 Summary = list[dict[str, Any]]
 Conversions = dict[CopyKey, dict[str, Any]]
 
-WORKLOAD_ORDER = ("train", "eval", "raw")  # the first that has a result decides
 WEAK = "weak-shuffle"
 
 _MEDIANS = "first_batch_s build_s wait_p50_s wait_p99_s".split()
@@ -33,7 +34,9 @@ _RESULTS = (
     "wait_p50_s wait_p99_s wait_max_s peak_memory_bytes bytes_read resident "
     "slowest_rank_per_s scaling_efficiency padding later_epoch_per_s stage_s"
 ).split()
-_COLUMNS = ["cell", *Cell.__dataclass_fields__, *_RESULTS, *TRAFFIC]
+_EXPLAINED = ["speedup_ci_low", "speedup_ci_high", "bottleneck"]
+_EXPLAINED += [*(f"{name}_per_s" for name in LIMITS), "utilisation"]
+_COLUMNS = ["cell", *Cell.__dataclass_fields__, *_RESULTS, *TRAFFIC, *_EXPLAINED]
 _INTEGERS = "place rounds epoch_samples steady_samples disk_bytes peak_memory_bytes bytes_read"
 _INTEGERS += " ".join(["", "padding", *TRAFFIC])
 

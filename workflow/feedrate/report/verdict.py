@@ -1,7 +1,7 @@
 """The answer in words, for the top of the page and the end of the terminal."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from feedrate import console
@@ -10,6 +10,7 @@ from feedrate.formats import BASELINE, EXISTING, MEMMAP
 from feedrate.formats.variants import DEFAULT
 from feedrate.loaders import OURS
 from feedrate.report.cautions import cautions
+from feedrate.report.findings import Answer
 from feedrate.report.recommendation import by_storage, deciding, pick
 from feedrate.report.sections import remark
 from feedrate.report.summary import Summary, is_baseline
@@ -33,6 +34,7 @@ class Verdict:
     headline: str
     reasons: list[str]
     cautions: list[str]
+    answers: list[Answer] = field(default_factory=list)
 
 
 def settings_text(settings: dict[str, Any] | None) -> str:
