@@ -93,6 +93,13 @@ def index(paths: Sequence[str], force: bool) -> int:
     return int(failed)
 
 
+def loader(outdir: str, cell: str) -> int:
+    from feedrate.pipeline import take_home
+
+    print(take_home.code_for(Path(outdir), cell).rstrip("\n"))
+    return 0
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     parser = argparse.ArgumentParser(
@@ -112,10 +119,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     indexing.add_argument("paths", nargs="+", metavar="FILE", help="a shard, or a folder of them")
     indexing.add_argument("--force", action="store_true", help="replace an index that differs")
+    taking = commands.add_parser("loader", help="print the code of a loader that was measured")
+    taking.add_argument("outdir", metavar="OUTDIR", help="the results of a run")
+    taking.add_argument(
+        "cell",
+        nargs="*",
+        metavar="CELL",
+        help="a cell's id, or words such as tar+dali (default: the recommended cell)",
+    )
     try:
         if arguments[:1] == ["run"]:
             return run(arguments[1:])
         given = parser.parse_args(arguments)
+        if given.command == "loader":
+            return loader(given.outdir, " ".join(given.cell))
         return index(given.paths, given.force) if given.command == "index" else verify(given.folder)
     except (FeedrateError, OSError) as error:
         say(f"feedrate: {describe(error)}")

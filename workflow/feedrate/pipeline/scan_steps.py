@@ -81,6 +81,8 @@ def _from_the_listing(job: Job, table: Path, skipped: Path) -> Receipt | None:
 
 
 def scan(job: Job) -> Receipt:
+    from feedrate.pipeline.overview import overview  # which loads Pillow
+
     # Snakemake deletes a failed job's outputs, and an error may point at this list.
     skipped, table_path = job.outdir.state / SKIPPED, job.outdir.output(TABLE)
     found = _from_the_listing(job, table_path, skipped) or {
@@ -90,7 +92,8 @@ def scan(job: Job) -> Receipt:
     shutil.move(skipped, job.outdir.output(SKIPPED))
     job.outdir.seal(TABLE, SKIPPED)
 
-    table, survey = Table(table_path), found.pop("survey")
+    survey, staging = found.pop("survey"), found.get("staging")
+    table = Table(table_path, locate(found["root"]), staging and Path(staging))
     receipt = found | description.facts(table, survey.spooled)
     receipt["notes"] = [*receipt["notes"], *description.workload_notes(table.schema)]
     for line in description.lines(receipt, table, kinds.view_of(job.options)):
@@ -101,4 +104,5 @@ def scan(job: Job) -> Receipt:
         "source_files": max(survey.files, len(table)),
         "source_bytes": survey.bytes,
         "loose": survey.loose,
+        "overview": overview(table),
     }
