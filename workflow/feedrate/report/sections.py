@@ -34,6 +34,14 @@ class Ranking:
         return self.rows[0]
 
     @property
+    def passed(self) -> Summary:
+        return [row for row in self.rows if row["status"] == "ok"]
+
+    @property
+    def where(self) -> str:
+        return f"({self.first['workload']}, on {self.first['storage']})"
+
+    @property
     def requests(self) -> bool:
         """Whether it is about the wait for one request."""
         return self.first["access"] not in (SHUFFLED, SEQUENTIAL)
@@ -111,6 +119,16 @@ def rankings(summary: Summary) -> list[Ranking]:
     ]
 
 
+def leading(ranked: list[Ranking]) -> list[Ranking]:
+    """The deciding ones, or else the nearest to training that has a rate."""
+    deciding = [ranking for ranking in ranked if any(row["decides"] for row in ranking.rows)]
+    return deciding or sorted(ranked, key=lambda ranking: not ranking.passed)[:1]
+
+
+def pair(row: Row) -> str:
+    return f"{copy_name(row)} + {row['loader']}"
+
+
 def sweeps(summary: Summary) -> list[Sweep]:
     tables: dict[str, dict[str, dict[int, Row]]] = {}
     for row in sorted(
@@ -120,8 +138,7 @@ def sweeps(summary: Summary) -> list[Sweep]:
             name, value = swept(Cell.from_columns(row))
             ranks = f", {ranks_text(row)}" * (row["world_size"] > 1)
             title = f"{name} ({row['workload']}, {row['cache']}{ranks}, on {row['storage']})"
-            pair = f"{copy_name(row)} + {row['loader']}"
-            tables.setdefault(title, {}).setdefault(pair, {})[value] = row
+            tables.setdefault(title, {}).setdefault(pair(row), {})[value] = row
     return [
         Sweep(title, sorted({value for line in lines.values() for value in line}), lines)
         for title, lines in tables.items()
