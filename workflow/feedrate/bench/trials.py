@@ -14,6 +14,7 @@ from feedrate import machine
 from feedrate.bench.cells import FAULTS, WARM, Cell
 from feedrate.bench.isolation import Outcome
 from feedrate.durable import write_text
+from feedrate.spreadsheets import guarded, unguarded
 
 Trial = dict[str, Any]
 
@@ -30,7 +31,7 @@ COLUMNS: dict[str, Callable[[str], Any]] = {
     "images": str,
     "sweep": str,
     "nodes": int,
-    "stage": str,  # check, tuning, round or final
+    "stage": str,  # check, tuning, round or final; or one of the diagnosis's
     "round": int,
     "status": str,
     "reason": str,
@@ -47,6 +48,8 @@ COLUMNS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("padding", *TRAFFIC), int),
     "epoch_samples": int,
     "steady_samples": int,
+    **dict.fromkeys(("requests_per_s", "utilisation"), float),
+    **dict.fromkeys(("stalls", "steps"), int),
     "waits_ms": json.loads,  # of the first batches, one after the other
     "settings": json.loads,
     "versions": json.loads,
@@ -78,10 +81,12 @@ def hardware(about: dict[str, Any]) -> str:
 def read_trials(path: Path) -> list[Trial]:
     if not path.exists():
         return []
-    with open(path, newline="", encoding="utf-8") as file:
+    with open(path, newline="", encoding="utf-8-sig") as file:
         return [
             {
-                name: parse(text) if (text := row.get(name) or "") or parse is str else None
+                name: parse(unguarded(text))
+                if (text := row.get(name) or "") or parse is str
+                else None
                 for name, parse in COLUMNS.items()
             }
             for row in csv.DictReader(file)
@@ -147,6 +152,6 @@ class TrialLog:
         writer.writeheader()
         for row in self.rows:
             writer.writerow(
-                {k: json.dumps(v) if isinstance(v, dict) else v for k, v in row.items()}
+                {k: guarded(json.dumps(v) if isinstance(v, dict) else v) for k, v in row.items()}
             )
         write_text(self._path, text.getvalue())

@@ -19,6 +19,7 @@ from feedrate.formats.variants import DEFAULT, ORIGINAL
 from feedrate.loaders.access import SHUFFLED
 from feedrate.report import levelling, statistics
 from feedrate.report.findings import LIMITS
+from feedrate.spreadsheets import guarded, unguarded
 from feedrate.workloads import WORKLOAD_ORDER
 
 Summary = list[dict[str, Any]]
@@ -177,10 +178,11 @@ def _mark_deciding(rows: Summary, cache: str) -> None:
 
 
 def write_summary(path: Path, summary: Summary) -> None:
-    frame = pd.DataFrame(summary, columns=_COLUMNS)
+    rows = [row | {"settings": json.dumps(row["settings"])} for row in summary]
+    frame = pd.DataFrame([{k: guarded(v) for k, v in r.items()} for r in rows], columns=_COLUMNS)
     frame = frame.astype(dict.fromkeys(_INTEGERS.split(), "Int64"))
-    frame["settings"] = frame["settings"].map(json.dumps)
-    write_text(path, frame.to_csv(index=False, float_format="%.6g"))
+    # Only the characters of the line's end get quoted, and a reason may hold either.
+    write_text(path, frame.to_csv(index=False, float_format="%.6g", lineterminator="\r\n"))
 
 
 def read_summary(path: Path) -> Summary:
@@ -188,5 +190,6 @@ def read_summary(path: Path) -> Summary:
     kinds |= dict.fromkeys(_INTEGERS.split(), "Int64")
     kinds |= dict.fromkeys(("indicative", "ties_with_fastest"), "boolean")
     frame = pd.read_csv(path, dtype=kinds, keep_default_na=False, na_values=[""])
-    frame["settings"] = frame["settings"].map(json.loads)
-    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+    stored = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    rows = [{name: unguarded(value) for name, value in row.items()} for row in stored]
+    return [row | {"settings": json.loads(row["settings"])} for row in rows]

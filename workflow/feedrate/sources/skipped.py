@@ -10,6 +10,7 @@ from pathlib import Path
 from feedrate.durable import replacing
 from feedrate.errors import FeedrateError, quoted
 from feedrate.sequences import batched
+from feedrate.spreadsheets import guarded, is_formula
 
 _TOLERATED = 10  # this many bad samples never stop a run
 
@@ -47,18 +48,12 @@ def write_skipped(path: Path, skipped: Iterable[Sequence[str]]) -> None:
     with replacing(path) as file:
         file.write(_lines([("name", "reason")]))
         for block in batched(skipped, 1024):
-            file.write(_lines((_cell(name), _reason(reason)) for name, reason in block))
+            file.write(_lines((_name(name), guarded(reason)) for name, reason in block))
 
 
-def _cell(path: str) -> str:
-    # A spreadsheet would run "=1+1.jpg" as a formula. "./" keeps it text, and the same path.
-    formula = path.lstrip().startswith(("=", "+", "-", "@"))
-    return ("./" if formula else "") + as_text(path)
-
-
-def _reason(text: str) -> str:
-    """One may start with the name of a user's file."""
-    return _cell(text) if text[:1] in ("=", "+", "-", "@") else text
+def _name(path: str) -> str:
+    """A leading "./" keeps "=1+1.jpg" text, and unlike an apostrophe leaves it the same path."""
+    return guarded("./" * is_formula(path) + as_text(path))
 
 
 def _lines(rows: Iterable[Sequence[str]]) -> bytes:
