@@ -117,7 +117,9 @@ def diagnosed(trials, names=("cat", "dog")):
     words = ("Decoding takes most of the time, at 2,345 samples/s on 8 cores. " * 3)[:170]
     answers = [Answer(question, "No, not by much.", words) for question in QUESTIONS]
     cautions = [f"{name} was left out." for name in names]
-    verdict = Verdict("Use WebDataset tar with feedrate.Loader.", [words] * 5, cautions, answers)
+    verdict = Verdict(
+        "Use WebDataset tar with feedrate.Loader.", [words[:140]] * 4, cautions, answers
+    )
     return summary, answer, verdict, facts
 
 
@@ -140,7 +142,7 @@ def everything():
             for storage, ranks in product(("local", "s3"), (1, 2, 8))
             for trial in matrix(1e3 * ranks**0.8, two, storage=storage, world_size=ranks)
         ),
-        *(t for n in (0, 2, 8) for t in matrix(300 * (n + 1), two, sweep=f"workers={n}")),
+        *(t for n in (0, 2, 8) for t in matrix(300 + n, two, sweep=f"workers={n}", world_size=8)),
         *trials("tar", "dali", 1, 0, "timeout", "no batch in 600 s", sweep="workers=64"),
         *trials("tar", "torch", 900, storage="s3", sweep="cached=1"),
         *trials("tar", "dali", 9000, variant="small", images="jpeg-256", world_size=8),

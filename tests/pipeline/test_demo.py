@@ -53,7 +53,8 @@ def test_the_demo_ranks_all_pairs_and_times_each_alone(tmp_path):
     assert (chosen.workload, chosen.place, answer["demo"]) == ("train", 1, True)
 
     page = (results / "report.html").read_text()
-    assert page.count("<svg") == 4 and "This is the demo" in page
+    charts = ("Speed by", "Cold against warm", "Shuffle quality", "Batch waits", "Size on disk")
+    assert all(f'aria-label="{title}' in page for title in charts) and "This is the demo" in page
     assert "Ranking for train" in text and text.endswith(f"Report: {results}/report.html\n")
     assert "samples/s" in command(sys.executable, "loader.py", cwd=results, check=True).text
     assert "Nothing to be done" in snakemake(tmp_path).text

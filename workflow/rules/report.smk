@@ -1,3 +1,11 @@
+# For `snakemake --report`. Trials are no rule's outputs, so a run that executes cannot ask for them.
+ATTACHED = [report(ancient(plan.output(outdir.SKIPPED)), category="Results")]
+for name in [*plan.reported, outdir.FINAL, outdir.DIAGNOSE]:
+    trials = plan.output(outdir.trials_name(name))
+    if not plan.invocation.executes and Path(trials).exists():
+        ATTACHED.append(report(ancient(trials), category="Trials", labels={"step": name}))
+
+
 rule aggregate:
     input:
         plan.scanned,
@@ -6,9 +14,9 @@ rule aggregate:
         plan.diagnoses,
     output:
         receipt=plan.reporting("aggregate"),
-        summary=plan.output(outdir.SUMMARY),
-        recommendation=plan.output(outdir.RECOMMENDATION),
-        loader=plan.output(outdir.LOADER),
+        summary=report(plan.output(outdir.SUMMARY), category="Results"),
+        recommendation=report(plan.output(outdir.RECOMMENDATION), category="Results"),
+        loader=report(plan.output(outdir.LOADER), category="Results"),
     log:
         plan.outdir.log("aggregate"),
     localrule: True
@@ -25,9 +33,10 @@ rule aggregate:
 rule report:
     input:
         rules.aggregate.output,
+        ATTACHED,
     output:
         receipt=plan.reporting("report"),
-        page=plan.output(outdir.REPORT),
+        page=report(plan.output(outdir.REPORT), category="Results"),
     log:
         plan.outdir.log("report"),
     localrule: True

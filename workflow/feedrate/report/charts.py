@@ -1,91 +1,206 @@
-"""Charts as inline SVG."""
+"""The charts of rates: which results each shows, and what to set where there are none."""
 
-import io
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import cycle
 
-import matplotlib as mpl
-from matplotlib.figure import Figure
-from matplotlib.ticker import StrMethodFormatter
-
-from feedrate import console
-from feedrate.bench.cells import copy_name
+from feedrate.bench.cells import COLD, WARM, Cell
+from feedrate.bench.shuffling import LEAST_QUALITY
 from feedrate.formats import ALL_FORMATS
-from feedrate.loaders import LOADERS
+from feedrate.loaders.access import SHUFFLED
+from feedrate.report import drawing
+from feedrate.report.drawing import BLUE, GREEN, GREY, INK, ORANGE, RED, Bar, Series, short
+from feedrate.report.findings import LIMITS, Findings
+from feedrate.report.sections import Ranking, Row, pair
 from feedrate.report.summary import Summary
 
-# From Okabe and Ito's palette, which holds up under colour blindness.
-_COLOURS = {"torch": "#E69F00", "dali": "#009E73", "feedrate": "#0072B2"}
-_STYLE: Any = {
-    "svg.fonttype": "none",
-    "font.family": "sans-serif",
-    "font.size": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.axisbelow": True,
-}
+_COLOURS = {"torch": ORANGE, "dali": GREEN, "feedrate": BLUE}
+_SHAPES = "os^DvPX<"
+_RATE, _LOG_RATE = "samples/s", "samples/s (logarithmic)"
+
+Points = list[tuple[float, float]]
 
 
-def _svg(figure: Figure, salt: str) -> str:
-    file = io.StringIO()
-    with mpl.rc_context({"svg.hashsalt": salt}):
-        nothing = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        figure.savefig(file, format="svg", metadata=nothing)
-    return "<svg" + file.getvalue().partition("<svg")[2]
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    caption: str  # without a drawing, what would give one
+    svg: str = ""
 
 
-@mpl.rc_context(_STYLE)
-def ranking_chart(rows: Summary) -> str:
-    """A group of bars for each format, with a whisker for the 95% interval."""
-    rows = [row for row in rows if row["status"] == "ok"]
-    if not rows:
-        return ""
-    in_order = sorted(rows, key=lambda row: ([*ALL_FORMATS].index(row["format"]), copy_name(row)))
-    formats = [*dict.fromkeys(map(copy_name, in_order))]
-    loaders = [name for name in LOADERS if any(row["loader"] == name for row in rows)]
-    figure = Figure(figsize=(9, 3.4), layout="constrained")
-    axes, width = figure.subplots(), 0.84 / len(loaders)
-    top = 1.35 * max(row["samples_per_s"] for row in rows)
-    for slot, loader in enumerate(loaders):
-        own = [row for row in rows if row["loader"] == loader]
-        places = [formats.index(copy_name(r)) + (slot + 0.5) * width - 0.42 for r in own]
-        rates = [row["samples_per_s"] for row in own]
-        axes.bar(places, rates, 0.92 * width, color=_COLOURS[loader], label=loader)
-        for place, rate, row in zip(places, rates, own, strict=True):
-            high = min(row["ci_high"] or rate, 0.93 * top)
-            if row["ci_low"]:
-                axes.vlines(place, row["ci_low"], high, color="#222222", linewidth=1)
-            text = f"{rate / 1000:.{int(rate < 9950)}f}k" if rate >= 999.5 else f"{rate:.0f}"
-            # At the foot of the bar, where it cannot be taken for the whisker's value.
-            inside = (row["ci_low"] or rate) > 0.09 * top
-            colour = "white" if inside and loader != "torch" else "black"
-            height = 0.01 * top + (0 if inside else high)
-            axes.text(place, height, text, ha="center", va="bottom", fontsize=8.5, color=colour)
-    axes.set_xticks(range(len(formats)), [name.replace("-", "\n", 1) for name in formats])
-    axes.set(ylabel="samples/s (higher is better)", ylim=(0, top))
-    axes.set_xlim(-0.6, max(len(formats), 3) - 0.4)
-    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    axes.grid(axis="y", color="#e4e4e4")
-    figure.legend(loc="outside upper right", ncols=len(loaders), frameon=False)
-    return _svg(figure, rows[0]["ranking"])
+def _shape(format: str) -> str:
+    return dict(zip(ALL_FORMATS, cycle(_SHAPES)))[format]
 
 
-@mpl.rc_context(_STYLE)
-def conversion_chart(copies: list[dict[str, Any]]) -> str:
-    copies = [copy for copy in copies if "write_s" in copy and not copy["in_place"]]
-    copies = [copy for copy in copies if "stage_s" not in copy]
-    if not copies:
-        return ""
-    several = len({copy["storage"] for copy in copies}) > 1
-    names = [copy_name(copy) + f" ({copy['storage']})" * several for copy in copies]
-    figure = Figure(figsize=(9, 0.7 + 0.32 * len(copies)), layout="constrained")
-    panels = (
-        ("Conversion time", [c["write_s"] + c["index_s"] for c in copies], console.duration),
-        ("Size on disk", [c["disk_bytes"] for c in copies], console.size),
+def _line(row: Row, points: Points, marked: bool) -> Series:
+    colour, shape = _COLOURS[row["loader"]], _shape(row["format"])
+    return Series(pair(row), points, colour, shape * marked, "-")
+
+
+def _featured(rows: Summary, chosen: str | None) -> Summary:
+    """One cell of each loader: the recommended one, or else its fastest."""
+    ordered = sorted(rows, key=lambda row: (row["cell"] != chosen, -row["samples_per_s"]))
+    return [next(r for r in ordered if r["loader"] == n) for n in _loaders(ordered)]
+
+
+def _loaders(rows: Summary) -> list[str]:
+    return [*dict.fromkeys(row["loader"] for row in rows)]
+
+
+def _others(summary: Summary, row: Row, *free: str) -> Summary:
+    """The cells with a rate that differ from `row` in nothing but `free`."""
+    same = [name for name in Cell.__dataclass_fields__ if name not in free]
+    return [r for r in summary if r["status"] == "ok" and all(r[n] == row[n] for n in same)]
+
+
+def ranking(ranked: Ranking, chosen: str | None, target: float | None) -> Chart:
+    title, work = "Speed by format + loader", f"{ranked.title}, on {ranked.first['storage']}."
+    if not (rows := ranked.passed):
+        return Chart(title, f"{work} No cell has a rate: the rankings say why.")
+    bars = [
+        Bar(
+            pair(row),
+            row["samples_per_s"],
+            f"{row['samples_per_s']:,.0f}",
+            _COLOURS[row["loader"]],
+            (row["ci_low"], row["ci_high"]) if row["ci_low"] else None,
+            row["cell"] == chosen,
+        )
+        for row in rows
+    ]
+    caption = f"{work} Longer is faster"
+    caption += ", and bold is recommended." if any(bar.bold for bar in bars) else "."
+    if any(bar.interval for bar in bars):
+        caption += " Black lines are 95% intervals."
+    else:
+        caption += " One round gives no intervals: preset=standard does."
+    mark = (f"your target: {target:,.0f}", target) if target and rows[0]["decides"] else None
+    return Chart(title, caption, drawing.bars(bars, _RATE, mark))
+
+
+def ceilings(ranked: Ranking, chosen: str | None) -> Chart:
+    title = f"Each cell against its ceilings {ranked.where}"
+    rows = ranked.passed
+
+    def points(key: str) -> Points:
+        return [(row[key], line) for line, row in enumerate(rows) if row.get(key)]
+
+    looks = zip(LIMITS, cycle((BLUE, ORANGE, GREY, RED, GREEN)), cycle("sv^DP"))
+    limits = [Series(n, points(f"{n}_per_s"), *look, hollow=True) for n, *look in looks]
+    if not (limits := [series for series in limits if series.points]):
+        return Chart(title, "No ceiling was measured. diagnose=true measures them.")
+    names = [Bar(pair(r), 0, r.get("bottleneck") or "", bold=r["cell"] == chosen) for r in rows]
+    series = [Series("delivered", points("samples_per_s"), INK, "o"), *limits]
+    caption = (
+        "A black dot is what the cell delivered, and a hollow mark what one stage allows alone. "
+        "The bottleneck is named on the right."
     )
-    for axes, (title, values, show) in zip(figure.subplots(1, 2), panels, strict=True):
-        axes.bar_label(axes.barh(names, values, color="#7a8794"), [*map(show, values)], padding=4)
-        axes.set(xticks=[], xlim=(0, 1.25 * max(values)))
-        axes.set_title(title, loc="left", fontsize=10)
-        axes.spines["bottom"].set_visible(False)
-        axes.invert_yaxis()
-    return _svg(figure, "conversion")
+    return Chart(title, caption, drawing.dots(names, series, _LOG_RATE))
+
+
+def cold_and_warm(summary: Summary) -> Iterator[Chart]:
+    tuned = any(row["tuned"] for row in summary)
+    rows = [r for r in summary if r["status"] == "ok" and r["tuned"] == tuned and not r["sweep"]]
+    pairs_of = ((r, _others(rows, r, "cache")) for r in rows if r["cache"] != WARM)
+    both = [(row, other) for row, others in pairs_of for other in others if other["cache"] == WARM]
+
+    def nearness(row: Row) -> tuple[bool, str, int]:  # to training
+        return row["access"] == SHUFFLED, row["access"], row["world_size"]
+
+    if not both:
+        yield Chart("Cold against warm", "No cell has both rates. workloads=raw,train times both.")
+    found: dict[str, list[tuple[Row, Row]]] = {}
+    nearest = max((nearness(row) for row, _ in both), default=None)
+    for row, other in (two for two in both if nearness(two[0]) == nearest):
+        found.setdefault(f"({row['workload']}, on {row['storage']})", []).append((row, other))
+    for where, pairs in found.items():
+        pairs.sort(key=lambda rows: -rows[0]["samples_per_s"])
+        cold, warm = ([row["samples_per_s"] for row in side] for side in zip(*pairs, strict=True))
+        notes = (f"{short(one)} / {short(other)}" for one, other in zip(cold, warm, strict=True))
+        names = [Bar(pair(row), 0, note) for (row, _), note in zip(pairs, notes, strict=True)]
+        proven = all(row["cache"] == COLD for row, _ in pairs)
+        series = [
+            Series("cold" if proven else "cold, not proven", _numbered(cold), BLUE, "o"),
+            Series("warm", _numbered(warm), RED, "s", hollow=True),
+        ]
+        caption = "Cold is a first epoch from the storage, with its start. Warm is from memory."
+        yield Chart(f"Cold against warm {where}", caption, drawing.dots(names, series, _LOG_RATE))
+
+
+def _numbered(values: list[float]) -> Points:
+    return [(value, line) for line, value in enumerate(values)]
+
+
+def _scaling(title: str, axis: str, points: list[tuple[Row, Points]], caption: str) -> list[Chart]:
+    lines = [_line(row, sorted(own), marked=True) for row, own in points if len(own) > 1]
+    lines = [replace(line, line=dash) for line, dash in zip(lines, cycle(("-", "--", ":")))]
+    return [Chart(title, caption, drawing.plot(lines, axis, _RATE))] if lines else []
+
+
+def scaling(summary: Summary, main: Summary, chosen: str | None, found: Findings) -> list[Chart]:
+    def swept(row: Row) -> Points:
+        sweep = (r for r in _others(summary, row, "sweep") if r["sweep"])
+        values = ((*r["sweep"].split("="), r["samples_per_s"]) for r in sweep)
+        return [(int(value), rate) for name, value, rate in values if name == "workers"]
+
+    def by_ranks(row: Row) -> Points:
+        others = _others(summary, row, "world_size", "nodes")
+        return [(r["world_size"], r["samples_per_s"]) for r in others]
+
+    held: list[tuple[Row, Points]] = [
+        (row, [(cores, rate) for cores, _, rate in found.scaling[row["cell"]]])
+        for row in summary
+        if row["cell"] in found.scaling
+    ]
+    best, title = _featured(main, chosen), "Scaling with workers"
+    flat = "Where a line flattens, more do not help."
+    caption = f"Each point was held to that many cores, with workers or threads to match. {flat}"
+    workers = _scaling("Scaling with cores and workers", "cores", held, caption)
+    caption = f"One format for each loader. {flat}"
+    workers += _scaling(title, "workers or threads", [(r, swept(r)) for r in best], caption)
+    hint = 'It needs diagnose=true on two cores or more, or sweep="{workers: [1, 2, 4]}".'
+    workers = workers or [Chart(title, hint)]
+    title, caption = "Scaling with ranks", "The total of all ranks, in one format for each loader."
+    ranks = _scaling(title, "ranks", [(row, by_ranks(row)) for row in best], caption)
+    return workers + (ranks or [Chart(title, "It needs several values, as in world_size=1,2,8.")])
+
+
+def _waits(title: str, caption: str, waits: list[tuple[Row, list[float]]], hint: str) -> Chart:
+    if not (lines := [_line(r, [*enumerate(own, 1)], len(own) < 30) for r, own in waits if own]):
+        return Chart(title, hint)
+    return Chart(title, caption, drawing.strips(lines, "batch, in order of arrival", "wait, ms"))
+
+
+def waits(main: Summary, chosen: str | None, by_cell: dict[str, list[float]]) -> Chart:
+    shown = _featured([row for row in main if by_cell.get(row["cell"])], chosen)
+    caption = "For a consumer that never pauses. Spikes show that batches come in bursts."
+    hint = "These trials kept no waits. Measure again, with -R bench_<format>."
+    return _waits("Batch waits over time", caption, [(r, by_cell[r["cell"]]) for r in shown], hint)
+
+
+def paced(summary: Summary, chosen: str | None, found: Findings) -> Chart:
+    by_cell = {one.cell: one.waits_ms for one in found.paced}
+    shown = _featured([row for row in summary if row["cell"] in by_cell], chosen)
+    caption = "For a consumer at your target rate. Whatever is above zero is time that a GPU idles."
+    hint = "It needs target_rate, the samples a second that your model takes, and diagnose=true."
+    return _waits("Waits at your pace", caption, [(r, by_cell[r["cell"]]) for r in shown], hint)
+
+
+def shuffling(summary: Summary, main: Summary) -> Chart:
+    title = "Shuffle quality against speed"
+    free = ("format", "variant", "images", "loader")
+    rows = _others(summary, main[0], *free) if main else []
+    if not (rows := [row for row in rows if row["shuffle_quality"] is not None]):
+        return Chart(title, "No shuffle was scored. It needs access=shuffled, and several batches.")
+    top = max(row["samples_per_s"] for row in rows)
+    series = [Series(name, [], _COLOURS[name], line="-") for name in _loaders(rows)]
+    series += [Series(row["format"], [], GREY, _shape(row["format"])) for row in rows]
+    series.append(Series("least allowed", [(LEAST_QUALITY, 0), (LEAST_QUALITY, top)], line="--"))
+    for row in rows:
+        point = [(float(row["shuffle_quality"]), row["samples_per_s"])]
+        series.append(Series("", point, _COLOURS[row["loader"]], _shape(row["format"])))
+    caption = (
+        "1 is a full shuffle, and 0 the same batches again, so the best are at the top right. "
+        "Colour is the loader, and shape the format."
+    )
+    return Chart(title, caption, drawing.plot(series, "shuffle quality", _RATE))

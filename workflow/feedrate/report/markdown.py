@@ -60,6 +60,16 @@ def _blocks(summary: Summary, verdict: Verdict, facts: dict[str, Any]) -> Iterat
         yield f"### {_text(ranking.title)} {_text(ranking.where)}"
         yield _table(tables.ranking_table(ranking))
         yield _text(" ".join(wording.marks(ranking)))
+    found = facts["findings"]
+    if found.changes:
+        yield "### Changes that were tried"
+        yield _table(tables.change_table(found.changes))
+    if found.paced:
+        yield f"### At {facts['settings']['target_rate']:,.10g} samples/s"
+        yield _table(tables.paced_table(found.paced, summary))
+    if found.ceilings:
+        yield "### Ceilings"
+        yield _list(f"{ceiling.title}: {ceiling.value}" for ceiling in found.ceilings)
     if facts["copies"]:
         yield "### Conversion time and size on disk"
         yield _table(tables.copy_table(facts))

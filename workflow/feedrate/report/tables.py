@@ -8,11 +8,12 @@ from typing import Any
 from feedrate import console
 from feedrate.bench.cells import COLD, copy_name
 from feedrate.loaders.access import SHUFFLED
+from feedrate.report.findings import LIMITS, Ceiling, Change, Paced
 from feedrate.report.sections import Ranking, Row, Sweep, remark
 from feedrate.report.summary import Summary
-from feedrate.report.verdict import settings_text
+from feedrate.report.names import settings_text
 
-NAME, NUMBER, PROSE = "name", "number", "prose"
+NAME, NUMBER, TEXT, PROSE = "name", "number", "text", "prose"  # the last two may wrap
 
 number = "{:,.0f}".format
 percent = "{:.0%}".format
@@ -82,14 +83,14 @@ def _fault(row: Row) -> str:
     return "" if row["status"] == "ok" else f"{row['status']}: {row['reason']}"
 
 
-def _of_the_rate(title: str, key: str, text: Callable[[Row], str]) -> Column:
+def _spelt(title: str, key: str, text: Callable[[Row], str]) -> Column:
     return Column(title, methodcaller("get", key), text)
 
 
 _PAIR = [_words("Format", copy_name), _words("Loader", "loader")]
-_PLACE = _of_the_rate("Place", "place", _place)
-_RATE = _of_the_rate("Samples/s", "samples_per_s", _rate)
-_INTERVAL = _of_the_rate("95% interval", "ci_low", _interval)
+_PLACE = _spelt("Place", "place", _place)
+_RATE = _spelt("Samples/s", "samples_per_s", _rate)
+_INTERVAL = _spelt("95% interval", "ci_low", _interval)
 _SPEEDUP = _column("vs best files", "speedup_vs_files", ratio)
 _SHUFFLE = _column("Shuffle quality", "shuffle_quality", "{:.2f}".format)
 _CPU = _column("CPU ms a sample", "cpu_ms_per_sample", "{:.3g}".format)
@@ -128,7 +129,7 @@ def further_table(ranking: Ranking) -> Table:
         return f"{row['speedup_ci_low']:.2f}–{row['speedup_ci_high']:.2f}×"
 
     columns = [*_PAIR, _column("As timed", "timed_per_s", number)]
-    columns.append(_of_the_rate("vs files, 95% interval", "speedup_ci_low", margin))
+    columns.append(_spelt("vs files, 95% interval", "speedup_ci_low", margin))
     if ranking.first["world_size"] > 1:
         columns.append(_column("Slowest rank", "slowest_rank_per_s", number))
         columns.append(_column("Padding for equal steps", "padding", number))
@@ -167,7 +168,8 @@ def cell_table(summary: Summary) -> Table:
         _words("Settings", how),
     ]
     varied = [column for column in work if len({*map(column.value, summary)}) > 1]
-    results = [_words("Status", "status"), _RATE, _SPEEDUP, _CPU, _BOTTLENECK]
+    rate = _column("Samples/s", "samples_per_s", number)
+    results = [_words("Status", "status"), rate, _SPEEDUP, _CPU, _BOTTLENECK]
     return _table([*_PAIR, *varied, *results, _words("Reason", "reason", PROSE)], summary)
 
 
@@ -197,3 +199,41 @@ def copy_table(facts: dict[str, Any]) -> Table:
     costs = (_words(title, key, NUMBER) for key, title in titles.items())
     columns = [_words("Format", "name"), *costs, _words("Folder", "where", PROSE)]
     return _table(columns, [*map(described, facts["copies"])])
+
+
+def change_table(changes: list[Change]) -> Table:
+    def gain(row: Row) -> str:
+        low, high = row["gain_ci_low"], row["gain_ci_high"]
+        return ratio(row["gain"]) + (f" ({low:.2f}–{high:.2f})" if low and high else "")
+
+    columns = [
+        _words("Change", lambda row: row["words"] + " (lossy)" * row["lossy"], TEXT),
+        _column("Samples/s", "samples_per_s", number),
+        _spelt("Gain (95% interval)", "gain", gain),
+        _words("Worth it", lambda row: "yes" if row["helps"] else "no"),
+        _words("To rank it, add to --config", "config", PROSE),
+    ]
+    return _table(columns, sorted(map(vars, changes), key=lambda row: -row["gain"]))
+
+
+def paced_table(paced: list[Paced], summary: Summary) -> Table:
+    cells = {row["cell"]: row for row in summary}
+    columns = [
+        *_PAIR,
+        _column("Utilisation", "utilisation", percent),
+        _spelt("Steps that stalled", "stalls", "{0[stalls]:,} of {0[steps]:,}".format),
+        _column("Longest stall, ms", "longest_stall_s", _wait),
+        _column("Cores needed", "cores_used", "{:.1f}".format),
+    ]
+    return _table(columns, [cells[one.cell] | vars(one) for one in paced if one.cell in cells])
+
+
+def limit_table(ranking: Ranking) -> Table:
+    limits = (_column(name.capitalize(), f"{name}_per_s", number) for name in LIMITS)
+    delivered = _column("Delivered", "samples_per_s", number)
+    return _table([*_PAIR, delivered, *limits, _BOTTLENECK], ranking.passed)
+
+
+def ceiling_table(ceilings: list[Ceiling]) -> Table:
+    columns = [_words("Ceiling", "title", TEXT), _words("Measured", "value", NUMBER)]
+    return _table([*columns, _words("How", "how", PROSE)], [*map(vars, ceilings)])
