@@ -37,6 +37,7 @@ rule report:
     output:
         receipt=plan.reporting("report"),
         page=report(plan.output(outdir.REPORT), category="Results"),
+        markdown=report(plan.output(outdir.MARKDOWN), category="Results"),
     log:
         plan.outdir.log("report"),
     localrule: True
