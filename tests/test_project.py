@@ -16,6 +16,7 @@ LAYERS = [
     "sources formats workloads",
     "loaders",
     "bench",
+    "profiling",
     "report",
     "config",
     "pipeline",

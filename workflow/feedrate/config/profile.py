@@ -1,7 +1,7 @@
 """The key `profile`: which cell the target of that name looks into."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
@@ -9,16 +9,17 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict
 from feedrate.config.values import listed
 from feedrate.errors import quoted, unknown
 from feedrate.formats import ALL_FORMATS
+from feedrate.loaders import LOADERS
 from feedrate.report.choosing import words_of
 
-# The cell that runs a library, for when only the library is named.
+# The format and the loader that run a library.
 _USERS = {
-    "wids": "tar+torch",
-    "webdataset": "tar+torch",
-    "tfrecord": "tfrecord+torch",
-    "zarr": "zarr+torch",
-    "tiledb": "tiledb+torch",
-    "nvidia": "dali",
+    "wids": ("tar", "torch"),
+    "webdataset": ("tar", "torch"),
+    "tfrecord": ("tfrecord", "torch"),
+    "zarr": ("zarr", "torch"),
+    "tiledb": ("tiledb", "torch"),
+    "nvidia": ("", "dali"),
 }
 
 
@@ -30,24 +31,34 @@ def _packages(value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
+def _cell(value: Any) -> str:
+    return "+".join(map(str, listed(value or ())))
+
+
+def _format_in(words: Iterable[str]) -> str:
+    names = (word.partition("-")[0].lower() for word in words)
+    return next((name for name in names if name in ALL_FORMATS), "")
+
+
 class Profile(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    cell: Annotated[str, BeforeValidator(lambda value: "+".join(map(str, listed(value or ()))))] = (
-        ""
-    )
+    cell: Annotated[str, BeforeValidator(_cell)] = ""
     packages: Annotated[tuple[str, ...], BeforeValidator(_packages)] = ()
 
     @property
     def wanted(self) -> str:
-        """Words for `choose`. None mean the recommended cell."""
+        """Words for `choose`. A named library adds what `cell` leaves open."""
         users = (_USERS.get(name.partition(".")[0]) for name in self.packages)
-        return self.cell or next(filter(None, users), "")
+        format, loader = next(filter(None, users), ("", ""))
+        words = words_of(self.cell.lower())
+        format = "" if _format_in(words) else format
+        loader = "" if LOADERS.keys() & words else loader
+        return "+".join(filter(None, (self.cell, format, loader)))
 
     @property
     def format(self) -> str:
-        names = (word.partition("-")[0].lower() for word in words_of(self.wanted))
-        return next((name for name in names if name in ALL_FORMATS), "")
+        return _format_in(words_of(self.wanted))
 
 
 def as_profile(value: Any) -> Any:

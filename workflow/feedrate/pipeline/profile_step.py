@@ -1,0 +1,68 @@
+"""The step that profiles one cell. It reads the results, and adds nothing to them."""
+
+from dataclasses import replace
+from typing import Any
+
+from feedrate import machine
+from feedrate.bench.cells import Cell, copy_name, describe
+from feedrate.bench.runner import Runner
+from feedrate.bench.subject import Subject
+from feedrate.durable import read_json
+from feedrate.errors import FeedrateError, quoted
+from feedrate.pipeline.job import Job, Receipt
+from feedrate.pipeline.outdir import PROFILE, RECOMMENDATION, SUMMARY
+from feedrate.pipeline.report_steps import gather
+from feedrate.pipeline.timed_steps import brief_of, runner_of, still_there
+from feedrate.profiling.folder import NAMES, Folder
+from feedrate.profiling.passes import Profile, Profiler
+from feedrate.records.windows import View
+from feedrate.report.choosing import choose
+from feedrate.report.summary import read_summary
+
+_LONGER = 2.5  # than a ceiling is timed, for each profiler
+
+
+def _subject(runner: Runner, cell: Cell, settings: dict[str, Any]) -> Subject:
+    """Of several ranks the first, with its share of the node."""
+    brief, cores = runner.brief, max(1, machine.cores() // -(-cell.world_size // cell.nodes))
+    work = (cell.loader, cell.workload, cell.batch_size, brief.seed, cores, settings)
+    how = (cell.access, cell.cache, 0, cell.world_size, View(**brief.view), brief.train_function)
+    return Subject(runner.folders[cell.copy], *work, *how)
+
+
+def _last_lines(row: dict[str, Any], found: Profile, folder: Folder) -> list[str]:
+    stages, settings = found.stages, found.subject.settings
+    given = ", ".join(f"{name}={value}" for name, value in settings.items())
+    rate = f"{stages.samples / stages.seconds:,.0f} samples/s"
+    rate += " on one rank alone" * (row["world_size"] > 1)
+    return [
+        f"Profile of {describe(row)}, on {row['storage']}" + f" ({given})" * bool(given) + ":",
+        *stages.as_table(),
+        f"  It ran at {rate} under the stopwatch. Its ranked rate is {row['samples_per_s']:,.0f}.",
+        *(f"  {note}" for note in found.notes),
+        "",
+        *(str(folder.path / name) for name in NAMES if name in found.texts),
+    ]
+
+
+def profile(job: Job) -> Receipt:
+    summary = read_summary(job.outdir.path / SUMMARY)
+    row = choose(summary, read_json(job.outdir.path / RECOMMENDATION)["cell"], job.cell)
+    cell, copies = Cell.from_columns(row), gather(job, with_final=False)[1]
+    copy = copies[cell.copy]
+    if not still_there({cell.copy: copy}):
+        raise FeedrateError(
+            f"{quoted(copy['folder'])} is gone or has changed. The target {cell.format} renews it."
+        )
+    ledger = job.outdir.state / "profiles" / f"{cell.id}.json"
+    folder = Folder(job.outdir.path / PROFILE / cell.id, ledger)
+    folder.refuse_foreign()
+
+    brief = replace(brief_of(job, copies.values()), nodes=1)
+    with runner_of(job, PROFILE, brief, [copy], None) as runner:
+        if "refused" in copy:
+            raise FeedrateError(f"{copy_name(copy)} cannot be staged: {copy['refused']}.")
+        profiler = Profiler(brief.effort.ceiling_s * _LONGER, runner.timeout)
+        found = profiler.profile(_subject(runner, cell, row["settings"] or {}), job.packages)
+    folder.replace(found.texts)
+    return {"lines": _last_lines(row, found, folder)}

@@ -1,0 +1,1 @@
+"""Looks into one cell. Each profiler gets a fresh process, and instruments only that one."""

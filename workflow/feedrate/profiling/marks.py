@@ -1,0 +1,115 @@
+"""Which functions of the loaders and workloads belong to which stage."""
+
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import simplejpeg
+import torch
+from PIL import Image, ImageFile
+from torch.utils.data._utils import fetch
+
+from feedrate import jpeg, usercode
+from feedrate.bench import batches
+from feedrate.formats.dataset import Dataset
+from feedrate.formats.gathering import Gathering
+from feedrate.loaders import dali, on_demand
+from feedrate.loaders.collation import Collation
+from feedrate.loaders.contract import Task
+from feedrate.loaders.loader import Loader
+from feedrate.loaders.read_ahead import ReadAhead
+from feedrate.profiling.stages import COLLATE, DECODE, FUNCTION, READ, TRANSFER
+from feedrate.profiling.stopwatch import Stopwatch
+from feedrate.workloads import boxes, image, modalities, sound
+from feedrate.workloads.clips import Clips
+from feedrate.workloads.custom import Custom
+from feedrate.workloads.jitter import UNCHANGED
+from feedrate.workloads.pictures import Pictures
+
+
+def _pillow(watch: Stopwatch) -> None:
+    """It decodes when the pixels are first needed, which is inside the step after."""
+    Image.init()
+    kinds = [ImageFile.ImageFile]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+        if "load" in vars(kind):
+            watch.mark(DECODE, kind, "load")
+
+
+def _pictures(watch: Stopwatch) -> None:
+    _pillow(watch)
+    watch.mark("crop", image, "with_pillow with_turbo")
+    watch.mark(DECODE, image, "open_image to_rgb")
+    watch.mark(DECODE, jpeg, "read_header")
+    watch.mark(DECODE, simplejpeg, "decode_jpeg_header decode_jpeg")
+    watch.mark("resize", image, "_resized")
+    watch.mark("resize", torch.nn.functional, "interpolate")
+    watch.mark(lambda pixels, _: COLLATE if pixels.strides[1] == 3 else "flip", image, "_put")
+    watch.mark("boxes", boxes, "move")
+
+
+def _clips(watch: Stopwatch) -> None:
+    from feedrate.workloads import clips
+
+    def copying(name: Any, pixels: Any, choice: Any, room: Any) -> str:
+        return "flip" if choice.flip_x or choice.flip_y else COLLATE
+
+    _pillow(watch)
+    watch.mark(DECODE, modalities, "colours values")
+    watch.mark(lambda *given: DECODE if given[-1] == UNCHANGED else "jitter", Clips, "_colours")
+    watch.mark(copying, clips, "_flip")
+
+
+def _sound(watch: Stopwatch) -> None:
+    import soxr
+
+    watch.mark("cut", sound.Sound, "__call__")
+    watch.mark(DECODE, sound, "decode")
+    watch.mark("resample", soxr, "resample")
+
+
+def _function(watch: Stopwatch) -> None:
+    load = usercode.load
+    usercode.load = lambda text: watch.timing(load(text), FUNCTION)
+
+
+def _loaders(watch: Stopwatch) -> None:
+    for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
+        watch.mark(READ, fetcher, "fetch")
+    watch.mark(READ, Collation, "gather")
+    watch.mark(COLLATE, Collation, "__call__")
+    watch.mark(TRANSFER, Collation, "unpack")
+    watch.mark(TRANSFER, ForkingPickler, "dumps loads")
+    watch.mark(TRANSFER, Connection, "send_bytes recv_bytes", waits=True)
+
+    watch.mark(READ, Loader, "_read")
+    watch.mark(READ, ReadAhead, "readers")
+    watch.mark(READ, Gathering, "views")
+    watch.mark(READ, Dataset, "read_span fetch_into", waits=True)
+    watch.mark(COLLATE, Loader, "_start _fill _decode")
+
+    watch.mark(COLLATE, dali._Feed, "_batch")
+    watch.mark(TRANSFER, batches, "touch")
+
+
+def _requests(watch: Stopwatch) -> None:
+    """All that happens between the request and its batch is reading."""
+    requests: Any = on_demand.Requests
+    each, advance = requests.__iter__, watch.timing(next, READ)
+
+    def timed(self: Any) -> Any:
+        stream = each(self)
+        return iter(lambda: advance(stream, None), None)
+
+    requests.__iter__ = timed
+
+
+def stopwatch(task: Task) -> Stopwatch:
+    watch = Stopwatch()
+    _loaders(watch)
+    _requests(watch)
+    if task.workload != "raw" and (step := task.work().step):
+        marks = {Pictures: _pictures, Clips: _clips, sound.Sound: _sound, Custom: _function}
+        marks[type(step)](watch)
+    return watch
