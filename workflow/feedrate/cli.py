@@ -100,8 +100,24 @@ def loader(outdir: str, cell: str) -> int:
     return 0
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+def compare(earlier: str, later: str, threshold: float, everything: bool) -> int:
+    """Status 1 means a regression, so no error may give it."""
+    from feedrate.pipeline.comparison_input import read_results
+    from feedrate.report import comparison, comparison_text
+
+    try:
+        if not 0 <= threshold < 100:
+            raise FeedrateError(f"--threshold is {threshold:g}. Give a percentage from 0 to 99.")
+        runs = (read_results(Path(earlier)), read_results(Path(later)))
+        found = comparison.compare(*runs, threshold)
+        print("\n".join(comparison_text.lines(found, everything)))
+    except Exception as error:
+        say(f"feedrate: {describe(error)}")
+        return comparison.UNDECIDED
+    return found.status
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="feedrate", description="Find the format and loader that feed your training fastest."
     )
@@ -127,10 +143,32 @@ def main(arguments: Sequence[str] | None = None) -> int:
         metavar="CELL",
         help="a cell's id, or words such as tar+dali (default: the recommended cell)",
     )
+    comparing = commands.add_parser(
+        "compare",
+        help="show what changed between two runs",
+        epilog="The exit status is 1 for a regression, 2 if nothing could be compared, and else 0.",
+    )
+    comparing.add_argument("earlier", metavar="A", help="the outdir of the earlier run")
+    comparing.add_argument("later", metavar="B", help="the outdir of the later run")
+    comparing.add_argument(
+        "--threshold",
+        type=float,
+        default=10,
+        metavar="PERCENT",
+        help="a significant slowdown must pass this to be a regression (default: %(default)s)",
+    )
+    comparing.add_argument("--all", action="store_true", help="show every cell")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
         if arguments[:1] == ["run"]:
             return run(arguments[1:])
-        given = parser.parse_args(arguments)
+        given = _parser().parse_args(arguments)
+        if given.command == "compare":
+            return compare(given.earlier, given.later, given.threshold, given.all)
         if given.command == "loader":
             return loader(given.outdir, " ".join(given.cell))
         return index(given.paths, given.force) if given.command == "index" else verify(given.folder)
