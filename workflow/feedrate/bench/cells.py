@@ -23,6 +23,8 @@ class Preset:
     most_final_rounds: int  # for finalists that differ, but are not told apart yet
     window_s: float  # the least that a warm trial measures
     tuning_s: float  # spent on a cell's settings
+    ceiling_s: float = 0.4  # spent on each ceiling
+    paced_s: float = 4  # the most that a paced consumer runs
 
     def rounds_of(self, workload: str, defaults: bool = False) -> int:
         """Trials of `raw` are short, so it gets one more."""
@@ -32,8 +34,8 @@ class Preset:
 
 PRESETS = {
     "quick": Preset(1, 1, 0, 0, 0, window_s=0.3, tuning_s=0),
-    "standard": Preset(3, 2, 1, 5, 9, window_s=0.3, tuning_s=2),
-    "thorough": Preset(9, 5, 3, 11, 21, window_s=5.0, tuning_s=120),
+    "standard": Preset(3, 2, 1, 5, 9, window_s=0.3, tuning_s=2, ceiling_s=1, paced_s=10),
+    "thorough": Preset(9, 5, 3, 11, 21, window_s=5.0, tuning_s=120, ceiling_s=5, paced_s=60),
 }
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from feedrate import machine
@@ -14,7 +15,7 @@ from feedrate.bench.staging import Staged
 from feedrate.bench.subject import Subject, offer
 from feedrate.bench.team import Order, Team
 from feedrate.bench.totals import combine
-from feedrate.bench.trial import doubt, run_trial
+from feedrate.bench.trial import Consumer, doubt, run_trial
 from feedrate.bench.trials import Trial, TrialLog
 from feedrate.bench.tuning import Settings
 from feedrate.errors import StorageError
@@ -32,7 +33,7 @@ class Runner:
         brief: Brief,
         timeout: float,
     ) -> None:
-        self.log, self.folders, self.brief, self._timeout = log, folders, brief, timeout
+        self.log, self.folders, self.brief, self.timeout = log, folders, brief, timeout
         self._cores = machine.cores()
         self._reference = Reference(self._cores)
         self._checks: dict[str, Outcome] = {}
@@ -44,7 +45,7 @@ class Runner:
 
     def _team(self, cell: Cell) -> Team:
         if not (team := self._teams.get(cell.world_size)) or not team.whole:
-            team = Team(cell.world_size, cell.nodes, self.brief.cluster, self._timeout)
+            team = Team(cell.world_size, cell.nodes, self.brief.cluster, self.timeout)
         self._teams[cell.world_size] = team
         return team
 
@@ -66,19 +67,19 @@ class Runner:
             folder.reach()
         return outcome
 
-    def _run(self, function: Any, cell: Cell, settings: Settings, *arguments: Any) -> Outcome:
+    def run(self, function: Any, cell: Cell, settings: Settings, *arguments: Any) -> Outcome:
         work = (self._subject(cell, settings), *arguments)
-        return self._fairly(cell, lambda: isolated(function, *work, timeout=self._timeout))
+        return self._fairly(cell, lambda: isolated(function, *work, timeout=self.timeout))
 
     def _on_ranks(
         self, count: int, function: Any, cell: Cell, settings: Settings, *arguments: Any
     ) -> Outcome:
         subjects = (self._subject(cell, settings, rank) for rank in range(count))
-        orders = [Order(function, (subject, *arguments), self._timeout) for subject in subjects]
+        orders = [Order(function, (subject, *arguments), self.timeout) for subject in subjects]
         return self._fairly(cell, lambda: self._team(cell).run(orders))
 
     def offer(self, cell: Cell) -> Outcome:
-        return self._run(offer, cell, {})
+        return self.run(offer, cell, {})
 
     def doubts(self, cell: Cell) -> dict[str, str]:
         """By cache state, why it cannot be proven on the cell's data."""
@@ -86,24 +87,30 @@ class Runner:
             return dict.fromkeys(
                 (COLD, WARM), "an S3 server's cache can be neither emptied nor seen"
             )
-        outcome = self._run(entry.doubts, cell, {})
+        outcome = self.run(entry.doubts, cell, {})
         if outcome.status in FAULTS:
             return dict.fromkeys((COLD, WARM), f"the cache could not be probed: {outcome.reason}")
         return outcome.value or {}
 
     def _check(self, cell: Cell, settings: Settings) -> Outcome:
         if cell.world_size == 1:
-            return self._run(entry.check, cell, settings)
+            return self.run(entry.check, cell, settings)
         ranks = self._on_ranks(cell.world_size, entry.check, cell, settings)
-        return self._run(entry.census, cell, settings, ranks.value) if ranks.value else ranks
+        return self.run(entry.census, cell, settings, ranks.value) if ranks.value else ranks
 
-    def _time(
-        self, cell: Cell, settings: Settings, window_s: float, epochs: int, scaling: bool
+    def time(
+        self,
+        cell: Cell,
+        settings: Settings,
+        window_s: float,
+        epochs: int = 0,
+        scaling: bool = False,
+        consumer: Consumer | None = None,
     ) -> Outcome:
         """For `scaling`, one rank then does its part again, with the others at rest."""
-        work = (run_trial, cell, settings, window_s, epochs)
+        work = (run_trial, cell, settings, window_s, epochs, consumer)
         if cell.world_size == 1:
-            return self._run(*work)
+            return self.run(*work)
         if (ranks := self._on_ranks(cell.world_size, *work)).status != "ok":
             return ranks
         values = combine(ranks.value, whole_epochs=bool(epochs) or cell.cache != WARM)
@@ -123,21 +130,26 @@ class Runner:
             self._checks[key] = self._check(cell, settings)
         return self._checks[key]
 
+    def proven(self, run: Callable[[], Outcome], referenced: bool = True) -> Outcome:
+        """Runs it until its cache state is beyond doubt, and notes the machine's speed."""
+        for _ in range(_ATTEMPTS):
+            before = self._reference.recent() if referenced else None
+            if (outcome := run()).status != "ok":
+                break
+            if before:
+                outcome.value["reference_per_s"] = math.sqrt(before * self._reference.measure())
+            if not (unproven := outcome.value.pop("doubt", "")):
+                break
+            outcome = Outcome("failed", unproven)
+        return outcome
+
     def trial(self, cell: Cell, stage: str, settings: Settings) -> Trial:
         name, value = swept(cell)
         epochs = value if name == "epochs" else 0
         searching = stage == "tuning"  # which compares neighbours in time, and needs no reference
         window_s = self.brief.effort.window_s / (2 if searching else 1)
-        for _ in range(_ATTEMPTS):
-            before = None if searching else self._reference.recent()
-            outcome = self._time(cell, settings, window_s, epochs, scaling=not searching)
-            if outcome.status != "ok":
-                break
-            if searching:
-                outcome.value.pop("waits_ms")
-            if before:
-                outcome.value["reference_per_s"] = math.sqrt(before * self._reference.measure())
-            if not (unproven := outcome.value.pop("doubt")):
-                break
-            outcome = Outcome("failed", unproven)
+        run = partial(self.time, cell, settings, window_s, epochs, scaling=not searching)
+        outcome = self.proven(run, referenced=not searching)
+        if searching and outcome.value:
+            outcome.value.pop("waits_ms")
         return self.log.add(cell, stage, settings, outcome)

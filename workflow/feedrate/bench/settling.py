@@ -7,10 +7,9 @@ from feedrate.bench.plan import CACHED, swept
 from feedrate.bench.runner import Runner
 from feedrate.bench.subject import Offer
 from feedrate.bench.tuning import Settings, tune
-from feedrate.loaders.contract import BUFFER
+from feedrate.loaders.contract import BUFFER, PARALLELISM
 
-_PARALLELISM = ("workers", "threads")
-_OF_THE_WORKLOAD = (*_PARALLELISM, "prefetch", BUFFER)  # the others are the reader's
+_OF_THE_WORKLOAD = (*PARALLELISM, "prefetch", BUFFER)  # the others are the reader's
 
 Settled = tuple[Settings, Outcome]
 
@@ -61,10 +60,10 @@ def beside(runner: Runner, cell: Cell, offer: Offer, main: Settings) -> Settled:
         if any(settings[key] not in offer.choices[key] for key in offer.caching):
             return main, Outcome("unsupported", "the library that caches cannot read this copy")
     if name == "workers":
-        name = next((setting for setting in _PARALLELISM if setting in settings), name)
+        name = next((setting for setting in PARALLELISM if setting in settings), name)
         if name == "threads" and not value:
             return main, Outcome("unsupported", "it needs at least one thread")
-    if name in (*_PARALLELISM, "prefetch"):
+    if name in (*PARALLELISM, "prefetch"):
         settings[name] = value
         if name not in offer.effective(settings) or name not in offer.choices:
             return main, Outcome("unsupported", f"{name} has no effect with its other settings")

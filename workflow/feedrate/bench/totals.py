@@ -14,6 +14,9 @@ def combine(ranks: Sequence[dict[str, Any]], whole_epochs: bool) -> dict[str, An
     for names, together in ((_SUMMED, sum), (_WORST, max)):
         known = (name for name in names if all(rank.get(name) is not None for rank in ranks))
         values |= {name: together(rank[name] for rank in ranks) for name in known}
+    if "utilisation" in values:  # ranks wait for each other, so the slowest one counts
+        slowest = min(ranks, key=lambda rank: rank["utilisation"])
+        values |= {name: slowest[name] for name in ("utilisation", "stalls", "steps", "waits_ms")}
     if "later_epoch_s" in values:
         values["later_epoch_per_s"] = values["samples"] / values["later_epoch_s"]
     total = values["samples"] / values["seconds"] if whole_epochs else sum(rates)

@@ -23,6 +23,7 @@ _WAITED_S = 0.05  # handing over a batch that is ready takes far less
 _WAITS_KEPT = 200
 
 Clock = Callable[[], float]
+Consumer = Callable[[Feed, Task], dict[str, Any]]
 
 
 class _Step(NamedTuple):
@@ -45,7 +46,7 @@ def _consume(batch: Batch) -> int:
     return batches.count(batch)
 
 
-def _steps(feed: Any, task: Task) -> Iterator[_Step]:
+def steps_of(feed: Any, task: Task) -> Iterator[_Step]:
     """The batches of endless epochs. The next epoch starts only when it is asked for."""
     for epoch in itertools.count():
         count = position = 0
@@ -71,7 +72,7 @@ def in_milliseconds(waits: Any) -> list[float]:
     return [float(f"{1000 * wait:.3g}") for wait in waits[:_WAITS_KEPT]]
 
 
-def _values(samples: int, times: list[float], used: usage.Snapshot) -> dict[str, Any]:
+def values_of(samples: int, times: list[float], used: usage.Snapshot) -> dict[str, Any]:
     seconds, waits = times[-1] - times[0], np.diff(times)
     return usage.between(used, usage.snapshot()) | {
         "peak_memory_bytes": usage.peak_memory(),
@@ -94,7 +95,7 @@ def steady(
     # must. For a subset it would be an artefact, so the window lies inside an epoch if it can.
     small = len(task.indices) / task.world_size < enough(task.samples, task.cores, task.batch_size)
     whole_epochs = small or task.batches < window + 3 * feed.queue + 2
-    steps, started = _steps(feed, task), clock()
+    steps, started = steps_of(feed, task), clock()
     mark, first_batch_s = next(steps), clock() - started
     warm_up = 2 * feed.queue + 2
     if whole_epochs:
@@ -118,7 +119,7 @@ def steady(
             done = len(times) > window
         if done and times[-1] - times[0] >= window_s:
             break
-    values, all_done = _values(samples, times, used), meeting()
+    values, all_done = values_of(samples, times, used), meeting()
     while not all_done(0):  # or the slower ranks would end with the storage to themselves
         next(steps)
     return values | {"first_batch_s": first_batch_s}
@@ -137,13 +138,13 @@ def from_start(
     With `later`, one more epoch is timed apart.
     """
     samples, times, built = 0, [start.time], clock()
-    steps = _steps(feed, task)  # kept, so that the loader stays as it is
+    steps = steps_of(feed, task)  # kept, so that the loader stays as it is
     for step in steps:
         samples += step.samples
         times.append(clock())
         if step.last and step.epoch + 1 == epochs:
             break
-    values = _values(samples, times, start.used) | {"first_batch_s": times[1] - built}
+    values = values_of(samples, times, start.used) | {"first_batch_s": times[1] - built}
     if later:
         meet()
         samples, began = 0, clock()
@@ -168,21 +169,28 @@ def doubt(state: str, values: dict[str, Any], least_read: float) -> str:
     return ""
 
 
-def run_trial(subject: Subject, window_s: float, epochs: int = 0) -> dict[str, Any]:
-    """With `epochs`, or on a cache that is not warm, the clock starts before the first read."""
+def run_trial(
+    subject: Subject, window_s: float, epochs: int = 0, consumer: Consumer | None = None
+) -> dict[str, Any]:
+    """With `epochs`, or on a cache that is not warm, the clock starts before the first read.
+
+    A `consumer` takes the batches in its own way, and may stop within an epoch.
+    """
     task, adapter = subject.task(), subject.adapter
     records = task.samples.records(task.indices)
     payload, stored = task.samples.bytes_of(records), task.samples.bytes_of(np.unique(records))
     paths = [] if task.remote else task.dataset.data_files(np.unique(records))
     least_read = 1.0  # how far some samples shrank is not known, so for them any read has to do
-    if subject.cache == COLD and not task.dataset.manifest.compressed:
+    if subject.cache == COLD and not (task.dataset.manifest.compressed or consumer):
         least_read = cache.FROM_THE_DEVICE * min(stored, cache.size(paths))
     resident = None if task.remote else cache.evict(paths) if task.cold else cache.warm(paths)
     meet()
     start = Start(usage.snapshot(), time.perf_counter())
     with adapter.feed(task) as feed:
         build_s = time.perf_counter() - start.time
-        if epochs or task.cold:
+        if consumer:
+            values = consumer(feed, task)
+        elif epochs or task.cold:
             values = from_start(feed, task, epochs or 1, start, later=subject.caches)
         else:
             meet()

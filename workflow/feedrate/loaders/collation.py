@@ -25,16 +25,20 @@ def _copied(data: Any) -> Any:
     return None if data is None else bytes(data)
 
 
+def room(size: int, shared: bool) -> Any:
+    # Mapping a new piece of shared memory costs more than piping a few pages.
+    if shared and size > 1 << 15:
+        return torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(size))
+    return np.empty(size, np.uint8)
+
+
 class Collation:
     def __init__(self, task: Task, shared: bool) -> None:
         self._task, self._work, self._shared = task, task.work(ours=False), shared
         self._random: Random | None = None
 
     def _room(self, size: int) -> Any:
-        # Mapping a new piece of shared memory costs more than piping a few pages.
-        if self._shared and size > 1 << 15:
-            return torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(size))
-        return np.empty(size, np.uint8)
+        return room(size, self._shared)
 
     def _joined(self, column: Sequence[Any]) -> tuple[Any, Any]:
         column = [*chain(*column)] if self._work.frames else column

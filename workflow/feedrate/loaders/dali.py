@@ -27,7 +27,7 @@ from feedrate.loaders.contract import (
     Task,
 )
 from feedrate.loaders.dealing import request_choices
-from feedrate.loaders.parsing import container
+from feedrate.loaders.parsing import Sample, container
 from feedrate.records.fields import LABEL, Field
 from feedrate.records.shards import part_of
 from feedrate.workloads.arrays import pass_on
@@ -110,7 +110,7 @@ def _graph(task: Task) -> "Graph | None":
 
 
 class _Feed:
-    def __init__(self, task: Task, scratch: Path) -> None:
+    def __init__(self, task: Task, scratch: Path, held: Iterator[Sample] | None) -> None:
         from nvidia.dali import Pipeline
 
         from feedrate.loaders import dali_readers, dali_source, dali_steps
@@ -138,10 +138,10 @@ class _Feed:
         }
 
         def read() -> tuple[Any, list[Any]]:
-            if not obstacle and task.settings.get(READER, NATIVE) == NATIVE:
+            if not (obstacle or held) and task.settings.get(READER, NATIVE) == NATIVE:
                 self._reader = dali_readers.native(even, scratch)
             else:
-                self._reader = dali_source.external(even, getattr(self._graph, "draw", None))
+                self._reader = dali_source.external(even, getattr(self._graph, "draw", None), held)
             stored = [self._reader.data[field] for field in self._stored]
             return self._reader, [self._reader.labels, *stored]
 
@@ -220,10 +220,11 @@ class _Feed:
 
 
 @contextmanager
-def feed(task: Task) -> Iterator[Feed]:
+def feed(task: Task, held: Iterator[Sample] | None = None) -> Iterator[Feed]:
+    """With `held`, it decodes those samples and reads nothing."""
     _require_dali()
     with tempfile.TemporaryDirectory(prefix="feedrate-dali-") as scratch:
-        result = _Feed(task, Path(scratch))
+        result = _Feed(task, Path(scratch), held)
         try:
             yield result
         finally:

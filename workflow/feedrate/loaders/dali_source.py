@@ -26,9 +26,15 @@ def _epochs(task: Task) -> tuple[Callable[[int], Iterator[Sample]], Callable[[in
     return lambda n: in_order(samples.__getitem__, task.order(n), requests), lambda _: task.own
 
 
-def external(task: Task, draw: Callable[[int], Any] | None = None) -> Reader:
-    """A clip's frames are samples of their own. `draw` gives some numbers for each."""
-    (samples_of, size), fields, frames = _epochs(task), task.samples.fields, task.samples.frames
+def external(
+    task: Task, draw: Callable[[int], Any] | None = None, held: Iterator[Sample] | None = None
+) -> Reader:
+    """A clip's frames are samples of their own. `draw` gives some numbers for each.
+
+    `held` are endless samples in memory, which take the place of the dataset.
+    """
+    samples_of, size = (lambda _: held, lambda _: task.own) if held else _epochs(task)
+    fields, frames = task.samples.fields, task.samples.frames
     epochs, absences = count(), deque[list[list[int]]]()
 
     def batches() -> Iterator[list[Any]]:

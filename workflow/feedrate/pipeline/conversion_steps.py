@@ -18,7 +18,7 @@ from feedrate.sources.kinds import FOLDER
 from feedrate.storage import locate
 
 
-def _scanned(job: Job) -> Table:
+def scanned_table(job: Job) -> Table:
     scanned = read_json(Path(job.scan))
     root, staging = locate(scanned.get("root", scanned["source"])), scanned.get("staging")
     table = Table(job.outdir.path / TABLE, root, staging and Path(staging))
@@ -36,7 +36,9 @@ def recode(job: Job) -> Receipt:
     images, _, side = job.encoding.partition("-")
     staging, start = job.outdir.recoded(job.encoding), time.perf_counter()
     short_side = int(side) if side else None
-    table = encode_anew(_scanned(job), images, short_side, staging, staging / TABLE, job.threads)
+    table = encode_anew(
+        scanned_table(job), images, short_side, staging, staging / TABLE, job.threads
+    )
     say(f"{job.encoding}: {counted(len(table), 'image')} encoded, {console.size(table.bytes)}")
     return {"seconds": time.perf_counter() - start}
 
@@ -45,7 +47,7 @@ def _table(job: Job) -> Table:
     if job.dataset == EXISTING:
         return as_they_stand(job, read_json(Path(job.scan)).get("kind", FOLDER))
     if not job.recoded:
-        return _scanned(job)
+        return scanned_table(job)
     staging = job.outdir.recoded(Variant.from_json(job.variant).encoding)
     return Table(staging / TABLE, staging)
 

@@ -67,7 +67,8 @@ def windows(table: Table, view: View) -> dict[str, Any]:
             f"of {console.size(table.bytes)}, and saves {1 - read / table.bytes:.0%} where a "
             "loader can pass the rest over."
         )
-    return {"frames": view.frames, "lines": lines, "partial": read < table.bytes}
+    splits = {s.name: int(((starts >= s.start) & (starts < s.stop)).sum()) for s in table.splits}
+    return {"frames": view.frames, "lines": lines, "partial": read < table.bytes, "splits": splits}
 
 
 def lines(found: dict[str, Any], table: Table, view: View) -> Iterator[str]:

@@ -11,16 +11,28 @@ from feedrate.durable import read_json, write_json, write_text
 from feedrate.formats import ALL_FORMATS
 from feedrate.pipeline import take_home
 from feedrate.pipeline.job import Job
-from feedrate.pipeline.outdir import FINAL, LOADER, RECOMMENDATION, REPORT, SUMMARY, trials_name
-from feedrate.report.findings import Findings
-from feedrate.report.levelling import drift
-from feedrate.report.recommendation import recommend
-from feedrate.report.summary import Conversions, read_summary, summarise, write_summary
+from feedrate.pipeline.outdir import (
+    DIAGNOSE,
+    FINAL,
+    LOADER,
+    MARKDOWN,
+    RECOMMENDATION,
+    REPORT,
+    SUMMARY,
+    trials_name,
+)
+from feedrate.report.cost import Extent, cost
+from feedrate.report.diagnosed import findings
+from feedrate.report.levelling import drift, usual_speed
+from feedrate.report.limits import explain
+from feedrate.report.recommendation import deciding, recommend, unconverted
+from feedrate.report.summary import Conversions, Summary, read_summary, summarise, write_summary
 from feedrate.report.terminal import closing_lines
 from feedrate.report.verdict import verdict
 from feedrate.workloads.subjects import PICTURES
 
 _OF_A_FOLDER = {"noun": "image", "subject": PICTURES, "found": "", "fields": {}}
+_ADVICE = ("words", "gain", "gain_ci_low", "gain_ci_high", "config", "lossy")
 
 
 def gather(job: Job, with_final: bool) -> tuple[list[Trial], Conversions, str]:
@@ -33,10 +45,44 @@ def gather(job: Job, with_final: bool) -> tuple[list[Trial], Conversions, str]:
     return trials, copies, COLD if any(r["cache"] == COLD for r in receipts) else WARM
 
 
+def _windows(job: Job) -> dict[str, Any]:
+    return read_json(Path(next(iter(job.benchmarks.values())))).get("windows", {})
+
+
+def extent_of(job: Job) -> Extent:
+    scanned = read_json(Path(job.scan))
+    scale = 1 + scanned["left_out"] / scanned["records"]
+    samples = _windows(job).get("splits") or scanned["splits"]
+    return Extent(scale, scale * samples[measured_split(scanned["splits"])])
+
+
+def _diagnosis(job: Job) -> list[Trial]:
+    return read_trials(job.outdir.path / trials_name(DIAGNOSE)) if job.diagnosis else []
+
+
+def _cost(job: Job, summary: Summary, cell: str | None, copies: Conversions) -> Any:
+    """None where the recommendation needs no conversion."""
+    rows = deciding(summary)
+    choice = next((row for row in rows if row["cell"] == cell), None)
+    as_it_is = unconverted([row for row in rows if choice and row["storage"] == choice["storage"]])
+    if not choice or choice in as_it_is:
+        return None
+    baseline, target = next(iter(as_it_is), None), job.settings["target_rate"]
+    return cost(choice, copies[copy_key(choice)], baseline, extent_of(job), target)
+
+
 def aggregate(job: Job) -> dict[str, Any]:
     trials, copies, cache = gather(job, job.final)
-    summary = summarise(trials, copies, cache)
-    answer = recommend(summary, {key: copy["folder"] for key, copy in copies.items()})
+    summary, target = summarise(trials, copies, cache), job.settings["target_rate"]
+    diagnosed = (_diagnosis(job), usual_speed(trials), target)
+    explain(summary, *diagnosed)
+    answer = recommend(summary, {key: copy["folder"] for key, copy in copies.items()}, target)
+    advice = [c for c in findings(summary, answer["cell"], *diagnosed).changes if c.helps]
+    answer |= {
+        "cost": _cost(job, summary, answer["cell"], copies),
+        "advice": [{key: vars(change)[key] for key in _ADVICE} for change in advice],
+        "target_rate": target,
+    }
     write_summary(job.outdir.output(SUMMARY), summary)
     write_json(job.outdir.output(RECOMMENDATION), answer | {"demo": job.demo})
     write_text(job.outdir.output(LOADER), take_home.recommended(job, summary, answer, copies))
@@ -45,6 +91,7 @@ def aggregate(job: Job) -> dict[str, Any]:
 
 
 def report(job: Job) -> dict[str, Any]:
+    from feedrate.report import markdown
     from feedrate.report.page import render
 
     trials, copies, _ = gather(job, job.final)
@@ -52,10 +99,11 @@ def report(job: Job) -> dict[str, Any]:
     answer = read_json(job.outdir.path / RECOMMENDATION)
     times = sorted(trial["time"][:16].replace("T", " ") for trial in trials)
     scanned = _OF_A_FOLDER | read_json(Path(job.scan))
+    diagnosed = (_diagnosis(job), usual_speed(trials), job.settings["target_rate"])
     facts = scanned | {
         **{key: vars(job)[key] for key in ("demo", "settings", "settings_line", "gone", "view")},
-        "windows": read_json(Path(next(iter(job.benchmarks.values())))).get("windows", {}),
-        "findings": Findings(),
+        "windows": _windows(job),
+        "findings": findings(summary, answer["cell"], *diagnosed),
         "waits": {t["cell"]: t["waits_ms"] for t in trials if t["waits_ms"]},
         "drift": drift(trials),
         "other_load": max(
@@ -69,5 +117,6 @@ def report(job: Job) -> dict[str, Any]:
     facts["split"] = measured_split(facts["splits"])
     words = verdict(summary, answer, facts)
     write_text(job.outdir.output(REPORT), render(summary, answer, words, facts))
-    job.outdir.seal(REPORT)
+    write_text(job.outdir.output(MARKDOWN), markdown.render(summary, answer, words, facts))
+    job.outdir.seal(REPORT, MARKDOWN)
     return {"lines": closing_lines(summary, words)}

@@ -26,6 +26,7 @@ from feedrate.pipeline.invocation import SCANNING, Invocation
 from feedrate.pipeline.outdir import (
     DIAGNOSE,
     FINAL,
+    MARKDOWN,
     PROFILE,
     RELIST,
     REPORT,
@@ -385,7 +386,8 @@ class Run:
         """Snakemake does not remake a missing file in mid-chain unless a target lists it."""
         steps = [*self.verified(*self.benchmarked), *self.benchmarks, *self.finals]
         steps += self.diagnoses
-        return [self.scanned, *steps, self.reporting("report"), self.output(REPORT)]
+        steps += [self.reporting("report"), self.output(REPORT), self.output(MARKDOWN)]
+        return [self.scanned, *steps]
 
     def _about_the_source(self) -> dict[str, Any]:
         return self._values("limit", "seed", "on_bad_sample", "max_bad_percent") | {

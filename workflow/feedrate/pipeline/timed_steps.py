@@ -83,6 +83,14 @@ def runner_of(job: Job, name: str, brief: Brief, copies: list[Copy], data: Any) 
         yield stack.enter_context(closing(Runner(log, folders, brief, timeout)))
 
 
+def still_there(copies: dict[CopyKey, Copy]) -> set[CopyKey]:
+    return {
+        key
+        for key, copy in copies.items()
+        if "seal" in copy and is_in_place(locate(copy["folder"]), copy["seal"])
+    }
+
+
 def _close(log: TrialLog) -> Receipt:
     if (load := other_load(log.rows)) > BUSY:
         say(f"warning: other programs used {load:.0%} of the processors during these trials")
@@ -112,11 +120,7 @@ def final(job: Job) -> Receipt:
     from feedrate.report.summary import summarise
 
     trials, copies, cache = gather(job, with_final=False)
-    there = {
-        key
-        for key, copy in copies.items()
-        if "seal" in copy and is_in_place(locate(copy["folder"]), copy["seal"])
-    }
+    there = still_there(copies)
     rows = finalists([row for row in summarise(trials, copies, cache) if copy_key(row) in there])
     needed = [copies[key] for key in dict.fromkeys(map(copy_key, rows))]
     data = [trials, [row["cell"] for row in rows]]

@@ -8,7 +8,7 @@ from feedrate.bench.cells import FAULTS, UNKNOWN, WARM
 from feedrate.bench.usage import BUSY
 from feedrate.formats import BASELINE, EXISTING
 from feedrate.report.recommendation import deciding
-from feedrate.report.summary import WEAK, Summary, is_baseline
+from feedrate.report.summary import Summary, is_baseline
 
 
 def cautions(summary: Summary, answer: dict[str, Any], facts: dict[str, Any]) -> Iterator[str]:
@@ -16,9 +16,10 @@ def cautions(summary: Summary, answer: dict[str, Any], facts: dict[str, Any]) ->
         yield "This is the demo, on generated pictures. For your data, add --config source=PATH."
     if faults := [row for row in summary if row["status"] in FAULTS]:
         yield f"{console.counted(len(faults), 'cell')} did not pass: see the rankings for why."
-    if facts["bad"]:
-        what = "bad file" if facts.get("noun", "image") == "image" else "bad sample"
-        yield f"{console.counted(facts['bad'], what)} left out: see skipped.csv."
+    if notes := facts["findings"].notes:
+        yield notes[0] + f" {len(notes) - 1} more are in the diagnosis's trials.csv." * bool(
+            notes[1:]
+        )
     yield from _of_the_machine(summary, facts)
     if rows := deciding(summary):
         yield from _of_the_answer(rows, answer, facts)
@@ -28,8 +29,6 @@ def _of_the_machine(summary: Summary, facts: dict[str, Any]) -> Iterator[str]:
     unproven = (row for row in summary if row["cache"] == UNKNOWN and row["status"] == "ok")
     for storage, reason in {r["storage"]: r["reason"].split("; ")[0] for r in unproven}.items():
         yield f"On {storage}, rows with an unknown cache are ranked apart. They are {reason}."
-    if weak := [row for row in summary if f".{WEAK}" in row["ranking"]]:
-        yield f"Ranked apart, for too weak a shuffle: {console.counted(len(weak), 'cell')}."
     if facts["other_load"] > BUSY:
         yield (
             f"Other programs used {facts['other_load']:.0%} of the processors during a timed job. "

@@ -34,7 +34,7 @@ class Ceiling:
 class Change:
     """One thing that was changed in the recommended cell, and timed in turns with it."""
 
-    kind: str  # "images", "shards", "cache" or "batch"
+    kind: str  # "images", "shards", "format", "cache" or "batch"
     words: str  # such as "storing images as JPEG at 256 px"
     gain: float
     gain_ci_low: float | None
@@ -54,7 +54,7 @@ class Paced:
     stalls: int  # steps that waited for their batch
     steps: int
     longest_stall_s: float
-    cores_used: float
+    cores_used: float  # by the loader, if it is to reach the target
     waits_ms: list[float]
 
 

@@ -39,6 +39,11 @@ def level(trials: Sequence[Trial]) -> dict[Series, Estimate]:
     return found
 
 
+def usual_speed(trials: Sequence[Trial]) -> float:
+    """The reference trial's rate that results are levelled to."""
+    return geometric_mean([trial["reference_per_s"] for trial in _timed(trials)] or [1])
+
+
 def undecided(trials: Sequence[Trial]) -> set[str]:
     """The cells of a final that share a place with one that is over 5% faster or slower."""
     found = {cell: estimate for (cell, _), estimate in level(trials).items()}

@@ -1,21 +1,24 @@
 """`recommendation.json`: the answer, from the ranking that is nearest to training."""
 
 import math
-from itertools import chain
 from typing import Any
 
 from feedrate.bench.cells import UNKNOWN, CopyKey, copy_key
 from feedrate.formats import EXISTING
 from feedrate.loaders import OURS
+from feedrate.report.findings import BAR
 from feedrate.report.statistics import CLOSE
 from feedrate.report.summary import Summary, is_baseline
 
 _KEYS = (
     "cell format variant loader storage settings workload batch_size cache samples_per_s ci_low "
-    "ci_high speedup_vs_files indicative shuffle_quality world_size stage_s"
+    "ci_high speedup_vs_files indicative shuffle_quality world_size stage_s "
+    "speedup_ci_low speedup_ci_high bottleneck utilisation"
 ).split()
 _LEADERS = 3
 _LARGE_LEAD = 1.2
+_HEADROOM = 1.25  # over the target, which stands in for a paced consumer that has not run
+_LESS_CPU, _LESS_DISK = 1.1, 1.05  # a smaller difference does not settle a tie
 
 
 def deciding(summary: Summary) -> Summary:
@@ -44,17 +47,63 @@ def _ties(leader: dict[str, Any], row: dict[str, Any]) -> bool:
     return alike and (near or overlaps)
 
 
-def pick(rows: Summary) -> tuple[dict[str, Any], Summary]:
-    """The fastest, unless the user's shards or loose files tie with it. And the other ties."""
+def unconverted(rows: Summary) -> Summary:
+    """Where the source is shards, loose files are one more copy."""
+    return [row for row in rows if row["format"] == EXISTING] or [*filter(is_baseline, rows)]
+
+
+def feeds(row: dict[str, Any], target: float, rows: Summary) -> bool:
+    """A short paced trial can live on the loader's queue, so the steady rate must do as well."""
+    if any(other["utilisation"] is not None for other in rows):
+        return (row["utilisation"] or 0) >= BAR and row["samples_per_s"] >= BAR * target
+    return row["samples_per_s"] >= _HEADROOM * target
+
+
+def _cheapest(rows: Summary) -> dict[str, Any]:
+    for key, margin in (("cpu_ms_per_sample", _LESS_CPU), ("disk_bytes", _LESS_DISK)):
+        least = min(row[key] or 0 for row in rows)
+        rows = [row for row in rows if (row[key] or 0) <= margin * least]
+    return rows[0]
+
+
+def _sufficient(rows: Summary, target: float) -> Summary:
+    """Those that need no conversion, and keep a model as busy as any other does."""
+    best = max(row["utilisation"] or 0 for row in rows)
+    return [
+        row
+        for row in unconverted(rows)
+        if feeds(row, target, rows) and CLOSE * (row["utilisation"] or 0) >= best
+    ]
+
+
+def pick(rows: Summary, target: float | None = None) -> tuple[dict[str, Any], Summary]:
+    """The fastest; among ties, no conversion, then less CPU, then less disk. And the other ties.
+
+    With a target, data that meets it as it stands wins, however fast the others are.
+    """
     leader, tied = rows[0], [row for row in rows if _ties(rows[0], row)]
     # Noisy rounds tie with anything, which is no reason to give up a large lead.
-    least = leader["samples_per_s"] / _LARGE_LEAD
-    near = [r for r in tied if r["samples_per_s"] > least]
-    stands = (row for row in near if row["format"] == EXISTING)
-    # Where the source is shards, loose files are one more copy.
-    loose = () if any(row["format"] == EXISTING for row in rows) else filter(is_baseline, near)
-    choice = next(chain(stands, loose), leader)
+    near = [r for r in tied if r["samples_per_s"] > leader["samples_per_s"] / _LARGE_LEAD]
+    as_it_is = {row["cell"] for row in unconverted(rows)}
+    choice = _cheapest([row for row in near if row["cell"] in as_it_is] or near or [leader])
+    enough = _sufficient(rows, target) if target else []
+    if enough and choice not in enough:
+        choice = enough[0]
+        tied = [row for row in enough if _ties(choice, row)]
     return choice, [row for row in tied if row is not choice]
+
+
+def contenders(rows: Summary) -> Summary:
+    """With and without our loader: the pick, and the best that needs no conversion. And the usual.
+
+    That is loose files under a DataLoader.
+    """
+    others = [row for row in rows if row["loader"] != OURS]
+    wanted = [
+        row for some in (rows, others) if some for row in (pick(some)[0], *unconverted(some)[:1])
+    ]
+    wanted += [row for row in unconverted(rows) if row["loader"] == "torch"][:1]
+    return [*{row["cell"]: row for row in wanted}.values()]
 
 
 def finalists(summary: Summary) -> Summary:
@@ -81,9 +130,11 @@ def _finalists(rows: Summary) -> Summary:
     return [*{row["cell"]: row for row in wanted}.values()]
 
 
-def recommend(summary: Summary, paths: dict[CopyKey, str]) -> dict[str, Any]:
+def recommend(
+    summary: Summary, paths: dict[CopyKey, str], target: float | None = None
+) -> dict[str, Any]:
     def answer(rows: Summary) -> dict[str, Any]:
-        choice, ties = pick(rows)
+        choice, ties = pick(rows, target)
         found = {"path": paths[copy_key(choice)], "ties": [row["cell"] for row in ties]}
         return {key: choice[key] for key in _KEYS} | found
 

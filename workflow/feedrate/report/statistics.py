@@ -92,10 +92,22 @@ def _ahead(one: Estimate, other: Estimate, confidence: float, drift: float = 0.0
     return one.rate >= CLOSE * other.rate and one.mean - other.mean > noise + drift
 
 
+def _drift(one: Estimate, other: Estimate) -> float:
+    return 0.0 if one.job == other.job else abs(one.reference - other.reference)
+
+
 def beats(one: Estimate, other: Estimate) -> bool:
     """By 5% or more, beyond the noise, and across jobs also beyond the machine's drift."""
-    drift = 0.0 if one.job == other.job else abs(one.reference - other.reference)
-    return _ahead(one, other, _SURE, drift)
+    return _ahead(one, other, _SURE, _drift(one, other))
+
+
+def ratio(one: Estimate, other: Estimate) -> tuple[float, float] | None:
+    """95% for one's rate over the other's, and wide enough to hold the ratio of the medians."""
+    if not (freedom := min(one.freedom, other.freedom)):
+        return None
+    half = student(0.975, freedom) * math.sqrt(one.variance + other.variance) + _drift(one, other)
+    low, high = (math.exp(one.mean - other.mean + side * half) for side in (-1, 1))
+    return min(low, one.rate / other.rate), max(high, one.rate / other.rate)
 
 
 def places(cells: Mapping[Key, Estimate]) -> dict[Key, int]:

@@ -125,7 +125,7 @@ def summarise(trials: Sequence[Trial], conversions: Conversions, cache: str = WA
         rows.append(row)
     passed = [row for row in rows if row["status"] == "ok"]
     _place(passed, estimates)
-    _compare_with_files(passed, machine)
+    _compare_with_files(passed, machine, estimates)
     _mark_deciding(passed, cache)
     return sorted(rows, key=lambda row: (row["ranking"], -(row["samples_per_s"] or 0)))
 
@@ -139,18 +139,24 @@ def _place(rows: Summary, estimates: dict[str, statistics.Estimate]) -> None:
             row["ties_with_fastest"] = not statistics.beats(fastest, ranked[row["cell"]])
 
 
-def _compare_with_files(rows: Summary, machines: dict[str, str]) -> None:
+def _compare_with_files(
+    rows: Summary, machines: dict[str, str], estimates: dict[str, statistics.Estimate]
+) -> None:
     """Re-encoded copies are ranked apart, but their ratio is to the user's own files too."""
 
     def work(row: dict[str, Any]) -> tuple[str, ...]:
         return row["storage"], Cell.from_columns(row).work, machines[row["cell"]]
 
-    loose: defaultdict[tuple[str, ...], list[tuple[bool, float]]] = defaultdict(list)
+    loose: defaultdict[tuple[str, ...], list[tuple[bool, float, str]]] = defaultdict(list)
     for row in rows:
         if is_baseline(row) and shuffling.admitted(row["shuffle_quality"]):
-            loose[work(row)].append((row["finalist"], row["samples_per_s"]))
+            loose[work(row)].append((row["finalist"], row["samples_per_s"], row["cell"]))
     for row in (row for row in rows if loose[work(row)]):
-        row["speedup_vs_files"] = row["samples_per_s"] / max(loose[work(row)])[1]
+        _, rate, best = max(loose[work(row)])
+        row["speedup_vs_files"] = row["samples_per_s"] / rate
+        if best != row["cell"]:
+            interval = statistics.ratio(estimates[row["cell"]], estimates[best])
+            row["speedup_ci_low"], row["speedup_ci_high"] = interval or (None, None)
 
 
 def is_baseline(row: dict[str, Any]) -> bool:

@@ -155,11 +155,11 @@ def sweep_table(sweep: Sweep) -> Table:
     return _table([_words("Format and loader", "pair"), *values], rows)
 
 
-def cell_table(summary: Summary) -> Table:
-    """Of the columns that tell cells apart, only those that do so here."""
+def _telling_apart(rows: Summary) -> list[Column]:
+    """Of the columns that can tell cells apart, only those that do so here."""
 
     def how(row: Row) -> str:
-        return row["sweep"] or ("tuned" if row["tuned"] else "defaults")
+        return row["sweep"] or ("tuned" if row["tuned"] else "untuned")
 
     work = [
         *(_words(key.capitalize(), key) for key in ("storage", "workload", "cache", "access")),
@@ -167,10 +167,13 @@ def cell_table(summary: Summary) -> Table:
         _column("Batch", "batch_size", str),
         _words("Settings", how),
     ]
-    varied = [column for column in work if len({*map(column.value, summary)}) > 1]
+    return [*_PAIR, *(column for column in work if len({*map(column.value, rows)}) > 1)]
+
+
+def cell_table(summary: Summary) -> Table:
     rate = _column("Samples/s", "samples_per_s", number)
     results = [_words("Status", "status"), rate, _SPEEDUP, _CPU, _BOTTLENECK]
-    return _table([*_PAIR, *varied, *results, _words("Reason", "reason", PROSE)], summary)
+    return _table([*_telling_apart(summary), *results, _words("Reason", "reason", PROSE)], summary)
 
 
 def copy_table(facts: dict[str, Any]) -> Table:
@@ -210,7 +213,7 @@ def change_table(changes: list[Change]) -> Table:
         _words("Change", lambda row: row["words"] + " (lossy)" * row["lossy"], TEXT),
         _column("Samples/s", "samples_per_s", number),
         _spelt("Gain (95% interval)", "gain", gain),
-        _words("Worth it", lambda row: "yes" if row["helps"] else "no"),
+        _words("Clear gain", lambda row: "yes" if row["helps"] else "no"),
         _words("To rank it, add to --config", "config", PROSE),
     ]
     return _table(columns, sorted(map(vars, changes), key=lambda row: -row["gain"]))
@@ -218,14 +221,15 @@ def change_table(changes: list[Change]) -> Table:
 
 def paced_table(paced: list[Paced], summary: Summary) -> Table:
     cells = {row["cell"]: row for row in summary}
+    rows = [cells[one.cell] | vars(one) for one in paced]
     columns = [
-        *_PAIR,
+        *_telling_apart(rows),
         _column("Utilisation", "utilisation", percent),
         _spelt("Steps that stalled", "stalls", "{0[stalls]:,} of {0[steps]:,}".format),
         _column("Longest stall, ms", "longest_stall_s", _wait),
         _column("Cores needed", "cores_used", "{:.1f}".format),
     ]
-    return _table(columns, [cells[one.cell] | vars(one) for one in paced if one.cell in cells])
+    return _table(columns, rows)
 
 
 def limit_table(ranking: Ranking) -> Table:

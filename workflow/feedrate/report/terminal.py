@@ -45,4 +45,7 @@ def closing_lines(summary: Summary, verdict: Verdict) -> list[str]:
         lines.append("  * From the final.")
     if any(line.lstrip().startswith("†") for line in lines):
         lines.append("  † Slower than the fastest, but too near its neighbours to be placed apart.")
-    return [*lines, "", verdict.headline, *(f"  {s}" for s in verdict.reasons + verdict.cautions)]
+    lines += ["", verdict.headline, *(f"  {reason}" for reason in verdict.reasons), ""]
+    for answer in verdict.answers:
+        lines += [f"  {answer.question} {answer.short}", f"      {answer.detail}"]
+    return lines + [""] * bool(verdict.cautions) + [f"  {line}" for line in verdict.cautions]

@@ -1,0 +1,88 @@
+"""Small copies of a dataset, each with one thing changed, that last as long as their trials."""
+
+import shutil
+from dataclasses import dataclass
+from itertools import cycle, islice
+from pathlib import Path
+from statistics import median
+
+from feedrate import machine
+from feedrate.bench.isolation import beat
+from feedrate.errors import Unsupported
+from feedrate.formats import claim
+from feedrate.formats.convert import Conversion
+from feedrate.records.table import Row, Table, write_table
+from feedrate.storage import Location, delete, drop_empty_folders
+
+SHORT_SIDE = 256
+# The stored order is a shuffle, so the first few images stand for all. They are repeated.
+_LEAST_RECODED, _MOST_RECODED, _RECODED_BYTES = 16, 256, 64_000_000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    format: str
+    start: int  # its first record in the table
+    records: int
+    shard_size: int | None
+    shrunk: bool = False  # images as JPEG with a short side of at most 256
+
+
+def _subset(table: Table, rows: list[Row], path: Path) -> Table:
+    write_table(path, table.schema, rows)
+    subset = Table(path, table.root, table.staging)
+    subset.borrowed = table.borrowed
+    return subset
+
+
+def can_shrink(table: Table) -> bool:
+    """Not where boxes, depth or flow are tied to the pixels."""
+    images = (f for f in table.schema.payloads if f.name == "image" and f.kind == "bytes")
+    return any(images) and not table.schema.content
+
+
+def _is_small_jpeg(table: Table) -> bool:
+    from feedrate.workloads.opening import open_image
+
+    field = next(field for field in table.schema.payloads if field.name == "image")
+    records = (record for _, record in table.records(0, min(len(table), 64), [field]))
+    sides = [min(open_image(record["image"])[0].size) for record in records if record]
+    return field.media == ("jpeg",) and median(sides or [0]) <= 1.1 * SHORT_SIDE
+
+
+def _shrunk(table: Table, recipe: Recipe, work: Path) -> Table:
+    from feedrate.sources.recode import recode
+
+    affordable = max(_LEAST_RECODED, _RECODED_BYTES * len(table) // max(1, table.bytes))
+    count = min(recipe.records, _MOST_RECODED, affordable)
+    few = _subset(table, [*table.rows(recipe.start, recipe.start + count)], work / "few.parquet")
+    if _is_small_jpeg(few):
+        raise Unsupported("the images are small JPEGs already")
+    few = recode(few, "jpeg", SHORT_SIDE, work, work / "recoded.parquet", machine.cores())
+    repeated = enumerate(islice(cycle([*few.rows()]), recipe.records))
+    rows = [row._replace(name=str(number), group=number) for number, row in repeated]
+    return _subset(few, rows, work / "samples.parquet")
+
+
+def make(table: Table, recipe: Recipe, folder: Location, work: Path) -> float:
+    """Converts and verifies, as for any other copy. Gives the mean size of a record."""
+    shutil.rmtree(work, ignore_errors=True)
+    work.mkdir(parents=True)
+    if recipe.shrunk:
+        subset = _shrunk(table, recipe, work)
+    else:
+        rows = [*table.rows(recipe.start, recipe.start + recipe.records)]
+        subset = _subset(table, rows, work / "samples.parquet")
+    conversion = Conversion.prepare(subset, recipe.format, folder, work, recipe.shard_size)
+    for part in range(parts := len(conversion.plan.shards)):
+        conversion.write_part(part, parts)
+        beat()
+    conversion.write_indices()
+    return conversion.finish()["record_bytes"]
+
+
+def remove(folder: Location) -> None:
+    if claim.claimed_id(folder):
+        claim.release(folder)
+        delete(folder, [claim.CLAIM])
+        drop_empty_folders(folder)

@@ -1,0 +1,92 @@
+"""A loader's decoding and augmenting alone, on samples that are already in memory."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, cycle
+from random import Random
+from typing import Any
+
+import numpy as np
+
+from feedrate.bench import batches
+from feedrate.bench.diagnosis.spreading import spread
+from feedrate.bench.isolation import beat
+from feedrate.bench.subject import Subject
+from feedrate.errors import Unsupported
+from feedrate.loaders import OURS
+from feedrate.loaders.buffers import BufferPool
+from feedrate.loaders.contract import EACH_EPOCH, Batch, Task
+from feedrate.loaders.parsing import Sample
+from feedrate.workloads.assembly import Assembly
+from feedrate.workloads.raw import Blobs, by_clip
+
+_MOST_SAMPLES, _MOST_BYTES = 1024, 1 << 28
+
+
+def held(task: Task, most: int = _MOST_SAMPLES) -> list[Any]:
+    """The first samples' parts, as a step takes them."""
+    samples, dataset = task.samples, task.dataset
+    indices = np.arange(max(1, min(len(samples), most, _MOST_BYTES // samples.mean_bytes)))
+    records, columns = samples.records(indices), []
+    for field in samples.fields:
+        lengths = dataset.spans[field.name]["length"][records]
+        blobs = Blobs(np.empty(np.maximum(lengths, 0).sum(), np.uint8), lengths)
+        dataset.read_into(field, records, blobs.memory.data)
+        columns.append(by_clip(blobs, samples.frames))
+    if task.custom:
+        columns.append([*map(samples.about, samples.first_records(indices).tolist())])
+    return [*zip(*columns, strict=True)]
+
+
+def rate_of(feed: Iterator[Batch], seconds: float, queue: int) -> float:
+    """Samples a second of an endless feed, once its queue has been emptied."""
+
+    def consumed() -> int:
+        batches.touch(batch := next(feed))
+        beat()
+        return batches.count(batch)
+
+    # A batch that was waited for shows that the queue is empty.
+    start = time.perf_counter()
+    for number in range(queue + 1):
+        consumed()
+        if number and time.perf_counter() - start > seconds:
+            break
+    samples, start = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < seconds:
+        samples += consumed()
+    return samples / elapsed
+
+
+def _in_dali(task: Task, samples: list[Any], seconds: float) -> float:
+    from feedrate.loaders import dali
+
+    endless: Iterator[Sample] = cycle((parts, -1) for parts in samples)
+    task = replace(task, settings=task.settings | {EACH_EPOCH: False})
+    with dali.feed(task, endless) as feed:
+        return rate_of(chain.from_iterable(cycle([feed])), seconds, feed.queue)
+
+
+def decoding(subject: Subject, seconds: float) -> dict[str, Any]:
+    task = subject.task()
+    if not (work := task.work(ours=subject.loader == OURS)).step:
+        raise Unsupported("there is nothing to decode")
+    samples = held(task)
+    if subject.loader == "dali":
+        return {"samples_per_s": _in_dali(task, samples, seconds)}
+    memory = BufferPool(64)
+
+    def steps(worker: int, workers: int) -> Iterator[float]:
+        random, first = Random(worker), worker * len(samples) // workers
+        chance = random if task.workload == "train" else None
+        for parts in cycle(samples[first:] + samples[:first]):
+            work.run([[part] for part in parts], 0, lambda _: chance, Assembly(1, take))
+            yield 1
+
+    def take(size: int) -> Any:  # small pieces come from the heap faster than from the pool
+        return memory.take(size) if size > 1 << 20 else np.empty(size, np.uint8)
+
+    next(steps(0, 1))  # what a decoder sets up at first use
+    workers = spread(steps, task.cores, 1, seconds)
+    return {"samples_per_s": sum(done / (ended - began) for done, began, ended in workers)}

@@ -1,0 +1,29 @@
+"""What runs in a fresh process. The job itself stays free of torch, so it imports these lazily."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from feedrate.bench.diagnosis import labels
+from feedrate.bench.subject import Subject
+from feedrate.bench.trial import run_trial
+from feedrate.errors import Unsupported
+
+
+def ceiling(subject: Subject, name: str, seconds: float) -> dict[str, Any]:
+    from feedrate.bench.diagnosis import decoding, handover, storage
+
+    if name in (labels.OPENS, labels.READS):
+        return storage.requests(subject, seconds, opens=name == labels.OPENS)
+    return {
+        labels.BANDWIDTH: storage.bandwidth,
+        labels.DECODING: decoding.decoding,
+        labels.HANDOVER: handover.handover,
+    }[name](subject, seconds)
+
+
+def on_cores(subject: Subject, cores: int, window_s: float) -> dict[str, Any]:
+    if not hasattr(os, "sched_setaffinity"):
+        raise Unsupported("this system cannot hold a process to some of its cores")
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    return run_trial(replace(subject, cores=cores), window_s)

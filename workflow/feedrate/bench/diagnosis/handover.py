@@ -1,0 +1,87 @@
+"""A loader's way of handing batches over, alone: each is only filled with one value."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+from torch.utils.data import DataLoader
+
+from feedrate.bench import batches
+from feedrate.bench.diagnosis.decoding import held, rate_of
+from feedrate.bench.subject import Subject
+from feedrate.errors import Unsupported
+from feedrate.loaders import OURS
+from feedrate.loaders.buffers import BufferPool
+from feedrate.loaders.collation import room
+from feedrate.loaders.contract import Batch, Task
+from feedrate.workloads.assembly import Assembly
+
+
+def _sample_bytes(task: Task) -> int:
+    if task.workload == "raw" or not (work := task.work()).step:
+        return task.samples.mean_bytes
+    work.run([[part] for part in held(task, 1)[0]], 0, lambda _: None, out := Assembly(1))
+    return max(1, sum(map(len, batches.memories(batches.outputs(work.batch(out.outputs()))))))
+
+
+def _filled(memory: Any, task: Task) -> Batch:
+    np.asarray(memory).fill(1)
+    return {"data": memory.reshape(task.batch_size, -1)}
+
+
+def _torch(task: Task, size: int) -> Iterator[Batch]:
+    if not (workers := task.settings["workers"]):
+        raise Unsupported("without workers, no batch changes hands")
+    numbers: Any = range(2**40)
+    return iter(
+        DataLoader(
+            numbers,
+            task.batch_size,
+            num_workers=workers,
+            collate_fn=lambda _: _filled(room(size * task.batch_size, shared=True), task),
+            prefetch_factor=task.settings["prefetch"],
+            multiprocessing_context="fork",
+        )
+    )
+
+
+def _dali(task: Task, size: int) -> Iterator[Batch]:
+    from nvidia.dali import Pipeline, fn, types
+
+    options = {"prefetch_queue_depth": task.settings["prefetch"], "exec_dynamic": True}
+    with Pipeline(task.batch_size, task.settings["threads"], None, **options) as pipeline:
+        pipeline.set_outputs(fn.ones(shape=[size], dtype=types.UINT8))
+    while True:
+        yield {"data": np.from_dlpack(pipeline.run()[0].as_tensor())}
+
+
+def _ours(task: Task, size: int) -> Iterator[Batch]:
+    ahead = task.settings["prefetch"] + task.settings["threads"] - 1
+    buffers = BufferPool(ahead + 2)
+    with ThreadPoolExecutor(task.settings["threads"]) as pool:
+        made = (
+            pool.submit(lambda: _filled(buffers.take(size * task.batch_size), task))
+            for _ in count()
+        )
+        pending = deque(islice(made, ahead))
+        while True:
+            pending.append(next(made))
+            yield pending.popleft().result()
+
+
+WAYS: dict[str, Callable[[Task, int], Iterator[Batch]]] = {
+    "torch": _torch,
+    "dali": _dali,
+    OURS: _ours,
+}
+
+
+def handover(subject: Subject, seconds: float) -> dict[str, Any]:
+    task = subject.task()
+    size = _sample_bytes(task)
+    queue = task.settings.get("prefetch", 1) * task.settings.get("workers", 1) + 1
+    rate = rate_of(WAYS[subject.loader](task, size), seconds, queue)
+    return {"samples_per_s": rate, "mb_per_s": rate * size / 1e6}

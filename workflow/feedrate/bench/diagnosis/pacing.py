@@ -1,0 +1,76 @@
+"""A consumer that takes batches as a model would: it computes for a fixed time on each."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedrate.bench import usage
+from feedrate.bench.isolation import meeting
+from feedrate.bench.trial import LONG, Clock, steps_of, values_of
+from feedrate.errors import Unsupported
+from feedrate.loaders.contract import Feed, Task
+
+_LEAST_STEPS, _LEAST_S = 4, 1.0
+_STALL = 0.1  # of a step
+
+
+@dataclass(frozen=True)
+class Pace:
+    target: float  # samples a second, over all ranks
+    rate: float  # what the loader gave when nothing held it back
+    most_s: float
+    full_epoch: float = 0  # samples in an epoch of training, if it has more than the trial's
+    clock: Clock = time.perf_counter
+    sleep: Callable[[float], None] = time.sleep
+
+    def __call__(self, feed: Feed, task: Task) -> dict[str, Any]:
+        """As in MLPerf Storage, the wait for the first batch does not count."""
+        each_s = task.world_size / self.target
+        # A step in which the loader could make three batches tells all that a longer one would.
+        longest_s = max(0.5, 3 * task.batch_size * task.world_size / self.rate)
+        # Training starts an epoch less often than a trial on a part of the data does.
+        weight = min(1.0, len(task.indices) / (self.full_epoch or 1))
+        evicted = task.cold and not task.remote  # so a second epoch would find it cached
+
+        steps, asked = steps_of(feed, task), self.clock()
+        step, began = next(steps), self.clock()
+        first_batch_s, used = began - asked, usage.snapshot()
+        samples, busy, owed, waited, waits, whole_epoch = 0, 0.0, 0.0, 0.0, list[float](), False
+
+        def advance() -> float:
+            nonlocal step, owed
+            owed, start = owed + min(step.samples * each_s, longest_s), self.clock()
+            if owed > 0:
+                self.sleep(owed)
+            asked = self.clock()
+            owed -= asked - start  # a sleep runs over, and the next one makes up for it
+            step = next(steps)
+            return self.clock() - asked
+
+        while not (evicted and step.last):
+            samples, busy = samples + step.samples, busy + step.samples * each_s
+            waits.append(advance())
+            waited += waits[-1] * (weight if step.position == 1 else 1)
+            whole_epoch |= step.epoch > 0 or task.batches > LONG * feed.queue
+            elapsed = self.clock() - began
+            settled = len(waits) >= LONG * feed.queue and whole_epoch and elapsed >= _LEAST_S
+            if len(waits) >= _LEAST_STEPS and (settled or elapsed >= self.most_s):
+                break
+        if not waits:
+            raise Unsupported("a cold epoch of one batch has no steps to pace")
+
+        values = values_of(samples, [0.0, *np.cumsum(waits)], used)
+        seconds, all_done = self.clock() - began, meeting()
+        while not all_done(0):  # or the slower ranks would end with the storage to themselves
+            advance()
+        return values | {
+            "samples_per_s": samples / (busy + waited),
+            "seconds": seconds,
+            "first_batch_s": first_batch_s,
+            "utilisation": busy / (busy + waited),
+            "stalls": sum(wait > _STALL * task.batch_size * each_s for wait in waits),
+            "steps": len(waits),
+        }

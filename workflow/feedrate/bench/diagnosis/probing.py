@@ -1,0 +1,102 @@
+"""The trials on copies that exist: ceilings, a paced consumer, and fewer cores."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from feedrate import machine
+from feedrate.bench.cells import WARM, Cell
+from feedrate.bench.diagnosis import entry, labels
+from feedrate.bench.diagnosis.pacing import Pace
+from feedrate.bench.isolation import Outcome
+from feedrate.bench.runner import Runner
+from feedrate.bench.trials import Trial
+from feedrate.bench.tuning import Settings
+from feedrate.formats import BASELINE
+from feedrate.loaders.access import SHUFFLED
+from feedrate.loaders.contract import PARALLELISM
+
+Row = dict[str, Any]  # of the summary
+
+_SIDE_BY_SIDE = ("recordio", "tar", "tfrecord")  # their samples lie in a few plain files
+_MOST_POINTS = 5
+
+
+def labelled(row: Row, label: str, alone: bool = False) -> Cell:
+    """The cell under which a trial of the diagnosis is logged."""
+    cell = replace(Cell.from_columns(row), sweep=label)
+    return replace(cell, world_size=1, nodes=1) if alone else cell
+
+
+def logged(
+    runner: Runner,
+    cell: Cell,
+    stage: str,
+    settings: Settings,
+    run: Callable[[], Outcome],
+    number: int = 1,
+) -> Trial:
+    """That round of it: from the log, if a job that was cut off got so far."""
+    if len(done := runner.log.of(cell, stage)) >= number:
+        return done[number - 1]
+    return runner.log.add(cell, stage, settings, runner.proven(run))
+
+
+def is_main(row: Row) -> bool:
+    return row["status"] == "ok" and row["access"] == SHUFFLED and not row["sweep"]
+
+
+def work_of(row: Row, name: str) -> tuple[Any, ...]:
+    """Cells with the same one share that ceiling."""
+    if name in (labels.DECODING, labels.HANDOVER):
+        scaled = name == labels.DECODING and row["settings"].get("scaled_decoding", False)
+        return name, row["loader"], row["workload"], row["images"], scaled
+    return name, row["storage"], row["cache"]
+
+
+def _for_cores(row: Row, cores: int) -> Settings:
+    """With as many workers or threads for each core as one of its ranks had."""
+    had = max(1, machine.cores() * (row["nodes"] or 1) // row["world_size"])
+    return {
+        name: max(1, round(value * cores / had)) if name in PARALLELISM and value else value
+        for name, value in row["settings"].items()
+    }
+
+
+def ceilings(runner: Runner, rows: Sequence[Row]) -> None:
+    """Each is measured on the fastest cell that it applies to."""
+    chosen: dict[tuple[Any, ...], Row] = {}
+    for row in sorted(rows, key=lambda row: (row["cache"] != WARM, -row["samples_per_s"])):
+        for name in (labels.DECODING, labels.HANDOVER)[row["workload"] == "raw" :]:
+            chosen.setdefault(work_of(row, name), row)
+    for row in sorted(rows, key=lambda row: (row["format"] not in _SIDE_BY_SIDE, row["cell"])):
+        loose = row["format"] == BASELINE
+        for name in [labels.OPENS] if loose else [labels.READS, labels.BANDWIDTH]:
+            chosen.setdefault(work_of(row, name), row)
+    for row in rows:  # failing shards, the loose files are read in order
+        chosen.setdefault(work_of(row, labels.BANDWIDTH), row)
+
+    for (name, *_), row in sorted(chosen.items(), key=lambda item: item[0][0]):
+        cell, settings = labelled(row, name, alone=True), _for_cores(row, machine.cores())
+        seconds = runner.brief.effort.ceiling_s / (1 if name == labels.DECODING else 2)
+        run = partial(runner.run, entry.ceiling, cell, settings, name, seconds)
+        logged(runner, cell, labels.CEILING, settings, run)
+
+
+def paced(runner: Runner, row: Row, target: float, full_epoch: float) -> Trial:
+    cell = labelled(row, labels.paced_at(target))
+    pace = Pace(target, row["samples_per_s"], runner.brief.effort.paced_s, full_epoch)
+    run = partial(runner.time, cell, row["settings"], 0, consumer=pace)
+    return logged(runner, cell, labels.PACED, row["settings"], run)
+
+
+def scaling(runner: Runner, row: Row) -> None:
+    """On all cores, half of them, and so on. On very few, a large machine's epoch takes long."""
+    total = machine.cores()
+    counts = sorted({total >> halvings for halvings in range(_MOST_POINTS)} - {0})
+    for cores in counts if total > 1 else ():
+        cell = labelled(row, labels.label(labels.CORES, cores), alone=True)
+        settings, window_s = _for_cores(row, cores), runner.brief.effort.window_s
+        run = partial(runner.run, entry.on_cores, cell, settings, cores, window_s)
+        logged(runner, cell, labels.SCALING, settings, run)

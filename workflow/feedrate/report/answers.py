@@ -1,0 +1,205 @@
+"""The questions that people ask, each answered from this run's own measurements."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from feedrate import console
+from feedrate.bench.cells import copy_key
+from feedrate.bench.shuffling import LEAST_QUALITY
+from feedrate.errors import quoted
+from feedrate.formats import BASELINE, EXISTING, MEMMAP
+from feedrate.loaders.contract import BUFFER, PARALLELISM
+from feedrate.report.findings import BAR, BOTTLENECKS, OVERHEAD, Answer, Change, Findings
+from feedrate.report.names import copy_text, pair_text, rate_text
+from feedrate.report.recommendation import deciding, feeds, unconverted
+from feedrate.report.summary import WEAK, Summary
+
+Row = dict[str, Any]
+
+_UNDIAGNOSED = "Not measured.", "A run with no target, and with diagnose=true, measures it."
+_OF_STORAGE = ("bandwidth", "requests")
+
+
+@dataclass(frozen=True)
+class Case:
+    summary: Summary
+    answer: dict[str, Any]
+    facts: dict[str, Any]
+    choice: Row
+
+    @property
+    def found(self) -> Findings:
+        return self.facts["findings"]
+
+    @property
+    def target(self) -> float | None:
+        return self.facts["settings"]["target_rate"]
+
+    @property
+    def rivals(self) -> Summary:
+        return [r for r in deciding(self.summary) if r["storage"] == self.choice["storage"]]
+
+    @property
+    def baseline(self) -> Row | None:
+        return next(iter(unconverted(self.rivals)), None)
+
+    def changes(self, kind: str) -> list[Change]:
+        return [change for change in self.found.changes if change.kind == kind]
+
+
+def _sentence(words: str) -> str:
+    return f"{words[0].upper()}{words[1:]}."
+
+
+def _cost(cost: dict[str, Any]) -> str:
+    took = f"{console.duration(cost['conversion_s'])} on one core"
+    disk = console.size(cost["extra_disk_bytes"])
+    text = f"It takes {took} and {disk} of extra disk"
+    if cost["projected"]:
+        text = f"Projected to the whole dataset, it takes {took} and {disk} of extra disk"
+    if cost["payback_epoch"]:
+        saved = console.duration(cost["saved_s_per_epoch"])
+        text += f", saves {saved} an epoch, and pays back in epoch {cost['payback_epoch']:,}"
+    return f"{text}."
+
+
+def _converting(case: Case) -> tuple[str, str]:
+    choice, baseline, cost = case.choice, case.baseline, case.answer["cost"]
+    if not baseline:
+        why = "Loose files are not in this ranking, so it does not say whether converting pays."
+        return "Unknown.", f"{why} {_cost(cost)}" if cost else why
+    if cost:
+        gain = choice["samples_per_s"] / baseline["samples_per_s"]
+        if case.target and not cost["payback_epoch"]:
+            return "Yes: it stalls your model less.", _cost(cost)
+        return f"Yes: {gain:.2f}× {copy_text(baseline)}.", _cost(cost)
+    if case.target and feeds(choice, case.target, case.rivals):
+        already = f"{copy_text(choice)} already meet your target of {rate_text(case.target)}"
+        return "No: do not convert.", _sentence(f"{already}, so a faster format would only wait")
+    if others := [row for row in case.rivals if row["format"] != choice["format"]]:
+        best = f"the best, {pair_text(others[0])}, gave {rate_text(others[0]['samples_per_s'])}"
+        return "No.", f"No converted format was clearly faster: {best}."
+    for tried in case.changes("format"):
+        short = f"Yes: about {tried.gain:.2f}×." if tried.helps else "Hardly."
+        return short, f"In a trial, {tried.words} gave {tried.gain:.2f}×. Rank it: {tried.config}."
+    return "Unknown.", "No converted format has a result here."
+
+
+def _limit_of(row: Row) -> str:
+    name = row["bottleneck"]
+    if name == OVERHEAD:
+        return f"{rate_text(row['samples_per_s'])} is under half of what its ceilings allow"
+    if not (ceiling := row[f"{name}_per_s"]):
+        return f"it gives {rate_text(row['samples_per_s'])}"
+    return f"alone, that allows {rate_text(ceiling)}"
+
+
+def _limit(case: Case) -> tuple[str, str]:
+    choice, baseline = case.choice, case.baseline
+    if not (name := choice["bottleneck"]):
+        return _UNDIAGNOSED
+    detail = _limit_of(choice)
+    if name == "decoding" and choice["reading_per_s"]:
+        detail += f"; reading alone allows {choice['reading_per_s']:,.0f}"
+    sentences = [_sentence(detail)]
+    if len({row["format"] for row in case.rivals}) > 1 and all(
+        row["bottleneck"] == name for row in case.rivals
+    ):
+        sentences.append("It limits all formats.")
+    elif baseline and baseline["bottleneck"] not in (None, name):
+        limit = BOTTLENECKS[baseline["bottleneck"]]
+        sentences.append(_sentence(f"{copy_text(baseline)} are limited by {limit}"))
+    return _sentence(BOTTLENECKS[name]), " ".join(sentences)
+
+
+def _faster(case: Case) -> tuple[str, str]:
+    found, points = case.found, case.found.scaling.get(case.choice["cell"], [])
+    for best in (change for change in found.changes if change.helps):
+        lossy = " It is lossy, so check your model's accuracy." * best.lossy
+        return _sentence(f"{best.words}: {best.gain:.1f}×"), f"Add {best.config}.{lossy}"
+    tried = "; ".join(f"{change.words} gave {change.gain:.2f}×" for change in found.changes)
+    tried = _sentence(f"No other change helped: {tried}") if tried else ""
+    if len(points) > 1:
+        (fewer, _, slower), (cores, _, rate) = points[-2:]
+        step = f"From {console.counted(fewer, 'core')} to {cores}, it gained {rate / slower:.2f}×."
+        if rate / slower >= (cores / fewer) ** 0.5 and case.choice["bottleneck"] not in _OF_STORAGE:
+            return "More cores.", f"{step} {tried}".strip()
+        return "Nothing that was tried.", f"{step} {tried.replace(' other', '')}".strip()
+    return ("Nothing that was tried.", tried.replace(" other", "")) if tried else _UNDIAGNOSED
+
+
+def _feeding(case: Case) -> tuple[str, str]:
+    choice, target = case.choice, case.target
+    if not target:
+        return (
+            f"If it takes under {rate_text(choice['samples_per_s'])}.",
+            "Set target_rate to your model's samples/s, to measure its utilisation and stalls.",
+        )
+    enough, detail = feeds(choice, target, case.rivals), f"At {rate_text(target)}"
+    cores = f"{target * choice['cpu_ms_per_sample'] / 1000:,.1f} cores"
+    needs = f"The loader needs about {cores} for that"
+    if not enough and choice["bottleneck"] in _OF_STORAGE:
+        needs += ", and faster storage"
+    for paced in (paced for paced in case.found.paced if paced.cell == choice["cell"]):
+        busy = f"{int(100 * paced.utilisation)}% utilisation"
+        detail += f", {paced.stalls:,} of {paced.steps:,} steps stalled; the bar is {BAR:.0%}."
+        if not enough and paced.utilisation >= BAR:  # it lived on what the queue held
+            return f"No: it gives {rate_text(choice['samples_per_s'])}.", f"{needs}."
+        return f"{'Yes' if enough else 'No'}: {busy}.", f"{detail} {needs}."
+    short = "Probably." if enough else "No." if choice["samples_per_s"] < target else "Barely."
+    share = f"It gives {choice['samples_per_s'] / target:.2f}× your target of {rate_text(target)}"
+    return short, f"{share}, but no paced consumer has run. {needs}."
+
+
+def _settings(case: Case) -> tuple[str, str]:
+    choice, cores = case.choice, case.facts["machine"]["cores"]
+    name = next(name for name in PARALLELISM if name in choice["settings"])
+    short = console.counted(choice["settings"][name], name[:-1])
+    short += " a rank" * (choice["world_size"] > 1)
+    how = "The best that the search found" if choice["tuned"] else "A first guess, not tuned,"
+    details = [f"{how} for {console.counted(cores, 'core')}."]
+    copy = next((c for c in case.facts["copies"] if copy_key(c) == copy_key(choice)), None)
+    if copy and choice["format"] not in (BASELINE, EXISTING, MEMMAP):
+        size = copy["record_bytes"] * case.facts["records"] / copy["shards"]
+        short += f", and shards of {console.size(size)}"
+    if tried := case.changes("shards"):
+        details.append(_sentence("; ".join(f"{c.words} gave {c.gain:.2f}×" for c in tried)))
+    return f"{short}.", " ".join(details)
+
+
+def _shuffle(case: Case) -> tuple[str, str]:
+    if (quality := case.choice["shuffle_quality"]) is None:
+        return "Too few batches to tell.", "Each epoch came in another order."
+    detail = f"A full permutation scores 1, and a cell under {LEAST_QUALITY} is ranked apart."
+    if BUFFER in case.choice["settings"]:
+        detail += f" A larger {BUFFER} mixes more." * (quality < 0.95)
+    if weak := sum(f".{WEAK}" in row["ranking"] for row in case.summary):
+        detail += f" {console.counted(weak, 'cell')} fell short."
+    return f"Yes: it scores {quality:.2f}.", detail
+
+
+def _bad_files(facts: dict[str, Any]) -> Answer:
+    question, noun = "Which files are bad?", "file" if facts["noun"] == "image" else "sample"
+    if not facts["bad"]:
+        checked = console.counted(facts["records"], facts["noun"])
+        unread = " With limit, the others were not examined." * bool(facts["left_out"])
+        return Answer(question, "None.", f"All {checked} passed the scan.{unread}")
+    name, reason = facts["examples"][0]
+    short = f"{console.counted(facts['bad'], f'bad {noun}')} left out: see skipped.csv."
+    return Answer(question, short, f"The first is {quoted(name)}: {reason.rstrip('.')}.")
+
+
+def answers(summary: Summary, answer: dict[str, Any], facts: dict[str, Any]) -> list[Answer]:
+    choice = next((row for row in summary if row["cell"] == answer["cell"]), None)
+    if not choice:
+        return [_bad_files(facts)]
+    case = Case(summary, answer, facts, choice)
+    questions = {
+        "Will converting help?": _converting,
+        "What limits the rate?": _limit,
+        "What would make it faster?": _faster,
+        "Will it feed my GPU?": _feeding,
+        "How many workers, which shard size?": _settings,
+        "Is the shuffle good enough?": _shuffle,
+    }
+    return [*(Answer(q, *find(case)) for q, find in questions.items()), _bad_files(facts)]

@@ -1,0 +1,115 @@
+"""Sets each cell against the measured ceilings, and names its bottleneck."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from feedrate.bench.cells import COLD, WARM, Cell
+from feedrate.bench.diagnosis import labels
+from feedrate.bench.diagnosis.probing import is_main, labelled, work_of
+from feedrate.bench.trials import Trial
+from feedrate.formats import BASELINE
+from feedrate.loaders import OURS
+from feedrate.report.findings import LIMITS, OVERHEAD
+from feedrate.report.summary import Summary
+
+Row = dict[str, Any]
+Ceilings = dict[tuple[Any, ...], Trial]
+
+_NEAR = 0.5  # of a ceiling: from here on, it is what holds a cell back
+_NOT_BOUND = 1.25  # a cell so far above a storage's ceiling reads less than it delivers
+_COLD_COSTS = 1.5
+
+
+def measured_ceilings(diagnosis: Sequence[Trial], usual: float) -> Ceilings:
+    """Those of the processor are levelled, like the rates, to the machine's `usual` speed."""
+    found = {}
+    for trial in diagnosis:
+        if trial["stage"] == labels.CEILING and trial["status"] == "ok":
+            if trial["sweep"] in (labels.DECODING, labels.HANDOVER):
+                speed = trial["reference_per_s"] / usual
+                trial = trial | {"samples_per_s": trial["samples_per_s"] / speed}
+            found[work_of(trial, trial["sweep"])] = trial
+    return found
+
+
+def _of_storage(row: Row, ceilings: Ceilings) -> dict[str, float]:
+    limits = {}
+    if (bandwidth := ceilings.get(work_of(row, labels.BANDWIDTH))) and row["mb_per_s"]:
+        limits["bandwidth"] = bandwidth["mb_per_s"] * row["samples_per_s"] / row["mb_per_s"]
+    loose = row["format"] == BASELINE
+    if requests := ceilings.get(work_of(row, labels.OPENS if loose else labels.READS)):
+        if counted := row["first_epoch_requests"]:  # on S3
+            limits["requests"] = requests["requests_per_s"] * row["epoch_samples"] / counted
+        elif loose or row["loader"] == OURS:  # the others read a shard in order
+            limits["requests"] = requests["samples_per_s"]
+    # They were measured on one node, and what several get from shared storage does not follow.
+    alone = (row["nodes"] or 1) == 1
+    return {k: v for k, v in limits.items() if alone and row["samples_per_s"] < _NOT_BOUND * v}
+
+
+def _raw(row: Row, cells: dict[str, Row], **changed: Any) -> float | None:
+    twin = cells.get(replace(Cell.from_columns(row), workload="raw", **changed).id)
+    return twin["samples_per_s"] if twin else None
+
+
+def _in_reading(row: Row, storage: dict[str, float], cells: dict[str, Row]) -> str:
+    """Whether slow reading is the storage's doing, or the reader's."""
+    if not storage:
+        return "reading"
+    lowest, rate = min(storage, key=storage.__getitem__), _raw(row, cells) or row["samples_per_s"]
+    waits = row["cache"] == COLD and (_raw(row, cells, cache=WARM) or 0) > _COLD_COSTS * rate
+    # With a request for every sample, the wait for each sets the rate long before their ceiling.
+    if (row["first_epoch_requests"] or 0) >= _NEAR * row["epoch_samples"] and "requests" in storage:
+        waits = True
+    return lowest if waits or rate >= _NEAR * storage[lowest] else "reading"
+
+
+def _bottleneck(row: Row, limits: dict[str, float], cells: dict[str, Row]) -> str | None:
+    rate = row["samples_per_s"]
+    storage = {name: limits[name] for name in ("bandwidth", "requests") if name in limits}
+    own = {name: limits[name] for name in ("reading", "decoding", "handover") if name in limits}
+    if row["workload"] == "raw":
+        found = _in_reading(row, storage, cells) if limits else None
+        handed = found == "reading" and rate >= _NEAR * own.get("handover", float("inf"))
+        return "handover" if handed else found
+    if not limits.keys() - {"reading"}:
+        return None
+    stages = own if "reading" in own else own | storage
+    lowest = min(stages, key=stages.__getitem__)
+    if lowest == "reading":
+        lowest = _in_reading(row, storage, cells)
+    # The stages share the cores, so their times add up.
+    if rate * sum(1 / limit for limit in stages.values()) >= _NEAR:
+        return lowest
+    if "reading" not in own and (cause := _in_reading(row, storage, cells)) != "reading":
+        return cause
+    return OVERHEAD
+
+
+def explain(
+    summary: Summary, diagnosis: Sequence[Trial], usual: float, target: float | None
+) -> None:
+    """Fills the columns that come from the diagnosis."""
+    ceilings = measured_ceilings(diagnosis, usual)
+    cells = {row["cell"]: row for row in summary}
+    paced = {t["cell"]: t["utilisation"] for t in diagnosis if t["stage"] == labels.PACED}
+    for row in filter(is_main, summary):
+        if target:
+            row["utilisation"] = paced.get(labelled(row, labels.paced_at(target)).id)
+        # The libraries' defaults leave cores idle, which no ceiling would show.
+        if (
+            not ceilings
+            or (not row["tuned"]
+            and replace(Cell.from_columns(row), tuned=True).id in cells)
+        ):
+            continue
+        limits = _of_storage(row, ceilings)
+        if row["workload"] != "raw" and (reading := _raw(row, cells)):
+            limits["reading"] = reading
+        for name in (labels.DECODING, labels.HANDOVER):
+            in_process = name == labels.HANDOVER and row["settings"].get("workers") == 0
+            if (ceiling := ceilings.get(work_of(row, name))) and not in_process:
+                limits[name] = ceiling["samples_per_s"] * (row["nodes"] or 1)
+        row |= {f"{name}_per_s": limits.get(name) for name in LIMITS}
+        row["bottleneck"] = _bottleneck(row, limits, cells)
