@@ -1,14 +1,12 @@
-import ast
-
 import numpy as np
 import pytest
 
 from feedrate.bench.cells import Cell, copy_key
 from feedrate.bench.trials import COLUMNS
-from feedrate.report.loader_code import loader_code
-from feedrate.report.recommendation import finalists, recommend
+from feedrate.report.cautions import cautions
+from feedrate.report.findings import Findings
+from feedrate.report.recommendation import finalists, pick, recommend
 from feedrate.report.summary import read_summary, summarise, write_summary
-from feedrate.report.verdict import verdict
 
 
 def trials(format, loader, rates, stage="round", status="ok", speed=1, quality=1, **cell):
@@ -60,14 +58,32 @@ def test_noise_on_loose_files_does_not_make_them_win():
         trials("tar", "dali", steady(2000)), trials("files", "dali", [500, 1000, 2000])
     )
     assert (found["format"], len(found["ties"])) == ("tar", 1)
-    summary[0] |= {"conversion_s": 1, "disk_bytes": 1}
-    facts = {"demo": False, "bad": 0, "gone": [], "copies": [], "drift": 1, "other_load": 0}
-    facts["source_bytes"] = 1
-    facts |= {"machine": {"memory_bytes": 2}, "settings": {"target_rate": 1500}}
-    words = verdict(summary, found, facts)
-    assert words.headline == "Use WebDataset tar with DALI."
-    assert words.reasons[-1] == "1 of 2 pairs reach your target of 1,500 samples/s."
-    assert [caution[:25] for caution in words.cautions] == ["The rounds were too noisy"]
+    facts = {"demo": False, "gone": [], "drift": 1, "other_load": 0, "findings": Findings()}
+    facts |= {"machine": {"memory_bytes": 2}, "source_bytes": 1}
+    assert [text[:25] for text in cautions(summary, found, facts)] == ["The rounds were too noisy"]
+
+
+def test_among_converted_ties_less_cpu_wins_and_then_less_disk():
+    def winner(cpu, disk):
+        summary, _ = answer(*(trials(f, "dali", steady(103 - n)) for n, f in enumerate(cpu)))
+        for row in summary:
+            row |= {"cpu_ms_per_sample": cpu[row["format"]], "disk_bytes": disk[row["format"]]}
+        return pick(summary)[0]["format"]
+
+    disk = {"tar": 200, "tfrecord": 100, "zarr": 300}
+    assert winner({"tar": 2, "tfrecord": 2, "zarr": 1}, disk) == "zarr"
+    assert winner({"tar": 2, "tfrecord": 2.1, "zarr": 2}, disk) == "tfrecord"
+    assert winner({"tar": 2, "tfrecord": 2.1, "zarr": 2}, disk | {"tar": 102}) == "tar"
+
+
+def test_the_margins_interval_holds_the_true_ratio_in_19_of_20_runs():
+    random, hits = np.random.default_rng(0), 0
+    for _ in range(200):
+        rates = np.exp(random.normal(0, 0.08, (2, 5))) * [[150], [100]]
+        _, found = answer(trials("tar", "dali", rates[0]), trials("files", "dali", rates[1]))
+        assert found["speedup_ci_high"] < 1.6 * found["speedup_ci_low"]
+        hits += found["speedup_ci_low"] < 1.5 < found["speedup_ci_high"]
+    assert hits >= 184
 
 
 def test_storages_can_tie():
@@ -169,10 +185,3 @@ def test_the_final_holds_every_format_and_the_best_rivals():
         *(trials(format, "dali", steady(rate)) for format, rate in rivals.items()),
     )
     assert {round(row["samples_per_s"]) for row in finalists(summary)} == {*rates.values(), 200, 90}
-
-
-@pytest.mark.parametrize("loader", ["feedrate", "dali"])
-def test_a_path_stays_text_in_loader_py(loader):
-    path = '/data/"""\n\'{x}\\é'
-    code = loader_code(*answer(trials("tar", loader, steady(1)), path=path), {"seed": 0}, "train")
-    assert path in [getattr(node, "value", None) for node in ast.walk(ast.parse(code))]

@@ -1,0 +1,93 @@
+"""Writes the `loader.py` of a cell, and runs it in a fresh process that cannot import feedrate."""
+
+import sys
+from contextlib import contextmanager
+from importlib.util import module_from_spec, spec_from_file_location
+
+import numpy as np
+
+from feedrate.bench.cells import Cell
+from feedrate.bench.isolation import isolated
+from feedrate.bench.subject import offer
+from feedrate.formats.manifest import Manifest
+from feedrate.report.loader_code import Recipe, loader_code
+
+
+def code_of(subject, **row):
+    """With the settings that the benchmark tries first, unless the subject has others."""
+    manifest, offered = Manifest.load(subject.folder), offer(subject)
+    settings = offered.effective(offered.first_guess | subject.settings)
+    work = {key: vars(subject)[key] for key in ("loader", "workload", "access", "batch_size")}
+    cell = Cell(storage="local", format=manifest.format, tuned=True, **work)
+    row = cell.columns() | {"settings": settings, "reason": "", "stage_s": None} | row
+    return loader_code(Recipe(row, manifest, 0, vars(subject.view), subject.function or None))
+
+
+@contextmanager
+def _without_feedrate():
+    hidden = {name: module for name, module in sys.modules.items() if name.startswith("feedrate")}
+    sys.modules.update(dict.fromkeys(hidden))
+    try:
+        yield
+    finally:
+        sys.modules.update(hidden)
+
+
+def _with_module(path, function, arguments):
+    spec = spec_from_file_location("loader", path)
+    sys.modules["loader"] = module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return function(module.make_loader, *arguments)
+
+
+def _run(path, alone, function, arguments):
+    if not alone:
+        return _with_module(path, function, arguments)
+    with _without_feedrate():
+        return _with_module(path, function, arguments)
+
+
+def run(subject, path, function, *arguments):
+    """`function` gets `make_loader`."""
+    path.write_text(code_of(subject))
+    outcome = isolated(_run, path, subject.loader != "feedrate", function, arguments, timeout=120)
+    assert outcome.status == "ok", outcome.reason
+    return outcome.value
+
+
+def plain(value):
+    """A copy that can be pickled, and still tells a tensor from a list."""
+    if hasattr(value, "numpy"):
+        return value.numpy().copy()
+    if isinstance(value, memoryview):
+        return bytes(value)
+    if value is None or isinstance(value, str | bytes | int | float | np.ndarray):
+        return value
+    return [*map(plain, value)]
+
+
+def one_pass(loader):
+    steps = len(loader)
+    batches = [{name: plain(value) for name, value in batch.items()} for batch in [*loader]]
+    assert len(batches) == steps
+    return batches
+
+
+def epochs(make_loader, split=None, world_size=2, count=2):
+    """The batches, by epoch and rank."""
+    loaders = [make_loader(split, rank, world_size) for rank in range(world_size)]
+    return [[one_pass(loader) for loader in loaders] for _ in range(count)]
+
+
+def trained_and_validated(make_loader):
+    return epochs(make_loader), one_pass(make_loader("val"))
+
+
+def interrupted(make_loader):
+    """One rank peeks, and the other is new, as after a checkpoint. Then a rank on its own."""
+    first, second, alone = make_loader(None, 0, 2), make_loader(None, 1, 2), make_loader()
+    one_pass(first)
+    next(iter(first))
+    second.set_epoch(1)
+    next(iter(alone))
+    return [one_pass(first), one_pass(second)], [one_pass(alone) for _ in range(3)]
