@@ -103,8 +103,9 @@ def alarms(what, tries, speed=0.75, **machine):
 
 
 if __name__ == "__main__":
-    print("| slower |", " | ".join(PRESETS), "|")
+    print("| slower |", " | ".join(PRESETS), "|\n|---|---|---|---|")
     for what, speed in [*product(SLOWED, [0.75]), ("a format", 0.5), ("one cell", 0.5)]:
         tries = 400 if what == "nothing" else 50
         shares = (f"{alarms(what, tries, speed, preset=preset):.1%}" for preset in PRESETS)
-        print(f"| {what}, by {1 - speed:.0%} |", " | ".join(shares), "|", flush=True)
+        label = what if what == "nothing" else f"{what}, by {1 - speed:.0%}"
+        print(f"| {label} |", " | ".join(shares), "|", flush=True)

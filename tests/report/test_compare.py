@@ -164,7 +164,7 @@ def test_a_summary_saved_by_a_spreadsheet_is_read_right(tmp_path, machine, again
         ("summary.csv", {"change": lambda row: row | {"samples_per_s": "1.234"}}, "line 2"),
         ("trials.csv", {"change": lambda row: row | {"tuned": "TRUE"}}, "do not spell"),
         ("trials.csv", {"change": lambda row: row | {"samples_per_s": "nan"}}, "incomplete"),
-        ("trials.csv", {"delimiter": ";"}, "a column is missing"),
+        ("trials.csv", {"delimiter": ";"}, "commas between columns"),
     ],
 )
 def test_a_damaged_file_is_refused_by_name(tmp_path, machine, against, name, how, cause):

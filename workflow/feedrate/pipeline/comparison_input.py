@@ -20,6 +20,7 @@ _NEEDED = ("cell", "status", "samples_per_s")
 _STATUSES = ("ok", "unsupported", *FAULTS)
 _OF_A_ROUND = ("epoch_samples", "cores", "memory_bytes", "seconds", "mb_per_s")
 _ROUNDING = 1.02
+_NO_CELL = "a row names no cell under the header, with commas between columns"
 _ADVICE = "Use the file as feedrate wrote it."
 
 
@@ -61,7 +62,7 @@ def _trials(outdir: Path) -> dict[str, list[Trial]]:
                 _check(trial)
                 found[trial["cell"]].append(trial)
         except (ValueError, TypeError, csv.Error) as error:
-            problem = "a column is missing" if isinstance(error, TypeError) else error
+            problem = _NO_CELL if isinstance(error, TypeError) else error
             raise FeedrateError(f"{quoted(path)} cannot be read: {problem}. {_ADVICE}") from None
     if not found:
         raise FeedrateError(
@@ -100,6 +101,8 @@ def _result(row: dict[str, str], trials: dict[str, list[Trial]], drift: float) -
 
 def _cells(outdir: Path) -> dict[str, Result]:
     rows, trials = [*_summary(outdir / SUMMARY)], _trials(outdir)
+    if not rows:
+        raise FeedrateError(f"{quoted(outdir / SUMMARY)} has no rows. {_ADVICE}")
     references = [t["reference_per_s"] for own in trials.values() for t in own]
     speeds = [*filter(None, references)] or [1.0]
     found: dict[str, Result] = {}

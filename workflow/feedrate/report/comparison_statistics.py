@@ -16,7 +16,7 @@ from feedrate.bench.trials import Trial, other_load
 from feedrate.bench.usage import BUSY
 from feedrate.report.statistics import Rounds, estimates, student
 
-_FALSE_ALARMS = 0.02  # one-sided. The main cells share this much, as do the others, and families.
+_FALSE_ALARMS = 0.01  # one-sided. The main cells share this much, as do the others, and families.
 _ONE_ROUND = 0.15  # its spread, wide enough for a hiccup that no second round would expose
 _OTHER_SETTINGS = 0.05  # the search is short, and ends elsewhere from run to run
 _WIDEST_DRIFT = math.log(1.4)
