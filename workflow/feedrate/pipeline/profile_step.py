@@ -33,12 +33,12 @@ def _subject(runner: Runner, cell: Cell, settings: dict[str, Any]) -> Subject:
 def _last_lines(row: dict[str, Any], found: Profile, folder: Folder) -> list[str]:
     stages, settings = found.stages, found.subject.settings
     given = ", ".join(f"{name}={value}" for name, value in settings.items())
-    rate = f"{stages.samples / stages.seconds:,.0f} samples/s"
-    rate += " on one rank alone" * (row["world_size"] > 1)
+    who = "One rank alone" if row["world_size"] > 1 else "It"
+    rate, ranked = stages.samples / stages.seconds, row["samples_per_s"]
     return [
         f"Profile of {describe(row)}, on {row['storage']}" + f" ({given})" * bool(given) + ":",
         *stages.as_table(),
-        f"  It ran at {rate} under the stopwatch. Its ranked rate is {row['samples_per_s']:,.0f}.",
+        f"  {who} gave {rate:,.0f} samples/s while profiled. The ranking has {ranked:,.0f}.",
         *(f"  {note}" for note in found.notes),
         "",
         *(str(folder.path / name) for name in NAMES if name in found.texts),

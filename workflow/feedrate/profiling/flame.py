@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from feedrate.profiling import driving
 
 _PR_SET_PTRACER = 0x59616D61
 _RATE = 200
+_PROCESS = re.compile(r"process (\d+):&quot;[^<]*?(?= \([\d,]+ samples|</text>)")
 _REMEDY = (
     "py-spy must be allowed to read the loader's memory. In a container add --cap-add SYS_PTRACE; "
     "on Linux kernel.yama.ptrace_scope must be 0 or 1; on macOS it needs root."
@@ -40,6 +42,11 @@ def _why(output: str) -> str:
     return f"py-spy failed: {error or 'it gave no reason'}"
 
 
+def _named(process: re.Match[str]) -> str:
+    """In place of its command line, which is the fork server's for all of them."""
+    return f"{'main process' if int(process[1]) == os.getpid() else 'worker'} {process[1]}"
+
+
 def record(subject: Subject, seconds: float) -> str:
     places = os.pathsep.join([os.environ.get("PATH", ""), sysconfig.get_path("scripts")])
     if not (program := shutil.which("py-spy", path=places)):
@@ -49,7 +56,8 @@ def record(subject: Subject, seconds: float) -> str:
         next(stream)  # by now the workers are there
         command = [program, "record", f"--pid={os.getpid()}", "--subprocesses", "--nonblocking"]
         command += [f"--rate={_RATE}", f"--duration={math.ceil(seconds)}", "--output=flame.svg"]
-        command += ["--idle"] * (subject.cache != WARM)  # waiting for storage is then the point
+        # Waiting for storage is worth seeing, and under DALI Python may do nothing else.
+        command += ["--idle"] * (subject.cache != WARM or subject.loader == "dali")
         with open(log := Path(folder, "log"), "w") as file:
             spy = subprocess.Popen(command, cwd=folder, stdout=file, stderr=file)
         while spy.poll() is None:
@@ -57,4 +65,4 @@ def record(subject: Subject, seconds: float) -> str:
         graph = Path(folder, "flame.svg")
         if spy.returncode or not graph.exists():
             raise Unsupported(_why(log.read_text(errors="replace")))
-        return graph.read_text(errors="replace")
+        return _PROCESS.sub(_named, graph.read_text(errors="replace"))

@@ -80,6 +80,10 @@ class Profiler:
         say(f"profile: {STAGES}")
         stages = self.stages(first)
         found = Profile(first, stages, {STAGES: stages.as_csv()}, notes)
+        if first.loader == "dali":
+            share = sum(cost.cpu for cost in stages.costs.values()) / stages.cpu_s
+            notes.append(f"The stages add up to {share:.0%} of the whole pipeline's CPU time.")
+            notes.append("The other files see only Python, and not DALI's own threads.")
         for name, record in ((FLAME, flame.record), (TRACE, trace.record)):
             say(f"profile: {name}")
             try:

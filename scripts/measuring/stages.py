@@ -1,0 +1,81 @@
+"""Holds the stage times of `profile` against plain loops over the same JPEGs, and against a trial.
+
+python scripts/measuring/stages.py <outdir>/data/tar
+"""
+
+import io
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import simplejpeg
+import torch
+from PIL import Image
+
+from feedrate.bench.isolation import beat, isolated
+from feedrate.bench.subject import Subject, offer
+from feedrate.bench.trial import run_trial
+from feedrate.loaders import LOADERS
+from feedrate.profiling.passes import Profiler
+from feedrate.workloads.crops import SIZE, centre_crop
+
+_SECONDS, _TIMEOUT, _BATCH = 5, 300, 64
+
+
+def _with_pillow(data: bytes, timed: Callable[..., Any]) -> None:
+    image = timed("decode", lambda: Image.open(io.BytesIO(data)).convert("RGB"))
+    x, y, side, *_ = centre_crop(*image.size)
+    part = timed("crop", image.crop, (x, y, x + side, y + side))
+    timed("resize", lambda: np.asarray(part.resize((SIZE, SIZE), Image.Resampling.BILINEAR)))
+
+
+def _with_turbo(data: bytes, timed: Callable[..., Any]) -> None:
+    pixels = timed("decode", simplejpeg.decode_jpeg, data)
+    x, y, side, *_ = centre_crop(pixels.shape[1], pixels.shape[0])
+    part = timed("crop", np.ascontiguousarray, pixels[y : y + side, x : x + side])
+    resize = partial(torch.nn.functional.interpolate, size=SIZE, mode="bilinear", antialias=True)
+    timed("resize", resize, torch.from_numpy(part[None]).permute(0, 3, 1, 2))
+
+
+def _in_a_loop(subject: Subject) -> dict[str, float]:
+    dataset, spent = subject.task().dataset, defaultdict[str, float](float)
+
+    def timed(stage: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        start, result = time.process_time(), function(*arguments)
+        spent[stage] += (time.process_time() - start) / len(dataset)
+        return result
+
+    for index in range(len(dataset)):
+        (_with_pillow if subject.loader == "torch" else _with_turbo)(dataset[index]["image"], timed)
+        beat()
+    return spent
+
+
+def main(folder: Path) -> None:
+    def run(*work: Any) -> Any:
+        outcome = isolated(*work, timeout=_TIMEOUT)
+        assert outcome.status == "ok", outcome.reason
+        return outcome.value
+
+    print("loader    stage   CPU ms: profile  otherwise")
+    for loader in LOADERS:
+        subject = Subject(folder, loader, "eval", _BATCH, 0, 1)
+        settings = run(offer, subject).first_guess
+        settings |= {"scaled_decoding": False} if loader != "dali" else {}
+        subject = replace(subject, settings=settings)
+        stages = Profiler(_SECONDS, _TIMEOUT).stages(subject)
+        profiled = {name: cost.cpu for name, cost, _ in stages.rows}
+        profiled["total"], trial = sum(profiled.values()), run(run_trial, subject, _SECONDS)
+        plain = {} if loader == "dali" else run(_in_a_loop, subject)
+        for name, seconds in (plain | {"total": trial["cpu_s"] / trial["samples"]}).items():
+            print(f"{loader:<9} {name:<7} {1e3 * profiled[name]:>15.2f} {1e3 * seconds:>10.2f}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve())
