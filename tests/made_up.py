@@ -109,7 +109,7 @@ def diagnosed(trials, names=("cat", "dog")):
             Change("images", "storing JPEG at 256 px", 2.1, 2, 2.3, 4e3, "variants={}", True, True),
             Change("shards", "shards of 1 GB", 0.99, None, None, 2e3, "shard_size=1GB", False),
         ],
-        paced=[Paced(answer["cell"], 0.97, 3, 200, 0.04, 5.5, waits[0])],
+        paced=[Paced(answer["cell"], 0.978, 3, 200, 0.04, 5.5, waits[0])],
         notes=["The cold ceiling could not be measured."],
     )
     facts |= {"bad": len(names), "examples": [[name, "an empty file"] for name in names]}

@@ -7,6 +7,8 @@ import time
 from contextlib import suppress
 from importlib.util import find_spec
 from itertools import product
+from pathlib import Path
+from zipfile import ZipFile
 
 import pandas as pd
 import psutil
@@ -58,3 +60,7 @@ def test_the_demo_ranks_all_pairs_and_times_each_alone(tmp_path):
     assert "Ranking for train" in text and text.endswith(f"Report: {results}/report.html\n")
     assert "samples/s" in command(sys.executable, "loader.py", cwd=results, check=True).text
     assert "Nothing to be done" in snakemake(tmp_path).text
+
+    snakemake(tmp_path, "--report", "all.zip")
+    attached = {Path(name).name for name in ZipFile(tmp_path / "all.zip").namelist()}
+    assert attached >= {"report.md", "summary.csv", "skipped.csv", "trials.csv", "loader.py"}

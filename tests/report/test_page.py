@@ -124,7 +124,7 @@ def test_names_stay_text(awkward):
     assert awkward.locator("script").count() == 1
 
 
-def test_no_other_script_may_run(opened):
+def test_no_other_script_may_run_even_on_a_page_where_all_failed(opened):
     inject = """() => {
         const script = document.createElement("script");
         script.text = "window.ran = true";
@@ -155,9 +155,9 @@ def test_nothing_sticks_out_of_the_page_or_of_a_chart(usual, awkward, size, medi
         assert found == (size["width"], [])
 
 
-def test_a_chart_without_data_names_the_setting_that_would_give_it(opened):
-    with opened(made_up.results(made_up.trials("tar", "torch", 100, rounds=1))) as tab:
-        hints = " ".join(tab.locator(".absent").all_text_contents())
+def test_a_chart_without_data_names_the_setting_that_would_give_it():
+    text = page.render(*made_up.results(made_up.trials("tar", "torch", 100, rounds=1)))
+    hints = " ".join(re.findall(r'<p class="absent">.*', text))
     settings = ("diagnose=true", "target_rate", "workloads=raw", "sweep=", "world_size=", "-R scan")
     assert all(setting in hints for setting in settings)
 

@@ -6,7 +6,7 @@ from itertools import cycle
 
 from feedrate.bench.cells import COLD, WARM, Cell
 from feedrate.bench.shuffling import LEAST_QUALITY
-from feedrate.formats import ALL_FORMATS
+from feedrate.formats import ALL_FORMATS, BASELINE
 from feedrate.loaders.access import SHUFFLED
 from feedrate.report import drawing
 from feedrate.report.drawing import BLUE, GREEN, GREY, INK, ORANGE, RED, Bar, Series, short
@@ -70,10 +70,11 @@ def ranking(ranked: Ranking, chosen: str | None, target: float | None) -> Chart:
     ]
     caption = f"{work} Longer is faster"
     caption += ", and bold is recommended." if any(bar.bold for bar in bars) else "."
+    caption += " “files” are loose files." * any(row["format"] == BASELINE for row in rows)
     if any(bar.interval for bar in bars):
         caption += " Black lines are 95% intervals."
     else:
-        caption += " One round gives no intervals: preset=standard does."
+        caption += " For intervals, use preset=standard."
     mark = (f"your target: {target:,.0f}", target) if target and rows[0]["decides"] else None
     return Chart(title, caption, drawing.bars(bars, _RATE, mark))
 
@@ -95,6 +96,8 @@ def ceilings(ranked: Ranking, chosen: str | None) -> Chart:
         "A black dot is what the cell delivered, and a hollow mark what one stage allows alone. "
         "The bottleneck is named on the right."
     )
+    if any(rate < rows[int(line)]["samples_per_s"] for one in limits for rate, line in one.points):
+        caption += " Stages were timed apart, so noise can put a dot past a mark."
     return Chart(title, caption, drawing.dots(names, series, _LOG_RATE))
 
 
@@ -123,7 +126,7 @@ def cold_and_warm(summary: Summary) -> Iterator[Chart]:
             Series("cold" if proven else "cold, not proven", _numbered(cold), BLUE, "o"),
             Series("warm", _numbered(warm), RED, "s", hollow=True),
         ]
-        caption = "Cold is a first epoch from the storage, with its start. Warm is from memory."
+        caption = "Cold is a first epoch, read from the storage. Warm is read from memory."
         yield Chart(f"Cold against warm {where}", caption, drawing.dots(names, series, _LOG_RATE))
 
 
@@ -149,12 +152,12 @@ def scaling(summary: Summary, main: Summary, chosen: str | None, found: Findings
 
     held: list[tuple[Row, Points]] = [
         (row, [(cores, rate) for cores, _, rate in found.scaling[row["cell"]]])
-        for row in summary
+        for row in main
         if row["cell"] in found.scaling
     ]
     best, title = _featured(main, chosen), "Scaling with workers"
     flat = "Where a line flattens, more do not help."
-    caption = f"Each point was held to that many cores, with workers or threads to match. {flat}"
+    caption = f"One loader, held to that many cores, with workers or threads to match. {flat}"
     workers = _scaling("Scaling with cores and workers", "cores", held, caption)
     caption = f"One format for each loader. {flat}"
     workers += _scaling(title, "workers or threads", [(r, swept(r)) for r in best], caption)
@@ -194,11 +197,13 @@ def shuffling(summary: Summary, main: Summary) -> Chart:
         return Chart(title, "No shuffle was scored. It needs access=shuffled, and several batches.")
     top = max(row["samples_per_s"] for row in rows)
     series = [Series(name, [], _COLOURS[name], line="-") for name in _loaders(rows)]
-    series += [Series(row["format"], [], GREY, _shape(row["format"])) for row in rows]
+    series += [Series(row["format"], [], GREY, _shape(row["format"]), hollow=True) for row in rows]
     series.append(Series("least allowed", [(LEAST_QUALITY, 0), (LEAST_QUALITY, top)], line="--"))
     for row in rows:
         point = [(float(row["shuffle_quality"]), row["samples_per_s"])]
-        series.append(Series("", point, _COLOURS[row["loader"]], _shape(row["format"])))
+        series.append(
+            Series("", point, _COLOURS[row["loader"]], _shape(row["format"]), hollow=True)
+        )
     caption = (
         "1 is a full shuffle, and 0 the same batches again, so the best are at the top right. "
         "Colour is the loader, and shape the format."

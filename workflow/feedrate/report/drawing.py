@@ -61,7 +61,7 @@ class Series:
     @property
     def style(self) -> dict[str, Any]:
         face = "none" if self.hollow else self.colour
-        lines = {"linestyle": self.line or "none", "linewidth": 1.3}
+        lines = {"linestyle": self.line or "none", "linewidth": 1.3, "markeredgewidth": 1.3}
         return lines | {"color": self.colour, "marker": self.marker, "markerfacecolor": face}
 
 

@@ -9,9 +9,9 @@ from feedrate import console
 from feedrate.bench.cells import COLD, copy_name
 from feedrate.loaders.access import SHUFFLED
 from feedrate.report.findings import LIMITS, Ceiling, Change, Paced
+from feedrate.report.names import settings_text
 from feedrate.report.sections import Ranking, Row, Sweep, remark
 from feedrate.report.summary import Summary
-from feedrate.report.names import settings_text
 
 NAME, NUMBER, TEXT, PROSE = "name", "number", "text", "prose"  # the last two may wrap
 
@@ -94,6 +94,8 @@ _INTERVAL = _spelt("95% interval", "ci_low", _interval)
 _SPEEDUP = _column("vs best files", "speedup_vs_files", ratio)
 _SHUFFLE = _column("Shuffle quality", "shuffle_quality", "{:.2f}".format)
 _CPU = _column("CPU ms a sample", "cpu_ms_per_sample", "{:.3g}".format)
+# Rounded down, so that what misses the bar never seems to reach it.
+_UTILISATION = _column("Utilisation", "utilisation", lambda share: f"{int(100 * share + 1e-9)}%")
 _BOTTLENECK = _words("Bottleneck", "bottleneck")
 _MEDIAN_WAIT = _column("Median wait, ms", "wait_p50_s", _wait)
 _LONG_WAIT = _column("p99 wait, ms", "wait_p99_s", _wait)
@@ -118,7 +120,7 @@ def ranking_table(ranking: Ranking, partial: bool = False) -> Table:
     columns += [_column("Scaling efficiency", "scaling_efficiency", percent)]
     columns += [_FROM_DEVICE] * (partial and first["cache"] == COLD)
     columns += [_MEDIAN_WAIT, _LONG_WAIT] * ranking.requests
-    columns += [_column("Utilisation", "utilisation", percent), _BOTTLENECK]
+    columns += [_UTILISATION, _BOTTLENECK]
     return _table([*columns, _words("Settings and remarks", notes, PROSE)], ranking.rows)
 
 
@@ -211,8 +213,8 @@ def change_table(changes: list[Change]) -> Table:
 
     columns = [
         _words("Change", lambda row: row["words"] + " (lossy)" * row["lossy"], TEXT),
-        _column("Samples/s", "samples_per_s", number),
         _spelt("Gain (95% interval)", "gain", gain),
+        _column("Samples/s at that gain", "samples_per_s", number),
         _words("Clear gain", lambda row: "yes" if row["helps"] else "no"),
         _words("To rank it, add to --config", "config", PROSE),
     ]
@@ -224,7 +226,7 @@ def paced_table(paced: list[Paced], summary: Summary) -> Table:
     rows = [cells[one.cell] | vars(one) for one in paced]
     columns = [
         *_telling_apart(rows),
-        _column("Utilisation", "utilisation", percent),
+        _UTILISATION,
         _spelt("Steps that stalled", "stalls", "{0[stalls]:,} of {0[steps]:,}".format),
         _column("Longest stall, ms", "longest_stall_s", _wait),
         _column("Cores needed", "cores_used", "{:.1f}".format),

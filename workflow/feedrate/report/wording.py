@@ -7,10 +7,12 @@ from feedrate import console
 from feedrate.bench.cells import COLD
 from feedrate.report.sections import Ranking
 
+_IN_WRITING = "\xa0\u200c\u200d\u202f\u3000"  # spaces and joiners that ordinary names have
+
 
 def printable(text: str) -> str:
     """On one line, with control characters and undecodable bytes spelt out."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() or c in _IN_WRITING else ascii(c)[1:-1] for c in text)
 
 
 def extent(facts: dict[str, Any]) -> str:
