@@ -73,6 +73,13 @@ def test_a_machine_at_half_speed_is_no_regression_but_a_loader_at_half_speed_is(
     assert compare(earlier, later, 10).status == PASSED
 
 
+def test_cells_that_lose_exactly_the_same_count_as_a_family():
+    earlier = Machine(0, "quick").run()
+    later = Machine(0, "quick").run(lambda cell: 0.75 if cell.loader == "torch" else 1)
+    found = compare(earlier, later, 10)
+    assert {f.loader for f, shift in found.families.items() if found.slowed(shift)} == {"torch"}
+
+
 def test_a_crowded_machine_raises_no_alarm(tmp_path, machine, against):
     status, text = against(saved(tmp_path / "b", machine.run(lambda cell: 0.5, other_load=0.6)))
     assert (status, "other programs used 60% of the processors during B" in text) == (0, True)

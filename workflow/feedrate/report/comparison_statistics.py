@@ -66,6 +66,7 @@ class Shift:
 @dataclass(frozen=True)
 class _Seen:
     cell: Cell
+    timed_as: str  # defaults that the search chose as well have the tuned cell's rounds
     job: str
     change: float  # levelled, by the slope that the rounds show
     unlevelled: float  # what a slope of 1 would take out beyond that
@@ -124,15 +125,17 @@ def _measured(pairs: Mapping[Cell, Pair], crowding: float) -> Iterable[_Seen]:
         job = "final" if pair.later[0]["stage"] == "final" else cell.format
         unlevelled = speed - (timed[1] - timed[0] - change)
         unseen = nature.unseen if levelled else _WIDEST_DRIFT
-        yield _Seen(cell, job, change, unlevelled, total, shared, doubt, unseen)
+        yield _Seen(
+            cell, pair.later[0]["cell"], job, change, unlevelled, total, shared, doubt, unseen
+        )
 
 
 def _drift(witnesses: Iterable[_Seen]) -> tuple[float, float] | None:
-    """Their mean change, and its variance. Defaults that share a cell's rounds count once."""
-    weights = {one.change: 1 / one.variance for one in witnesses}
-    if not weights:
+    """Their mean change, and its variance."""
+    if not (own := {one.timed_as: one for one in witnesses}.values()):
         return None
-    return fmean([*weights], [*weights.values()]), 1 / sum(weights.values())
+    weights = [1 / one.variance for one in own]
+    return fmean([one.change for one in own], weights), 1 / sum(weights)
 
 
 def _beside(one: _Seen, kind: Sequence[_Seen]) -> tuple[float, float] | None:
@@ -182,13 +185,13 @@ def _families(seen: Iterable[_Seen]) -> dict[Family, list[_Seen]]:
     return {
         family: [*own]
         for own, family in names.items()
-        if len({one.change for one in own}) >= _LEAST_FAMILY
+        if len({one.timed_as for one in own}) >= _LEAST_FAMILY
     }
 
 
 def _together(own: Sequence[_Seen], cells: Mapping[Cell, Shift], chance: float) -> Shift:
     """The scatter among the cells stands in for that of rounds, so one round each is enough."""
-    nets = [*{one.change: cells[one.cell].net for one in own}.values()]
+    nets = [*{one.timed_as: cells[one.cell].net for one in own}.values()]
     scatter = variance(nets) / len(nets)
     total = scatter + fmean(one.shared for one in own)
     return Shift(fmean(nets), _reach(total, scatter**2 / (len(nets) - 1), chance))
