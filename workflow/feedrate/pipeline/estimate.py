@@ -12,7 +12,7 @@ from feedrate.bench.cells import WARM, Cell, enough_samples
 from feedrate.bench.plan import Brief, main_cells, side_cells, swept
 from feedrate.errors import FeedrateError, quoted
 from feedrate.formats import BASELINE, EXISTING, FORMATS
-from feedrate.formats.variants import ORIGINAL, Variant
+from feedrate.formats.variants import DEFAULT, ORIGINAL, Variant
 from feedrate.loaders.access import request_size
 from feedrate.pipeline.run import Run
 from feedrate.pipeline.sizes import image_bytes
@@ -134,6 +134,16 @@ def _benchmark_s(run: Run, variant: Variant) -> tuple[float, float]:
     return total, 1.3 * longest * effort.most_final_rounds
 
 
+def diagnosis_s(run: Run) -> float:
+    brief, size = expected(run), records(run)[1]
+    cells = main_cells(brief, ("", BASELINE, DEFAULT), ORIGINAL)
+    trial = max(_trial_s(run, cell, size)[1] for cell in cells)
+    ceilings = 6 * len(run.settings.storages) + 3 * len(brief.loaders)
+    total = _JOB_S + ceilings * (2 * _PROCESS_S + brief.effort.ceiling_s / 2)
+    total += trial * (6 + 3 * brief.effort.rounds)  # on fewer cores, and with changes
+    return total + 4 * brief.effort.paced_s * bool(run.settings.target_rate)
+
+
 def timed_seconds(run: Run, final: bool) -> float:
     """For the final, or the longest of the formats' jobs."""
     costs = [[_benchmark_s(run, v) for v in run.settings.copies(format)] for format in FORMATS]
@@ -157,7 +167,7 @@ def seconds(run: Run) -> float:
         if not Path(run.measured[format]).exists():
             total += _JOB_S + sum(own) * len(run.settings.storages)
         total += max(share) * final * len(run.settings.storages)
-    return total
+    return total + sum(diagnosis_s(run) for path in run.diagnoses if not Path(path).exists())
 
 
 def line(run: Run, needs: dict[Path, float]) -> str:

@@ -32,7 +32,9 @@ def _seconds(run: Run, step: str) -> float:
         return 3600  # for listing a source of unknown size
     records, size = estimate.records(run)
     if step in TIMED:
-        return (15 if run.brief.remote else 5) * estimate.timed_seconds(run, step != "bench")
+        usual = estimate.timed_seconds(run, step != "bench")
+        usual = estimate.diagnosis_s(run) if step == "diagnose" else usual
+        return (15 if run.brief.remote else 5) * usual
     if step == "scan":
         return survey.files * _SERIAL_RECORD_S
     if step in ("prepare", "index"):

@@ -9,7 +9,15 @@ from feedrate.bench.shuffling import LEAST_QUALITY
 from feedrate.errors import quoted
 from feedrate.formats import BASELINE, EXISTING, MEMMAP
 from feedrate.loaders.contract import BUFFER, PARALLELISM
-from feedrate.report.findings import BAR, BOTTLENECKS, OVERHEAD, Answer, Change, Findings
+from feedrate.report.findings import (
+    BAR,
+    BOTTLENECKS,
+    OF_STORAGE,
+    OVERHEAD,
+    Answer,
+    Change,
+    Findings,
+)
 from feedrate.report.names import copy_text, pair_text, rate_text
 from feedrate.report.recommendation import deciding, feeds, unconverted
 from feedrate.report.summary import WEAK, Summary
@@ -17,7 +25,6 @@ from feedrate.report.summary import WEAK, Summary
 Row = dict[str, Any]
 
 _UNDIAGNOSED = "Not measured.", "A run with no target, and with diagnose=true, measures it."
-_OF_STORAGE = ("bandwidth", "requests")
 
 
 @dataclass(frozen=True)
@@ -122,7 +129,7 @@ def _faster(case: Case) -> tuple[str, str]:
     if len(points) > 1:
         (fewer, _, slower), (cores, _, rate) = points[-2:]
         step = f"From {console.counted(fewer, 'core')} to {cores}, it gained {rate / slower:.2f}×."
-        if rate / slower >= (cores / fewer) ** 0.5 and case.choice["bottleneck"] not in _OF_STORAGE:
+        if rate / slower >= (cores / fewer) ** 0.5 and case.choice["bottleneck"] not in OF_STORAGE:
             return "More cores.", f"{step} {tried}".strip()
         return "Nothing that was tried.", f"{step} {tried.replace(' other', '')}".strip()
     return ("Nothing that was tried.", tried.replace(" other", "")) if tried else _UNDIAGNOSED
@@ -137,8 +144,8 @@ def _feeding(case: Case) -> tuple[str, str]:
         )
     enough, detail = feeds(choice, target, case.rivals), f"At {rate_text(target)}"
     cores = f"{target * choice['cpu_ms_per_sample'] / 1000:,.1f} cores"
-    needs = f"The loader needs about {cores} for that"
-    if not enough and choice["bottleneck"] in _OF_STORAGE:
+    needs = f"The loader needs at least {cores} for that"
+    if not enough and choice["bottleneck"] in OF_STORAGE:
         needs += ", and faster storage"
     for paced in (paced for paced in case.found.paced if paced.cell == choice["cell"]):
         busy = f"{int(100 * paced.utilisation)}% utilisation"

@@ -44,7 +44,7 @@ def _ceiling(trial: Trial) -> Ceiling:
     return Ceiling(f"{title} {where}", f"{trial['requests_per_s']:,.0f} requests/s", how)
 
 
-def _described(label: str, row: Row) -> tuple[str, str, str]:
+def described(label: str, row: Row) -> tuple[str, str, str]:
     """A change's kind, its words, and the setting that ranks it."""
     name, _, value = label.partition("=")
     if name == labels.IMAGES:
@@ -80,7 +80,7 @@ def _changes(row: Row, diagnosis: Sequence[Trial]) -> Iterator[Change]:
         usual = found[compared_with(label, set(found))]
         gain = found[label].rate / usual.rate
         low, high = statistics.ratio(found[label], usual) or (None, None)
-        kind, words, config = _described(label, row)
+        kind, words, config = described(label, row)
         helps = gain >= _WORTH_IT and (low or 0) > 1
         rate = gain * row["samples_per_s"]
         yield Change(kind, words, gain, low, high, rate, config, helps, kind == "images")

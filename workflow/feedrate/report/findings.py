@@ -12,6 +12,7 @@ LIMITS = {
     "decoding": "decoding and augmenting",
     "handover": "handing batches over",
 }
+OF_STORAGE = ("bandwidth", "requests")
 OVERHEAD = "overhead"  # the bottleneck of a cell that is far below all its limits
 BOTTLENECKS = LIMITS | {OVERHEAD: "the loader's own work for each sample"}
 

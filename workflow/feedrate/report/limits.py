@@ -6,11 +6,11 @@ from typing import Any
 
 from feedrate.bench.cells import COLD, WARM, Cell
 from feedrate.bench.diagnosis import labels
-from feedrate.bench.diagnosis.probing import is_main, labelled, work_of
+from feedrate.bench.diagnosis.probing import hands_over, is_main, labelled, work_of
 from feedrate.bench.trials import Trial
 from feedrate.formats import BASELINE
 from feedrate.loaders import OURS
-from feedrate.report.findings import LIMITS, OVERHEAD
+from feedrate.report.findings import LIMITS, OF_STORAGE, OVERHEAD
 from feedrate.report.summary import Summary
 
 Row = dict[str, Any]
@@ -67,8 +67,8 @@ def _in_reading(row: Row, storage: dict[str, float], cells: dict[str, Row]) -> s
 
 def _bottleneck(row: Row, limits: dict[str, float], cells: dict[str, Row]) -> str | None:
     rate = row["samples_per_s"]
-    storage = {name: limits[name] for name in ("bandwidth", "requests") if name in limits}
-    own = {name: limits[name] for name in ("reading", "decoding", "handover") if name in limits}
+    storage = {name: limit for name, limit in limits.items() if name in OF_STORAGE}
+    own = {name: limit for name, limit in limits.items() if name not in OF_STORAGE}
     if row["workload"] == "raw":
         found = _in_reading(row, storage, cells) if limits else None
         handed = found == "reading" and rate >= _NEAR * own.get("handover", float("inf"))
@@ -98,17 +98,15 @@ def explain(
         if target:
             row["utilisation"] = paced.get(labelled(row, labels.paced_at(target)).id)
         # The libraries' defaults leave cores idle, which no ceiling would show.
-        if (
-            not ceilings
-            or (not row["tuned"]
-            and replace(Cell.from_columns(row), tuned=True).id in cells)
+        if not ceilings or (
+            not row["tuned"] and replace(Cell.from_columns(row), tuned=True).id in cells
         ):
             continue
         limits = _of_storage(row, ceilings)
         if row["workload"] != "raw" and (reading := _raw(row, cells)):
             limits["reading"] = reading
         for name in (labels.DECODING, labels.HANDOVER):
-            in_process = name == labels.HANDOVER and row["settings"].get("workers") == 0
+            in_process = name == labels.HANDOVER and not hands_over(row)
             if (ceiling := ceilings.get(work_of(row, name))) and not in_process:
                 limits[name] = ceiling["samples_per_s"] * (row["nodes"] or 1)
         row |= {f"{name}_per_s": limits.get(name) for name in LIMITS}

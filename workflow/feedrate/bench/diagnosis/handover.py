@@ -12,7 +12,6 @@ from torch.utils.data import DataLoader
 from feedrate.bench import batches
 from feedrate.bench.diagnosis.decoding import held, rate_of
 from feedrate.bench.subject import Subject
-from feedrate.errors import Unsupported
 from feedrate.loaders import OURS
 from feedrate.loaders.buffers import BufferPool
 from feedrate.loaders.collation import room
@@ -33,14 +32,12 @@ def _filled(memory: Any, task: Task) -> Batch:
 
 
 def _torch(task: Task, size: int) -> Iterator[Batch]:
-    if not (workers := task.settings["workers"]):
-        raise Unsupported("without workers, no batch changes hands")
     numbers: Any = range(2**40)
     return iter(
         DataLoader(
             numbers,
             task.batch_size,
-            num_workers=workers,
+            num_workers=task.settings["workers"],
             collate_fn=lambda _: _filled(room(size * task.batch_size, shared=True), task),
             prefetch_factor=task.settings["prefetch"],
             multiprocessing_context="fork",

@@ -47,6 +47,11 @@ def is_main(row: Row) -> bool:
     return row["status"] == "ok" and row["access"] == SHUFFLED and not row["sweep"]
 
 
+def hands_over(row: Row) -> bool:
+    """Without workers, a DataLoader makes its batches where they are used."""
+    return row["settings"].get("workers") != 0
+
+
 def work_of(row: Row, name: str) -> tuple[Any, ...]:
     """Cells with the same one share that ceiling."""
     if name in (labels.DECODING, labels.HANDOVER):
@@ -68,8 +73,10 @@ def ceilings(runner: Runner, rows: Sequence[Row]) -> None:
     """Each is measured on the fastest cell that it applies to."""
     chosen: dict[tuple[Any, ...], Row] = {}
     for row in sorted(rows, key=lambda row: (row["cache"] != WARM, -row["samples_per_s"])):
-        for name in (labels.DECODING, labels.HANDOVER)[row["workload"] == "raw" :]:
-            chosen.setdefault(work_of(row, name), row)
+        if row["workload"] != "raw":
+            chosen.setdefault(work_of(row, labels.DECODING), row)
+        if hands_over(row):
+            chosen.setdefault(work_of(row, labels.HANDOVER), row)
     for row in sorted(rows, key=lambda row: (row["format"] not in _SIDE_BY_SIDE, row["cell"])):
         loose = row["format"] == BASELINE
         for name in [labels.OPENS] if loose else [labels.READS, labels.BANDWIDTH]:

@@ -1,0 +1,155 @@
+"""From trials with known rates to bottlenecks, advice, costs and answers."""
+
+import pytest
+
+import made_up
+from feedrate.bench.cells import copy_key
+from feedrate.bench.diagnosis import labels
+from feedrate.bench.diagnosis.probing import labelled
+from feedrate.report.cost import Extent, cost
+from feedrate.report.diagnosed import findings
+from feedrate.report.limits import explain
+from feedrate.report.recommendation import recommend
+from feedrate.report.verdict import verdict
+from made_up import trials
+
+
+def pair(format, train, raw, cold=None, **cell):
+    rows = trials(format, "torch", train, **cell)
+    rows += trials(format, "torch", raw, **cell | {"workload": "raw", "cache": "warm"})
+    if cold:
+        rows += trials(format, "torch", cold, **cell | {"workload": "raw"})
+    return [row | {"mb_per_s": row["samples_per_s"] / 10} for row in rows]  # of 100 KB each
+
+
+def probe(of, stage, label, rate=None, **values):
+    row = of[-1] if of[-1]["workload"] == "train" else of[0]
+    known = {"stage": stage, "samples_per_s": rate, "reference_per_s": 1, "waits_ms": [1]}
+    return row | labelled(row, label).columns() | known | values
+
+
+def ceilings(of, decoding=1e6, handover=1e6, megabytes=1e5, requests=1e6):
+    name = labels.OPENS if of[0]["format"] == "files" else labels.READS
+    return [
+        probe(of, labels.CEILING, labels.DECODING, decoding),
+        probe(of, labels.CEILING, labels.HANDOVER, handover),
+        probe(of, labels.CEILING, labels.BANDWIDTH, mb_per_s=megabytes),
+        probe(of, labels.CEILING, name, requests, requests_per_s=requests),
+    ]
+
+
+def judged(rows, diagnosis, target=None, cache="warm"):
+    summary = made_up.summarise(rows, {}, cache)
+    *_, facts = made_up.results(rows)
+    explain(summary, diagnosis, 1, target)
+    answer = recommend(summary, {copy_key(row): "/data" for row in summary}, target)
+    facts["findings"] = findings(summary, answer["cell"], diagnosis, 1, target)
+    facts |= {"gone": [], "other_load": 0, "source_bytes": 1}
+    facts["settings"]["target_rate"] = target
+    facts["copies"] = [copy | {"record_bytes": 1e5} for copy in facts["copies"]]
+    cells = {row["format"]: row for row in summary if row["decides"]}
+    choice, answer["cost"] = cells[answer["format"]], None
+    if answer["format"] != "files":
+        whole = Extent(10, 50_000)
+        answer["cost"] = cost(choice, made_up.copy(choice), cells.get("files"), whole, target)
+    words = verdict(summary, answer, facts).answers
+    return answer, {one.question: f"{one.short} {one.detail}" for one in words}, facts["findings"]
+
+
+@pytest.mark.parametrize(
+    ("rates", "limits", "bottleneck"),
+    [
+        ((900, 20_000), {"decoding": 1000}, "decoding"),
+        ((900, 20_000), {"decoding": 9000, "handover": 1000}, "handover"),
+        ((900, 1000), {"decoding": 9000}, "reading"),
+        ((900, 20_000), {"decoding": 9000}, "overhead"),
+        ((900, 20_000, 1000), {"decoding": 9000, "megabytes": 110}, "bandwidth"),
+        ((900, 20_000, 1000), {"decoding": 9000, "requests": 5000}, "requests"),
+        ((900, 1100, 1000), {"decoding": 9000, "requests": 5000}, "reading"),
+    ],
+)
+def test_the_lowest_limit_is_the_bottleneck(rates, limits, bottleneck):
+    cache = "cold" if len(rates) == 3 else "warm"
+    rows = pair("files", *rates, cache=cache)
+    assert judged(rows, ceilings(rows, **limits), cache=cache)[0]["bottleneck"] == bottleneck
+
+
+def test_a_ceiling_is_levelled_to_the_machines_usual_speed():
+    rows = pair("tar", 900, 20_000)
+    slow_spell = probe(rows, labels.CEILING, labels.DECODING, 500, reference_per_s=0.5)
+    assert "allows 1,000 samples/s" in judged(rows, [slow_spell])[1]["What limits the rate?"]
+
+
+def test_only_a_change_that_is_large_and_sure_is_advice():
+    rows = pair("tar", 1000, 20_000)
+    rates = {labels.UNCHANGED: (500, 510), labels.SHRUNK: (1050, 1071), labels.SUBSET: (250, 255)}
+    rates |= {"shard_size=64000000": (260, 265), "batch_size=512": (480, 720)}
+    tried = [probe(rows, labels.CHANGE, label, r) for label, own in rates.items() for r in own]
+    _, words, found = judged(rows, tried)
+    assert {change.config: (round(change.gain, 2), change.helps) for change in found.changes} == {
+        'variants="{px256: {formats: tar, images: jpeg, short_side: 256}}"': (2.1, True),
+        "batch_size=512": (1.19, False),
+        "shard_size=64MB": (1.04, False),
+    }
+    assert found.changes[0].samples_per_s == pytest.approx(2100)
+    assert words["What would make it faster?"].startswith("Storing images as JPEG at 256 px: 2.1×")
+    assert "lossy" in words["What would make it faster?"]
+
+
+def test_a_failed_trial_is_a_note_and_no_figure():
+    rows = pair("tar", 1000, 20_000)
+    failed = probe(rows, labels.CEILING, labels.DECODING, status="failed", reason="no memory")
+    answer, words, found = judged(rows, [failed])
+    assert (answer["bottleneck"], found.ceilings) == (None, [])
+    assert found.notes == ["The trial of decoding with tar + torch gave no result: no memory."]
+    assert words["What limits the rate?"].startswith("Not measured.")
+
+
+@pytest.mark.parametrize(
+    ("target", "utilisations", "format", "converting", "feeding"),
+    [
+        (400, (0.99, 1), "files", "No: do not convert.", "Yes: 99%"),
+        (400, (0.91, 1), "tar", "Yes: it stalls your model less.", "Yes: 100%"),
+        (400, (0.7, 1), "tar", "Yes", "Yes: 100%"),
+        (600, (1, 1), "tar", "Yes: 2.00×", "Yes: 100%"),  # loose files lived on their queue
+        (4000, (0.12, 0.25), "tar", "Yes: 2.00×", "No: 25%"),
+        (390, (), "files", "No: do not convert.", "Probably."),
+        (450, (), "tar", "Yes", "Probably."),
+    ],
+)
+def test_loose_files_that_meet_the_target_stay(target, utilisations, format, converting, feeding):
+    both = pair("files", 500, 9000), pair("tar", 1000, 20_000)
+    paced = [
+        probe(rows, labels.PACED, labels.paced_at(target), 1, utilisation=share)
+        for rows, share in zip(both, utilisations, strict=False)
+    ]
+    answer, words, _ = judged([*both[0], *both[1]], paced, target)
+    assert answer["format"] == format
+    assert words["Will converting help?"].startswith(converting)
+    assert words["Will it feed my GPU?"].startswith(feeding)
+
+
+def test_a_trial_at_another_target_says_nothing_of_this_one():
+    rows = pair("files", 500, 9000)
+    earlier = probe(rows, labels.PACED, labels.paced_at(100), 1, utilisation=1)
+    answer, words, _ = judged(rows, [earlier], 2000)
+    assert answer["utilisation"] is None and words["Will it feed my GPU?"].startswith("No.")
+    assert "at least 32.0 cores" in words["Will it feed my GPU?"]  # at 16 ms a sample
+
+
+def test_the_cost_is_projected_and_pays_back_by_the_time_saved():
+    copy = {"write_s": 7, "index_s": 1, "verify_s": 2, "disk_bytes": 1000}
+    fast, slow = {"samples_per_s": 200}, {"samples_per_s": 100}
+    assert cost(fast, copy, slow, Extent(10, 6000), None) == {
+        "conversion_s": 100,
+        "extra_disk_bytes": 10_000,
+        "saved_s_per_epoch": 30,
+        "payback_epoch": 4,
+        "projected": True,
+    }
+    assert cost(fast, copy, slow, Extent(1, 600), 120)["payback_epoch"] == 10
+    assert cost(fast, copy, slow, Extent(1, 600), 90)["payback_epoch"] is None
+    assert not cost(fast, copy, None, Extent(1, 600), None)["projected"]
+    words = judged([*pair("files", 500, 9000), *pair("tar", 1000, 9000)], [])[1]
+    assert "Projected to the whole dataset" in words["Will converting help?"]
+    assert "pays back in epoch 1." in words["Will converting help?"]
