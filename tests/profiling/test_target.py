@@ -42,7 +42,7 @@ def test_the_target_profiles_both_tar_libraries_and_changes_no_result(source, ou
     decoding = [event for event in events if event["name"] == "decode"]
     assert batch["pid"] not in {event["pid"] for event in decoding}
     assert min(abs(event["ts"] - batch["ts"]) for event in decoding) < 60e6  # on one clock
-    if "must be allowed" in last:
+    if "may not read" in last:
         pytest.skip("py-spy may not attach here")
     assert last.split()[-4:] == [str(folder / name) for name in NAMES]
     frames = " ".join(ElementTree.parse(folder / "flame.svg").getroot().itertext())

@@ -19,8 +19,10 @@ from feedrate.profiling import driving
 _PR_SET_PTRACER = 0x59616D61
 _RATE = 200
 _PROCESS = re.compile(r"process (\d+):&quot;[^<]*?(?= \([\d,]+ samples|</text>)")
+# Told to follow subprocesses, it reports one that it may not read as not found.
+_REFUSALS = ("no python processes", "permission", "not permitted", "requires root")
 _REMEDY = (
-    "py-spy must be allowed to read the loader's memory. In a container add --cap-add SYS_PTRACE; "
+    "py-spy may not read the loader's memory. In a container add --cap-add SYS_PTRACE; "
     "on Linux kernel.yama.ptrace_scope must be 0 or 1; on macOS it needs root."
 )
 
@@ -37,7 +39,7 @@ def _admit_our_children() -> None:
 def _why(output: str) -> str:
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     error = next((line for line in lines if line.startswith("Error")), lines[-1] if lines else "")
-    if any(words in output.lower() for words in ("permission", "not permitted", "root")):
+    if any(words in output.lower() for words in _REFUSALS):
         return _REMEDY
     return f"py-spy failed: {error or 'it gave no reason'}"
 
@@ -65,4 +67,7 @@ def record(subject: Subject, seconds: float) -> str:
         graph = Path(folder, "flame.svg")
         if spy.returncode or not graph.exists():
             raise Unsupported(_why(log.read_text(errors="replace")))
-        return _PROCESS.sub(_named, graph.read_text(errors="replace"))
+        text = graph.read_text(errors="replace")
+    if subject.settings.get("workers") and not {*_PROCESS.findall(text)} - {str(os.getpid())}:
+        raise Unsupported(f"py-spy saw no worker. Perhaps {_REMEDY}")
+    return _PROCESS.sub(_named, text)

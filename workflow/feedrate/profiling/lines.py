@@ -57,7 +57,8 @@ class _Lines:
     def __init__(self, places: Places) -> None:
         from line_profiler import LineProfiler
 
-        self._places, self._profiler = tuple(places), LineProfiler()
+        self._places = tuple(places)
+        self._profiler: Any = LineProfiler()
         self._known: dict[int, tuple[CodeType, CodeType]] = {}  # kept, so that no id is used again
         self._inherited: Timings = {}
 

@@ -51,7 +51,7 @@ def _noting() -> Iterator[list[_Call]]:
     calls, originals = list[_Call](), []
 
     def note(stage: str, operator: Any, *arguments: Any, **options: Any) -> Any:
-        calls.append(_Call(stage, operator, {**dict(enumerate(arguments)), **options}))
+        calls.append(_Call(stage, operator, dict[Any, Any](enumerate(arguments)) | options))
         return operator(*arguments, **options)
 
     for path, stage in _STAGES.items():
@@ -117,7 +117,7 @@ def augmenting(subject: Subject, seconds: float) -> dict[str, Cost]:
     fields = step.fields if frames else step.fields[:1]
     size = task.batch_size * (frames or 1)
     with _pipeline(size, task.cores) as whole:
-        keys = [*fields, *[None] * bool(draw)]
+        keys: list[Any] = [*fields, *[None] * bool(draw)]
         sources = {key: fn.external_source(name=f"in{n}") for n, key in enumerate(keys)}
         with _noting() as calls:
             graph.outputs(sources)
@@ -141,4 +141,4 @@ def augmenting(subject: Subject, seconds: float) -> dict[str, Cost]:
             spent, samples, done = defaultdict(float), 0, driving.after(seconds)
         elif done():
             break
-    return {stage: Cost(*(own / samples).tolist(), method=ALONE) for stage, own in spent.items()}
+    return {stage: Cost(s[0] / samples, s[1] / samples, ALONE) for stage, s in spent.items()}
