@@ -192,13 +192,14 @@ def paced(summary: Summary, chosen: str | None, found: Findings) -> Chart:
 def shuffling(summary: Summary, main: Summary) -> Chart:
     title = "Shuffle quality against speed"
     free = ("format", "variant", "images", "loader")
-    rows = _others(summary, main[0], *free) if main else []
-    if not (rows := [row for row in rows if row["shuffle_quality"] is not None]):
+    alike = _others(summary, main[0], *free) if main else []
+    if not (rows := [row for row in alike if row["shuffle_quality"] is not None]):
         return Chart(title, "No shuffle was scored. It needs access=shuffled, and several batches.")
     top = max(row["samples_per_s"] for row in rows)
     series = [Series(name, [], _COLOURS[name], line="-") for name in _loaders(rows)]
     series += [Series(row["format"], [], GREY, _shape(row["format"]), hollow=True) for row in rows]
     series.append(Series("least allowed", [(LEAST_QUALITY, 0), (LEAST_QUALITY, top)], line="--"))
+    series.append(Series("", [(1.0, 0)]))  # unseen, so that the axis ends at 1
     for row in rows:
         point = [(float(row["shuffle_quality"]), row["samples_per_s"])]
         series.append(
@@ -208,4 +209,6 @@ def shuffling(summary: Summary, main: Summary) -> Chart:
         "1 is a full shuffle, and 0 the same batches again, so the best are at the top right. "
         "Colour is the loader, and shape the format."
     )
+    if len(rows) < len(alike):
+        caption += f" Only {len(rows)} of {len(alike)} cells had enough batches for a score."
     return Chart(title, caption, drawing.plot(series, "shuffle quality", _RATE))

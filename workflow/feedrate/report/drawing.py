@@ -216,7 +216,7 @@ def histogram(edges: Sequence[int], counts: Sequence[int], x: str, y: str) -> st
         edges = [max(edge, 0.5) for edge in edges]
         axes.stairs(counts, edges, fill=True, color=GREY)
         axes.set(ylabel=y)
-        if wide := edges[-1] > 8 * edges[0]:
+        if wide := edges[-1] > 3 * edges[0]:
             axes.set_xscale("log")
         _ticks(axes.xaxis, wide)
         _ticks(axes.yaxis, whole=True)
