@@ -1,7 +1,8 @@
 """Writes the `loader.py` of a cell, and runs it in a fresh process that cannot import feedrate."""
 
+import io
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from importlib.util import module_from_spec, spec_from_file_location
 
 import numpy as np
@@ -91,3 +92,10 @@ def interrupted(make_loader):
     second.set_epoch(1)
     next(iter(alone))
     return [one_pass(first), one_pass(second)], [one_pass(alone) for _ in range(3)]
+
+
+def printed(make_loader, script):
+    """By a script that imports `loader`."""
+    with redirect_stdout(io.StringIO()) as text:
+        exec(script, {"__name__": "__main__"})
+    return text.getvalue()

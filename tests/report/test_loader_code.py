@@ -1,8 +1,9 @@
 """The generated `loader.py` of every kind of cell delivers what `feedrate.Loader` does."""
 
-import json
+import ast
+import math
 import re
-import sys
+import shutil
 from dataclasses import replace
 from functools import cache
 
@@ -15,13 +16,19 @@ import generated
 import making
 import sharding
 from contents import subject
+from feedrate.bench.cells import Cell
+from feedrate.bench.trials import COLUMNS
 from feedrate.cli import main
 from feedrate.formats import FORMATS
+from feedrate.formats.convert import Conversion
 from feedrate.formats.manifest import Manifest
 from feedrate.formats.options import Options
 from feedrate.loaders import LOADERS
+from feedrate.pipeline import take_home
+from feedrate.pipeline.job import Job
+from feedrate.pipeline.outdir import Outdir
+from feedrate.report.summary import summarise, write_summary
 from generated import code_of, one_pass, run
-from running import command, snakemake
 
 STANDALONE = ["torch", "dali"]
 HOSTILE = 'a """ \'b\' {c} {{ d }} \\n #1 :2: é\nraise SystemExit'
@@ -48,7 +55,7 @@ def turned(orientation, size=(48, 36), kind="JPEG"):
 def pictures(tmp_path_factory):
     """Gives the folder of a format."""
     root = tmp_path_factory.mktemp("pictures") / HOSTILE
-    files = {f"train/c{n % 3}/{n} #?%41é.jpg": ramp(n) for n in range(COUNT)}
+    files = {f"train/c{n // 6}/{n} #?%41é.jpg": ramp(n) for n in range(COUNT)}
     files["train/c0/0 #?%41é.jpg"] = ramp(0).ljust(4000, b"\0") + making.MAGIC
     files |= {f"val/c{n % 3}/{n}.jpg": turned(n) for n in range(1, 9)}
     deep = Image.fromarray(np.asarray(making.picture(0).convert("L")).astype(np.uint16) * 257)
@@ -147,7 +154,7 @@ def assert_trains_on_pictures(one, file):
         assert batch["label"].dtype == batch["index"].dtype == np.int64
         for index, label, image in zip(batch["index"], batch["label"], batch["image"], strict=True):
             number = int(re.search(r"/(\d+) ", dataset[index]["name"])[1])
-            assert label == number % 3
+            assert label == number // 6
             assert np.abs(image[:2, ::8, ::8].mean(axis=(1, 2)) - colour(number)).max() < 4
             rising.add(image[2, 0, 0] < image[2, 0, -1])
             shown.add((image[2, 0, 0], image[2, 0, -1]))
@@ -347,23 +354,43 @@ def test_a_cell_of_single_requests_says_that_its_code_was_not_measured(pictures)
     assert "not the code that was measured" in code.partition("import")[0]
 
 
-@pytest.mark.slow
-def test_the_example_in_the_manual_trains_until_the_loss_falls(tmp_path, source, capsys):
-    making.write_files(
-        source, {f"c{n % 3}/{n}.jpg": ramp(n % 3 * 8) + b"%d" % n for n in range(24)}
-    )
-    brief = ["preset=quick", "formats=tar", "loaders=torch", "workloads=train", "diagnose=false"]
-    snakemake(tmp_path, config=["source=source", "batch_size=8", *brief])
-    results = tmp_path / "results"
+def test_the_example_in_the_manual_trains_until_the_loss_falls(pictures, file):
     manual = (making.ROOT / "docs/training.md").read_text()
     (example,) = re.findall(r"```python\n(# train\.py.*?)```", manual, re.DOTALL)
-    (results / "train.py").write_text(example)
-    losses = re.findall(r"loss (\S+)", command(sys.executable, "train.py", cwd=results).text)
-    assert len(losses) > 2 and float(losses[-1]) < float(losses[0]) / 2
+    one = subject(pictures("tar"), "torch", "train", 6)
+    losses = [*map(float, re.findall(r"loss (\S+)", run(one, file, generated.printed, example)))]
+    assert len(losses) > 2 and losses[-1] < min(losses[0], math.log(3)) / 2  # under mere guessing
 
-    (results / "data").rename(tmp_path / "gone")
-    cell = json.loads((results / "recommendation.json").read_text())["cell"]
-    for words in ([], [cell], ["tar+torch"]):
-        assert main(["loader", str(results), *words]) == 0
-        assert capsys.readouterr().out == (results / "loader.py").read_text()
-    assert main(["loader", str(results), "zarr"]) == main(["loader", str(source)]) == 1
+
+def test_the_command_gives_any_cell_when_the_data_is_gone(out, capsys):
+    table, outdir = making.table_of(out, [b"a", b"b"]), Outdir(out / "results")
+    folder = out / HOSTILE
+    conversion = Conversion.prepare(table, "zarr", folder, outdir.conversions / "local.zarr")
+    conversion.write_part()
+    conversion.write_indices()
+    copies = {("local", "zarr", "default"): conversion.finish() | {"folder": str(folder)}}
+    shutil.rmtree(folder)
+    cell = {"storage": "local", "format": "zarr", "workload": "raw", "batch_size": 7, "tuned": True}
+    rates = {"feedrate": 3.0, "dali": 2.0, "torch": 1.0}
+    trials = [
+        dict.fromkeys(COLUMNS, 1)
+        | Cell(loader=loader, **cell).columns()
+        | {"stage": "round", "status": "ok", "reason": "", "samples_per_s": rate}
+        | {"settings": {"prefetch": 5}}
+        for loader, rate in rates.items()
+    ]
+    write_summary(outdir.path / "summary.csv", summary := summarise(trials, {}))
+    job = Job(outdir=outdir, settings={"seed": 9, "train_function": None}, view={})
+    recommended = take_home.recommended(job, summary, summary[1], copies)
+
+    def printed(*words):
+        assert main(["loader", str(outdir.path), *words]) == 0
+        return capsys.readouterr().out
+
+    assert printed() == recommended == printed("zarr+dali") and "import feedrate" not in recommended
+    assert {"PREFETCH = 5", "BATCH_SIZE = 7", "SEED = 9"} <= {*printed("torch").splitlines()}
+    ours = ast.parse(printed(summary[0]["cell"]))
+    assert {str(folder), 5, 7, 9} <= {
+        n.value for n in ast.walk(ours) if isinstance(n, ast.Constant)
+    }
+    assert main(["loader", str(outdir.path), "tar"]) == main(["loader", str(out)]) == 1
