@@ -24,7 +24,8 @@ from feedrate.report.summary import WEAK, Summary
 
 Row = dict[str, Any]
 
-_UNDIAGNOSED = "Not measured.", "A run with no target, and with diagnose=true, measures it."
+_UNDIAGNOSED = "Not measured.", "A whole run with diagnose=true measures it."
+_NOISY = 1.25  # a cell so far above its ceiling shows that one of them was disturbed
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ def _converting(case: Case) -> tuple[str, str]:
         gain = choice["samples_per_s"] / baseline["samples_per_s"]
         if case.target and not cost["payback_epoch"]:
             return "Yes: it stalls your model less.", _cost(cost)
-        return f"Yes: {gain:.2f}× {copy_text(baseline)}.", _cost(cost)
+        tied = baseline["cell"] in case.answer["ties"]
+        return f"{'Probably' if tied else 'Yes'}: {gain:.2f}× {copy_text(baseline)}.", _cost(cost)
     if case.target and feeds(choice, case.target, case.rivals):
         already = f"{copy_text(choice)} already meet your target of {rate_text(case.target)}"
         return "No: do not convert.", _sentence(f"{already}, so a faster format would only wait")
@@ -98,6 +100,8 @@ def _limit_of(row: Row) -> str:
         return f"{rate_text(row['samples_per_s'])} is under half of what its ceilings allow"
     if not (ceiling := row[f"{name}_per_s"]):
         return f"it gives {rate_text(row['samples_per_s'])}"
+    if _NOISY * ceiling < row["samples_per_s"]:
+        return f"alone, that gave {rate_text(ceiling)} in a trial that met a slow spell"
     return f"alone, that allows {rate_text(ceiling)}"
 
 
@@ -124,15 +128,17 @@ def _faster(case: Case) -> tuple[str, str]:
     for best in (change for change in found.changes if change.helps):
         lossy = " It is lossy, so check your model's accuracy." * best.lossy
         return _sentence(f"{best.words}: {best.gain:.1f}×"), f"Add {best.config}.{lossy}"
-    tried = "; ".join(f"{change.words} gave {change.gain:.2f}×" for change in found.changes)
-    tried = _sentence(f"No other change helped: {tried}") if tried else ""
+    details, scales = list[str](), False
     if len(points) > 1:
         (fewer, _, slower), (cores, _, rate) = points[-2:]
-        step = f"From {console.counted(fewer, 'core')} to {cores}, it gained {rate / slower:.2f}×."
-        if rate / slower >= (cores / fewer) ** 0.5 and case.choice["bottleneck"] not in OF_STORAGE:
-            return "More cores.", f"{step} {tried}".strip()
-        return "Nothing that was tried.", f"{step} {tried.replace(' other', '')}".strip()
-    return ("Nothing that was tried.", tried.replace(" other", "")) if tried else _UNDIAGNOSED
+        details.append(f"{cores} cores gave {rate / slower:.2f}× the rate of {fewer}.")
+        scales = rate / slower >= (cores / fewer) ** 0.5
+    if tried := "; ".join(f"{change.words} gave {change.gain:.2f}×" for change in found.changes):
+        details.append(f"Too small or too unsure a gain: {tried}.")
+    if not details:
+        return _UNDIAGNOSED
+    scales &= case.choice["bottleneck"] not in OF_STORAGE
+    return "More cores." if scales else "Nothing that was tried.", " ".join(details)
 
 
 def _feeding(case: Case) -> tuple[str, str]:
