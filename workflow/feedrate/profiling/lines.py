@@ -14,7 +14,7 @@ from typing import Any
 
 from feedrate import usercode
 from feedrate.bench.subject import Subject
-from feedrate.errors import FeedrateError, quoted
+from feedrate.errors import Unsupported, quoted
 from feedrate.profiling import driving
 from feedrate.profiling.workers import collecting
 
@@ -29,14 +29,14 @@ def _places(name: str) -> list[str]:
     except ImportError:
         spec = None
     if not spec:
-        raise FeedrateError(
+        raise Unsupported(
             f"config key profile.packages: no module {quoted(name)} is installed. "
             "Give the name that you import, such as PIL for Pillow."
         )
     if folders := spec.submodule_search_locations:
         return [os.path.join(folder, "") for folder in folders]
     if not (spec.origin or "").endswith(".py"):
-        raise FeedrateError(
+        raise Unsupported(
             f"config key profile.packages: {quoted(name)} is compiled, and has no lines to time."
         )
     return [spec.origin or ""]

@@ -2,8 +2,10 @@
 
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import simplejpeg
 import torch
 from PIL import Image, ImageFile
@@ -18,9 +20,9 @@ from feedrate.loaders.collation import Collation
 from feedrate.loaders.contract import Task
 from feedrate.loaders.loader import Loader
 from feedrate.loaders.read_ahead import ReadAhead
-from feedrate.profiling.stages import COLLATE, DECODE, FUNCTION, READ, TRANSFER
+from feedrate.profiling.stages import COLLATE, DECODE, FUNCTION, OTHER, READ, TRANSFER
 from feedrate.profiling.stopwatch import Stopwatch
-from feedrate.workloads import boxes, image, modalities, sound
+from feedrate.workloads import boxes, clips, crops, image, modalities, sound
 from feedrate.workloads.clips import Clips
 from feedrate.workloads.custom import Custom
 from feedrate.workloads.jitter import UNCHANGED
@@ -39,7 +41,11 @@ def _pillow(watch: Stopwatch) -> None:
 
 def _pictures(watch: Stopwatch) -> None:
     _pillow(watch)
-    watch.mark("crop", image, "with_pillow with_turbo")
+    watch.mark(OTHER, image, "with_pillow with_turbo")
+    watch.mark("crop", crops, "random_crop centre_crop")
+    watch.mark("crop", Image.Image, "crop")
+    vars(image)["np"] = numpy = SimpleNamespace(**vars(np))  # elsewhere this call is no crop
+    watch.mark("crop", numpy, "ascontiguousarray")
     watch.mark(DECODE, image, "open_image to_rgb")
     watch.mark(DECODE, jpeg, "read_header")
     watch.mark(DECODE, simplejpeg, "decode_jpeg_header decode_jpeg")
@@ -50,8 +56,6 @@ def _pictures(watch: Stopwatch) -> None:
 
 
 def _clips(watch: Stopwatch) -> None:
-    from feedrate.workloads import clips
-
     def copying(name: Any, pixels: Any, choice: Any, room: Any) -> str:
         return "flip" if choice.flip_x or choice.flip_y else COLLATE
 

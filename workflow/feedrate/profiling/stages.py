@@ -32,7 +32,8 @@ class Stages:
     def rows(self) -> list[tuple[str, Cost, float]]:
         """Each stage with its share of the time."""
         rest = max(0.0, self.cpu_s - sum(cost.cpu for cost in self.costs.values()))
-        costs = self.costs | {OTHER: Cost(rest, rest, REST)}
+        between = self.costs.get(OTHER, Cost(0, 0))
+        costs = self.costs | {OTHER: Cost(between.wall + rest, between.cpu + rest, REST)}
         total = sum(cost.wall for cost in costs.values())
         return [(name, costs[name], costs[name].wall / total) for name in ORDER if name in costs]
 
