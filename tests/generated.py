@@ -1,14 +1,18 @@
-"""Writes the `loader.py` of a cell, and runs it in a fresh process that cannot import feedrate."""
+"""Writes the `loader.py` of a cell, and runs it in a process that cannot import feedrate."""
 
 import io
+import signal
 import sys
-from contextlib import contextmanager, redirect_stdout
+import tempfile
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from functools import cache
 from importlib.util import module_from_spec, spec_from_file_location
 
 import numpy as np
 
+from feedrate.bench import isolation
 from feedrate.bench.cells import Cell
-from feedrate.bench.isolation import isolated
 from feedrate.bench.subject import offer
 from feedrate.formats.manifest import Manifest
 from feedrate.report.loader_code import Recipe, loader_code
@@ -42,18 +46,34 @@ def _with_module(path, function, arguments):
 
 
 def _run(path, alone, function, arguments):
-    if not alone:
-        return _with_module(path, function, arguments)
-    with _without_feedrate():
-        return _with_module(path, function, arguments)
+    signal.alarm(120)
+    tempfile.tempdir = str(path.parent)
+    try:
+        with _without_feedrate() if alone else nullcontext():
+            return _with_module(path, function, arguments)
+    finally:
+        signal.alarm(0)
+
+
+@cache
+def _shared_process():
+    """A fresh one for each cell would spend most of its time on imports."""
+    return ProcessPoolExecutor(1, isolation._context())
 
 
 def run(subject, path, function, *arguments):
     """`function` gets `make_loader`."""
-    path.write_text(code_of(subject))
-    outcome = isolated(_run, path, subject.loader != "feedrate", function, arguments, timeout=120)
-    assert outcome.status == "ok", outcome.reason
-    return outcome.value
+    path.write_text(code := code_of(subject))
+    work = (_run, path, subject.loader != "feedrate", function, arguments)
+    if "import tiledb" in code or "botocore" in code:  # after these, a process must not fork
+        outcome = isolation.isolated(*work, timeout=120)
+        assert outcome.status == "ok", outcome.reason
+        return outcome.value
+    try:
+        return _shared_process().submit(*work).result()
+    except BrokenExecutor:
+        _shared_process.cache_clear()
+        raise
 
 
 def plain(value):

@@ -34,6 +34,7 @@ class _Generated:
 
     def __init__(self, folder: str) -> None:
         sys.path.insert(0, folder)
+        tempfile.tempdir = folder  # a trial's process is ended before it can clear up
         self._module = import_module("generated_loader")
 
     @contextmanager

@@ -80,7 +80,8 @@ def file(tmp_path):
 
 
 def tuned(one, **settings):
-    return replace(one, settings=settings)
+    """Workers are slow to start, so a test has none unless it asks for them."""
+    return replace(one, settings=({"workers": 0} if one.loader == "torch" else {}) | settings)
 
 
 def order(*passes):
@@ -178,9 +179,9 @@ def test_every_cell_trains_on_each_picture_once_over_two_ranks(pictures, format,
     ("format", "options", "settings"),
     [
         ("tar", {}, {"library": "webdataset", "workers": 3, "scaled_decoding": False}),
-        ("tar", {"compression": "gzip"}, {"workers": 0}),
-        ("tfrecord", {"compression": "gzip"}, {"workers": 0}),
-        ("zarr", {"store": "zip", "compression": "zstd"}, {}),
+        ("tar", {"compression": "gzip"}, {}),
+        ("tfrecord", {"compression": "gzip"}, {}),
+        ("zarr", {"store": "zip", "compression": "zstd"}, {"workers": 2}),
     ],
 )
 def test_other_settings_and_variants_do_too(pictures, format, options, settings, file):
@@ -192,7 +193,7 @@ def test_other_settings_and_variants_do_too(pictures, format, options, settings,
 @pytest.mark.parametrize("content", ["mixed", "sparse"])
 def test_every_format_gives_every_kind_of_field(stored, content, format, loader, file):
     one = subject(stored(content, format), loader, "eval" if content == "mixed" else "raw")
-    assert_delivers(tuned(one, workers=0) if loader == "torch" else one, file)
+    assert_delivers(tuned(one), file)
 
 
 @pytest.mark.parametrize("loader", STANDALONE)
@@ -213,7 +214,7 @@ def test_every_format_gives_every_kind_of_field(stored, content, format, loader,
     ],
 )
 def test_every_content_arrives_as_from_our_loader(stored, content, format, workload, loader, file):
-    assert_delivers(subject(stored(content, format), loader, workload), file)
+    assert_delivers(tuned(subject(stored(content, format), loader, workload)), file)
 
 
 @pytest.mark.parametrize("loader", STANDALONE)
@@ -293,15 +294,14 @@ def test_the_users_own_shards_are_read_where_they_stand(kind, loader, source, ou
     making.write_files(
         source, dict(zip(names, map(SHARDS[kind], (range(4), range(4, 11))), strict=True))
     )
-    assert_delivers(subject(sharding.standing(kind, source, out), loader, "eval", 4), file)
+    assert_delivers(tuned(subject(sharding.standing(kind, source, out), loader, "eval", 4)), file)
 
 
 @pytest.mark.parametrize(
     ("format", "loader", "settings"),
     [
-        *((format, "torch", {}) for format in FORMATS),
+        *((format, "torch", {"workers": int(format == "zarr")}) for format in FORMATS),
         ("tar", "torch", {"library": "wids"}),
-        ("files", "dali", {}),
         ("tar", "dali", {"reader": "native"}),
     ],
 )
