@@ -83,6 +83,11 @@ def test_every_stage_of_a_content_is_timed(stored, content, loader, between):
     assert all(cost.cpu > 0 for name, cost in stages.costs.items() if name != "read")
 
 
+def test_eval_has_no_flip(stored):
+    stages = stages_of(contents.subject(stored("coco", "tar"), "feedrate", "eval"))
+    assert "resize" in stages.costs and "flip" not in stages.costs
+
+
 def test_a_known_cost_in_the_workers_is_found_again(stored, tmp_path):
     (tmp_path / "planted.py").write_text(PLANTED)
     function = f"{tmp_path}/planted.py:spin"

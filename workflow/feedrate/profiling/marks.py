@@ -51,7 +51,7 @@ def _pictures(watch: Stopwatch) -> None:
     watch.mark(DECODE, simplejpeg, "decode_jpeg_header decode_jpeg")
     watch.mark("resize", image, "_resized")
     watch.mark("resize", torch.nn.functional, "interpolate")
-    watch.mark(lambda pixels, _: COLLATE if pixels.strides[1] == 3 else "flip", image, "_put")
+    watch.mark(lambda pixels, _: "flip" if pixels.strides[1] < 0 else COLLATE, image, "_put")
     watch.mark("boxes", boxes, "move")
 
 
