@@ -75,6 +75,7 @@ def measure(outdir: Path, cell: str, rounds: int, window_s: float) -> None:
         recipe.manifest.folder, seed=recipe.seed, cores=machine.cores(), **work, **read
     )
     rates: dict[str, list[float]] = {_BENCHMARKED: [], _GENERATED: []}
+    cpu_ms: dict[str, list[float]] = {name: [] for name in rates}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "generated_loader.py").write_text(loader_code(recipe))
         turns = [(_BENCHMARKED, subject), (_GENERATED, replace(subject, code=folder))]
@@ -84,13 +85,14 @@ def measure(outdir: Path, cell: str, rounds: int, window_s: float) -> None:
                 if outcome.status != "ok":
                     raise FeedrateError(f"{name}: {outcome.status}: {outcome.reason}")
                 rates[name].append(outcome.value["samples_per_s"])
+                cpu_ms[name].append(1000 * outcome.value["cpu_s"] / outcome.value["samples"])
     print(f"{row['cell']}\n{'reported':24}{row['samples_per_s']:10,.0f} samples/s")
     for name, found in rates.items():
-        spread, ratio = (
-            f"{min(found):,.0f} to {max(found):,.0f}",
-            median(found) / row["samples_per_s"],
+        print(
+            f"{name:24}{median(found):10,.0f} samples/s ({min(found):,.0f} to {max(found):,.0f}), "
+            f"{median(found) / row['samples_per_s']:.2f} of the reported, "
+            f"{median(cpu_ms[name]):.3g} CPU ms a sample"
         )
-        print(f"{name:24}{median(found):10,.0f} samples/s ({spread}), {ratio:.2f} of the reported")
     ratios = (ours / theirs for theirs, ours in zip(*rates.values(), strict=True))
     print(f"{_GENERATED} gives {median(ratios):.2f} of {_BENCHMARKED}, round by round")
 

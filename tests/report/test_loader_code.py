@@ -6,6 +6,7 @@ import re
 import shutil
 from dataclasses import replace
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
@@ -19,7 +20,6 @@ from contents import subject
 from feedrate.bench.cells import Cell
 from feedrate.bench.trials import COLUMNS
 from feedrate.cli import main
-from feedrate.formats import FORMATS
 from feedrate.formats.convert import Conversion
 from feedrate.formats.manifest import Manifest
 from feedrate.formats.options import Options
@@ -189,11 +189,11 @@ def test_other_settings_and_variants_do_too(pictures, format, options, settings,
     assert_trains_on_pictures(tuned(one, **settings), file)
 
 
-@pytest.mark.parametrize("loader", STANDALONE)
-@pytest.mark.parametrize("content", ["mixed", "sparse"])
-def test_every_format_gives_every_kind_of_field(stored, content, format, loader, file):
-    one = subject(stored(content, format), loader, "eval" if content == "mixed" else "raw")
-    assert_delivers(tuned(one), file)
+@pytest.mark.parametrize(
+    ("content", "loader", "workload"), [("mixed", "torch", "eval"), ("sparse", "dali", "raw")]
+)
+def test_every_format_gives_every_kind_of_field(stored, format, content, loader, workload, file):
+    assert_delivers(tuned(subject(stored(content, format), loader, workload)), file)
 
 
 @pytest.mark.parametrize("loader", STANDALONE)
@@ -203,12 +203,14 @@ def test_every_format_gives_every_kind_of_field(stored, content, format, loader,
         ("arrays", "memmap", "train"),
         ("arrays", "memmap", "raw"),
         ("arrays", "tar", "train"),
+        ("mixed", "recordio", "eval"),
+        ("sparse", "zarr", "raw"),
         ("audio", "files", "eval"),
         ("coco", "files", "eval"),
         ("coco", "tfrecord", "eval"),
         ("clips", "files", "raw"),
         ("clips", "tar", "eval"),
-        ("clips", "zarr", "eval"),
+        ("clips", "zarr", "raw"),
         ("few images", "tar", "eval"),
         ("few sounds", "zarr", "eval"),
     ],
@@ -300,9 +302,12 @@ def test_the_users_own_shards_are_read_where_they_stand(kind, loader, source, ou
 @pytest.mark.parametrize(
     ("format", "loader", "settings"),
     [
-        *((format, "torch", {"workers": int(format == "zarr")}) for format in FORMATS),
+        ("files", "torch", {}),
+        ("recordio", "torch", {}),
+        ("zarr", "torch", {"workers": 1}),
+        ("tiledb", "torch", {}),
         ("tar", "torch", {"library": "wids"}),
-        ("tar", "dali", {"reader": "native"}),
+        ("tfrecord", "dali", {"reader": "native"}),
     ],
 )
 def test_a_copy_on_s3_is_read_there(pictures, prefix, format, loader, settings, file):
@@ -320,6 +325,22 @@ def test_ranks_stay_in_step_after_a_peek_and_a_restart(pictures, format, loader,
     )
     assert_dealt([ranks], [*range(COUNT)], 4)
     assert_dealt([[batches] for batches in alone], [*range(COUNT)], 4)
+
+
+def test_steps_are_equal_for_any_ranks_workers_and_batch_size(pictures):
+    """In one process, with the workers' shares taken one after the other."""
+    exec(code_of(tuned(subject(pictures("tfrecord"), "torch", "raw"))), names := {})
+    for world_size, workers, size in product((1, 2, 3, 5, COUNT), (1, 2, 3, 16), (1, 2, 3, 4, 8)):
+        names |= {"WORKERS": workers, "BATCH_SIZE": size}
+        ranks = []
+        for loader in (names["make_loader"](None, rank, world_size) for rank in range(world_size)):
+            share = loader.feed.dataset.share
+            loader.feed.loader = [
+                (index, {}) for n in range(workers) for index, _ in share.batches(0, n, workers)
+            ]
+            ranks.append(one_pass(loader))
+        assert len({*map(len, ranks)}) == 1 and {*order(*ranks)} == {*range(COUNT)}
+        assert len(order(*ranks)) == (COUNT if size > 1 else world_size * len(ranks[0]))
 
 
 def test_the_rank_comes_from_the_environment(pictures, file, monkeypatch):
