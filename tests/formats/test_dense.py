@@ -25,6 +25,10 @@ SHAPES = {
     "image": ("u1", (28, 28)),
     "rgb": ("u1", (150, 160, 3)),
     "half": ("f2", (2, 3)),
+    "flow": ("f4", (3, 4, 2)),
+    "points": ("f8", (5, 2)),
+    "stereo": ("i2", (7, 2)),
+    "normals": ("f4", (2, 3)),
     "mask": ("?", (5,)),
     "wave/complex": ("c8", (2, 1)),
     "scalar": ("f8", ()),
@@ -176,7 +180,8 @@ def test_tiledb_gives_each_field_with_its_shape_and_type(gappy, out, options, mo
             found = array[2:12]
             assert len(array.attr(0).filters) == bool(options.compression)
         found = found["float16-bits"].view("f2").reshape(10, 2, 3) if name == "half" else found
-        found = found.view("u1").reshape(*found.shape, 3) if name == "rgb" else found
+        if name in ("rgb", "stereo", "normals"):
+            found = found.view(SHAPES[name][0]).reshape(*found.shape, -1)
         assert bits(found) == bits(stacked(gappy, name)[2:])
     assert_opens_whole(folder, gappy)
     assert_ranges_are_stored_bytes(folder, gappy)

@@ -88,7 +88,8 @@ def with_turbo(data: Buffer, choose: Chooser, out: Pixels, scaled: bool = True) 
     (left, top, right, bottom), box = _window(stored, shrink)
     window = np.ascontiguousarray(decoded[top:bottom, left:right])
     if box == (0, 0, right - left, bottom - top):
-        planes = torch.from_numpy(window[None]).permute(0, 3, 1, 2)
+        # With NumPy's new axis, whose stride is 0, torch would not see that channels come last.
+        planes = torch.from_numpy(window)[None].permute(0, 3, 1, 2)
         planes = torch.nn.functional.interpolate(planes, SIZE, mode="bilinear", antialias=True)
         pixels = planes.numpy()[0].transpose(1, 2, 0)
     else:

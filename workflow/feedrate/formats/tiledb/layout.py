@@ -83,7 +83,10 @@ def cell(field: Field) -> tuple[str, np.dtype[Any]]:
 def axes(field: Field) -> tuple[int, ...]:
     """A few channels share a cell. As an axis, the library would copy them a pixel at a time."""
     shape = field.shape or ()
-    channels = len(shape) > 1 and 1 < shape[-1] <= _CHANNELS and field.stored_dtype.kind in "iuf"
+    if len(shape) < 2 or field.stored_dtype.kind not in "iuf":
+        return shape
+    # The library takes a cell of two floats for a complex number.
+    channels = 1 + (field.stored_dtype.kind == "f") < shape[-1] <= _CHANNELS
     return shape[:-1] if channels else shape
 
 
