@@ -111,15 +111,24 @@ def test_a_trial_copy_is_shrunk_and_leaves_only_what_is_not_ours(source, tmp_pat
 
     write_files(source, {f"a/{n}.jpg": encoded(Image.new("L", (600, 400), n)) for n in range(3)})
     table, folder = scan(source, tmp_path)[0], tmp_path / "trial"
-    copies.make(table, copies.Recipe(format, 0, 7, None, shrunk=True), folder, tmp_path / "work")
+    copies.make(table, copies.Recipe(format, 0, 7, 7, shrunk=True), folder, tmp_path / "work")
     assert [open_image(r["image"])[0].size for r in feedrate.open(folder)] == [(384, 256)] * 7
     (folder / "mine.txt").touch()
     copies.remove(folder)
     assert [path.name for path in folder.iterdir()] == ["mine.txt"]
 
 
+def test_a_trial_copy_is_held_to_its_size_or_left_out(tmp_path, monkeypatch):
+    table, where = table_of("mixed", tmp_path), (tmp_path / "trial", tmp_path / "trial work")
+    monkeypatch.setattr(copies, "_MOST_BYTES", 20.5 * table.bytes / len(table))
+    copies.make(table, copies.Recipe("tar", 0, 45, least=20), *where)
+    assert len(feedrate.open(where[0])) == 20
+    with pytest.raises(Unsupported, match="a fair trial needs"):
+        copies.make(table, copies.Recipe("tar", 0, 45, least=21), *where)
+
+
 def test_images_that_are_small_already_or_tied_to_boxes_are_not_shrunk(tmp_path):
     assert not copies.can_shrink(table_of("coco", tmp_path / "coco"))
-    table, recipe = table_of("mixed", tmp_path), copies.Recipe("tar", 0, 9, None, shrunk=True)
-    with pytest.raises(Unsupported, match="small JPEGs already"):
+    table, recipe = table_of("mixed", tmp_path), copies.Recipe("tar", 0, 9, 9, shrunk=True)
+    with pytest.raises(Unsupported, match="small already"):
         copies.make(table, recipe, tmp_path / "trial", tmp_path / "trial work")

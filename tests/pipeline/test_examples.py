@@ -62,17 +62,13 @@ def test_an_example_runs(tmp_path, name):
         wanted = (
             "image" if name == "python" else "image_lcam_front depth_lcam_front flow_lcam_front"
         )
-        assert (
-            {*wanted.split(), "index"} <= {*keys.split()}
-            and "seg" not in keys
-            and "meta" not in keys
-        )
+        assert {*wanted.split(), "index"} <= {*keys.split()} and "seg" not in keys
 
 
 def test_another_window_converts_nothing_and_an_edit_is_scanned_anew(tmp_path):
     import_module("examples.clips").make(tmp_path / "clips")
     brief = ["preset=quick", "workloads=raw", "formats=tar", "loaders=feedrate"]
-    snakemake(tmp_path, "convert", config=["source=clips", *brief])
+    snakemake(tmp_path, "convert", config=["source=clips", *brief, "diagnose=false"])
     before = stamps(tmp_path / "results/data")
 
     result = snakemake(tmp_path, config=["source={path: clips, seq_len: 16, modalities: depth}"])

@@ -16,7 +16,7 @@ from running import BIN, command, snakemake
     [
         (["source=nowhere"], 'nowhere" does not exist'),
         (["source=empty"], 'empty" holds no images'),
-        (["source=source/class0/0000.jpg"], "is a file"),
+        (["source=source/class0/0000.jpg"], "is one sample"),
         (["sorce=source"], 'Did you mean "source"'),
         (["source=source", "formats=tar,parquet"], 'unknown format "parquet"'),
         (["source=source", "outdir=source/out"], "is inside the source"),

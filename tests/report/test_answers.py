@@ -38,8 +38,8 @@ def ceilings(of, decoding=1e6, handover=1e6, megabytes=1e5, requests=1e6):
     ]
 
 
-def judged(rows, diagnosis, target=None, cache="warm"):
-    summary = made_up.summarise(rows, {}, cache)
+def judged(rows, diagnosis, target=None, cache="warm", copies=()):
+    summary = made_up.summarise(rows, dict(copies), cache)
     *_, facts = made_up.results(rows)
     explain(summary, diagnosis, 1, target)
     answer = recommend(summary, {copy_key(row): "/data" for row in summary}, target)
@@ -49,7 +49,7 @@ def judged(rows, diagnosis, target=None, cache="warm"):
     facts["copies"] = [copy | {"record_bytes": 1e5} for copy in facts["copies"]]
     cells = {row["format"]: row for row in summary if row["decides"]}
     choice, answer["cost"] = cells[answer["format"]], None
-    if answer["format"] != "files":
+    if choice["converted"]:
         whole = Extent(10, 50_000)
         answer["cost"] = cost(choice, made_up.copy(choice), cells.get("files"), whole, target)
     words = verdict(summary, answer, facts).answers
@@ -82,8 +82,8 @@ def test_a_ceiling_is_levelled_to_the_machines_usual_speed():
 
 def test_only_a_change_that_is_large_and_sure_is_advice():
     rows = pair("tar", 1000, 20_000)
-    rates = {labels.UNCHANGED: (500, 510), labels.SHRUNK: (1050, 1071), labels.SUBSET: (250, 255)}
-    rates |= {"shard_size=64000000": (260, 265), "batch_size=512": (480, 720)}
+    rates = {labels.UNCHANGED: (500, 510), labels.SHRUNK: (1050, 1071)}
+    rates |= {"shard_size=64000000": (520, 530), "batch_size=512": (480, 720)}
     tried = [probe(rows, labels.CHANGE, label, r) for label, own in rates.items() for r in own]
     _, words, found = judged(rows, tried)
     assert {change.config: (round(change.gain, 2), change.helps) for change in found.changes} == {
@@ -99,8 +99,8 @@ def test_only_a_change_that_is_large_and_sure_is_advice():
 def test_a_failed_trial_is_a_note_and_no_figure():
     rows = pair("tar", 1000, 20_000)
     failed = probe(rows, labels.CEILING, labels.DECODING, status="failed", reason="no memory")
-    answer, words, found = judged(rows, [failed])
-    assert (answer["bottleneck"], found.ceilings) == (None, [])
+    answer, words, found = judged(rows, [failed, *ceilings(rows)[1:]])
+    assert (answer["bottleneck"], len(found.ceilings)) == (None, 3)
     assert found.notes == ["The trial of decoding with tar + torch gave no result: no memory."]
     assert words["What limits the rate?"].startswith("Not measured.")
 
@@ -109,12 +109,13 @@ def test_a_failed_trial_is_a_note_and_no_figure():
     ("target", "utilisations", "format", "converting", "feeding"),
     [
         (400, (0.99, 1), "files", "No: do not convert.", "Yes: 99%"),
-        (400, (0.91, 1), "tar", "Yes: it stalls your model less.", "Yes: 100%"),
+        (400, (0.91, 1), "tar", "Yes: your model stalls less.", "Yes: 100%"),
         (400, (0.7, 1), "tar", "Yes", "Yes: 100%"),
         (600, (1, 1), "tar", "Yes: 2.00×", "Yes: 100%"),  # loose files lived on their queue
         (4000, (0.12, 0.25), "tar", "Yes: 2.00×", "No: 25%"),
         (390, (), "files", "No: do not convert.", "Probably."),
-        (450, (), "tar", "Yes", "Probably."),
+        (450, (), "tar", "Perhaps.", "Probably."),
+        (50, (None, 1), "files", "No: do not convert.", "Probably."),  # its trial failed
     ],
 )
 def test_loose_files_that_meet_the_target_stay(target, utilisations, format, converting, feeding):
@@ -122,11 +123,32 @@ def test_loose_files_that_meet_the_target_stay(target, utilisations, format, con
     paced = [
         probe(rows, labels.PACED, labels.paced_at(target), 1, utilisation=share)
         for rows, share in zip(both, utilisations, strict=False)
+        if share
     ]
     answer, words, _ = judged([*both[0], *both[1]], paced, target)
     assert answer["format"] == format
     assert words["Will converting help?"].startswith(converting)
     assert words["Will it feed my GPU?"].startswith(feeding)
+
+
+def test_loose_files_that_must_be_written_are_a_conversion_like_any_other():
+    written = {("local", "files", "default"): {"converted": True}}
+    rows = [*pair("files", 500, 9000), *pair("tar", 1000, 9000)]
+    assert judged(rows, [], 100, copies=written)[0]["format"] == "tar"
+    words = judged(pair("files", 500, 9000), [], 100, copies=written)[1]
+    assert "must be written from your source" in words["Will converting help?"]
+
+
+def test_reading_alone_does_not_show_that_a_target_is_met():
+    rates = {"files": 9000, "tar": 20_000}
+    rows = [t for name, rate in rates.items() for t in trials(name, "torch", rate, workload="raw")]
+    answer, words, _ = judged(rows, [], 100)
+    assert answer["format"] == "tar" and words["Will it feed my GPU?"].startswith("Unknown.")
+
+
+def test_one_consumers_handover_is_no_limit_for_many_ranks():
+    rows = pair("tar", 30_000, 900_000, world_size=8)
+    assert judged(rows, ceilings(rows, 33_000, 12_000))[0]["bottleneck"] == "decoding"
 
 
 def test_a_trial_at_another_target_says_nothing_of_this_one():

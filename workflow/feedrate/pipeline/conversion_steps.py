@@ -35,12 +35,13 @@ def recode(job: Job) -> Receipt:
 
     images, _, side = job.encoding.partition("-")
     staging, start = job.outdir.recoded(job.encoding), time.perf_counter()
-    short_side = int(side) if side else None
+    short_side, used = int(side) if side else None, time.process_time()
     table = encode_anew(
         scanned_table(job), images, short_side, staging, staging / TABLE, job.threads
     )
     say(f"{job.encoding}: {counted(len(table), 'image')} encoded, {console.size(table.bytes)}")
-    return {"seconds": time.perf_counter() - start}
+    # As the other costs are summed over their parts, this is over its threads.
+    return {"seconds": max(time.perf_counter() - start, time.process_time() - used)}
 
 
 def _table(job: Job) -> Table:

@@ -4,20 +4,23 @@ from pathlib import Path
 from typing import Any
 
 from feedrate import machine
-from feedrate.bench.cells import copy_key, measured_split
+from feedrate.bench.cells import FAULTS, copy_key, measured_split
 from feedrate.bench.diagnosis import changes, labels, probing
 from feedrate.bench.plan import AUTO
 from feedrate.bench.runner import Runner
+from feedrate.bench.trials import TrialLog
 from feedrate.console import say
 from feedrate.durable import read_json
+from feedrate.errors import FeedrateError, describe, log_traceback
 from feedrate.formats import BASELINE, EXISTING
 from feedrate.loaders import OURS
 from feedrate.pipeline.conversion_steps import scanned_table
 from feedrate.pipeline.job import Job, Receipt
-from feedrate.pipeline.outdir import DIAGNOSE
+from feedrate.pipeline.outdir import DIAGNOSE, trials_name
 from feedrate.pipeline.report_steps import extent_of, gather
 from feedrate.pipeline.timed_steps import brief_of, runner_of, still_there
 from feedrate.report import recommendation
+from feedrate.report.diagnosed import note
 from feedrate.report.sections import pair
 from feedrate.report.summary import Conversions, Summary, summarise
 
@@ -53,7 +56,7 @@ def _measure(job: Job, runner: Runner, rows: Summary, copies: Conversions) -> No
     probing.ceilings(runner, rows)
     if not (ranked := recommendation.deciding(rows)):
         return
-    if job.target_rate:
+    if job.target_rate and ranked[0]["workload"] != "raw":
         _pace(job, runner, ranked)
     choice, _ = recommendation.pick(ranked, job.target_rate)
     say(f"diagnose: {pair(choice)} on fewer cores, and with one thing changed")
@@ -64,7 +67,7 @@ def _measure(job: Job, runner: Runner, rows: Summary, copies: Conversions) -> No
     changes.try_changes(runner, _situation(job, choice, ranked, copies))
 
 
-def diagnose(job: Job) -> Receipt:
+def _diagnose(job: Job) -> None:
     trials, copies, cache = gather(job, job.final)
     there = still_there(copies)
     summary = summarise(trials, copies, cache)
@@ -77,4 +80,18 @@ def diagnose(job: Job) -> Receipt:
         # Another target is a new question, and what failed gets another try.
         runner.log.keep(lambda t: t["stage"] != labels.PACED and t["status"] == "ok")
         _measure(job, runner, [r for r in rows if "refused" not in copies[copy_key(r)]], copies)
-    return {"target_rate": job.target_rate}
+        for trial in (trial for trial in runner.log.rows if trial["status"] in FAULTS):
+            say(f"warning: {note(trial)}")
+
+
+def diagnose(job: Job) -> Receipt:
+    """The rankings are finished, so no trouble here may keep them from their report."""
+    receipt, log = {"target_rate": job.target_rate}, job.outdir.output(trials_name(DIAGNOSE))
+    try:
+        _diagnose(job)
+    except (FeedrateError, OSError) as error:
+        log_traceback()
+        TrialLog(log, "").save()
+        receipt["stopped"] = f"The diagnosis stopped: {describe(error).rstrip('.')}."
+        say(f"warning: {receipt['stopped']} The same command tries it again.")
+    return receipt

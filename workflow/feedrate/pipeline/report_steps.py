@@ -8,7 +8,7 @@ from typing import Any
 from feedrate.bench.cells import COLD, WARM, copy_key, measured_split
 from feedrate.bench.trials import Trial, other_load, read_trials
 from feedrate.durable import read_json, write_json, write_text
-from feedrate.formats import ALL_FORMATS
+from feedrate.formats import ALL_FORMATS, EXISTING
 from feedrate.pipeline import take_home
 from feedrate.pipeline.job import Job
 from feedrate.pipeline.outdir import (
@@ -42,6 +42,9 @@ def gather(job: Job, with_final: bool) -> tuple[list[Trial], Conversions, str]:
     trials = [trial for name in names for trial in read_trials(job.outdir.path / name)]
     receipts = [read_json(Path(job.benchmarks[name])) for name in formats]
     copies = {copy_key(copy): copy for receipt in receipts for copy in receipt["copies"]}
+    if not read_json(Path(job.scan)).get("loose", True):  # so loose files had to be written
+        for copy in copies.values():
+            copy["converted"] = copy["format"] != EXISTING and not copy.get("in_place")
     return trials, copies, COLD if any(r["cache"] == COLD for r in receipts) else WARM
 
 
@@ -64,9 +67,9 @@ def _cost(job: Job, summary: Summary, cell: str | None, copies: Conversions) -> 
     """None where the recommendation needs no conversion."""
     rows = deciding(summary)
     choice = next((row for row in rows if row["cell"] == cell), None)
-    as_it_is = unconverted([row for row in rows if choice and row["storage"] == choice["storage"]])
-    if not choice or choice in as_it_is:
+    if not choice or not choice["converted"]:
         return None
+    as_it_is = unconverted([row for row in rows if row["storage"] == choice["storage"]])
     baseline, target = next(iter(as_it_is), None), job.settings["target_rate"]
     return cost(choice, copies[copy_key(choice)], baseline, extent_of(job), target)
 
@@ -115,6 +118,8 @@ def report(job: Job) -> dict[str, Any]:
         "measured_to": f"{times[-1]} UTC",
     }
     facts["split"] = measured_split(facts["splits"])
+    if job.diagnosis and (stopped := read_json(Path(job.diagnosis)).get("stopped")):
+        facts["findings"].notes.append(stopped)
     words = verdict(summary, answer, facts)
     write_text(job.outdir.output(REPORT), render(summary, answer, words, facts))
     write_text(job.outdir.output(MARKDOWN), markdown.render(summary, answer, words, facts))

@@ -327,7 +327,7 @@ class Run:
     def diagnosis(self) -> str:
         def holds(receipt: dict[str, Any]) -> bool:
             again = receipt["target_rate"] != self.settings.target_rate
-            again |= self.invocation.forces(DIAGNOSE)
+            again |= "stopped" in receipt or self.invocation.forces(DIAGNOSE)
             there = (self.outdir.path / trials_name(DIAGNOSE)).exists()
             return there and not (again and self.diagnoses_now)
 

@@ -8,6 +8,7 @@ from feedrate.bench.cells import copy_key
 from feedrate.bench.shuffling import LEAST_QUALITY
 from feedrate.errors import quoted
 from feedrate.formats import BASELINE, EXISTING, MEMMAP
+from feedrate.formats.variants import DEFAULT
 from feedrate.loaders.contract import BUFFER, PARALLELISM
 from feedrate.report.findings import (
     BAR,
@@ -19,7 +20,7 @@ from feedrate.report.findings import (
     Findings,
 )
 from feedrate.report.names import copy_text, pair_text, rate_text
-from feedrate.report.recommendation import deciding, feeds, unconverted
+from feedrate.report.recommendation import baselines, deciding, feeds
 from feedrate.report.summary import WEAK, Summary
 
 Row = dict[str, Any]
@@ -41,7 +42,8 @@ class Case:
 
     @property
     def target(self) -> float | None:
-        return self.facts["settings"]["target_rate"]
+        """Reading alone says nothing of it."""
+        return None if self.choice["workload"] == "raw" else self.facts["settings"]["target_rate"]
 
     @property
     def rivals(self) -> Summary:
@@ -49,7 +51,7 @@ class Case:
 
     @property
     def baseline(self) -> Row | None:
-        return next(iter(unconverted(self.rivals)), None)
+        return next(iter(baselines(self.rivals)), None)
 
     def changes(self, kind: str) -> list[Change]:
         return [change for change in self.found.changes if change.kind == kind]
@@ -76,13 +78,21 @@ def _converting(case: Case) -> tuple[str, str]:
     if not baseline:
         why = "Loose files are not in this ranking, so it does not say whether converting pays."
         return "Unknown.", f"{why} {_cost(cost)}" if cost else why
+    if cost and choice["format"] == BASELINE and choice["variant"] == DEFAULT:
+        return "Loose files will do.", f"They must be written from your source. {_cost(cost)}"
     if cost:
         gain = choice["samples_per_s"] / baseline["samples_per_s"]
-        if case.target and not cost["payback_epoch"]:
-            return "Yes: it stalls your model less.", _cost(cost)
+        if case.target and baseline["samples_per_s"] >= case.target and not baseline["converted"]:
+            if (before := baseline["utilisation"]) is None:
+                return (
+                    "Perhaps.",
+                    f"As it is, the data gives little over your target. {_cost(cost)}",
+                )
+            stalled = f"As it is, the data keeps it {int(100 * before)}% busy."
+            return "Yes: your model stalls less.", f"{stalled} {_cost(cost)}"
         tied = baseline["cell"] in case.answer["ties"]
         return f"{'Probably' if tied else 'Yes'}: {gain:.2f}× {copy_text(baseline)}.", _cost(cost)
-    if case.target and feeds(choice, case.target, case.rivals):
+    if case.target and feeds(choice, case.target):
         already = f"{copy_text(choice)} already meet your target of {rate_text(case.target)}"
         return "No: do not convert.", _sentence(f"{already}, so a faster format would only wait")
     if others := [row for row in case.rivals if row["format"] != choice["format"]]:
@@ -125,13 +135,19 @@ def _limit(case: Case) -> tuple[str, str]:
 
 def _faster(case: Case) -> tuple[str, str]:
     found, points = case.found, case.found.scaling.get(case.choice["cell"], [])
-    for best in (change for change in found.changes if change.helps):
-        lossy = " It is lossy, so check your model's accuracy." * best.lossy
-        return _sentence(f"{best.words}: {best.gain:.1f}×"), f"Add {best.config}.{lossy}"
+    if helping := [change for change in found.changes if change.helps]:
+        best, *others = helping
+        detail = f"Add {best.config}." + " It is lossy: check your model's accuracy." * best.lossy
+        if best.kind == "cache":
+            detail = f"It has {console.size(case.facts['source_bytes'])}."
+        if others:
+            detail += f" {_sentence(f'{others[0].words} gave {others[0].gain:.1f}×')}"
+        return _sentence(f"{best.words}: {best.gain:.1f}×"), detail
     details, scales = list[str](), False
     if len(points) > 1:
         (fewer, _, slower), (cores, _, rate) = points[-2:]
-        details.append(f"{cores} cores gave {rate / slower:.2f}× the rate of {fewer}.")
+        alone = ", with one rank" * (case.choice["world_size"] > 1)
+        details.append(f"{cores} cores gave {rate / slower:.2f}× the rate of {fewer}{alone}.")
         scales = rate / slower >= (cores / fewer) ** 0.5
     if tried := "; ".join(f"{change.words} gave {change.gain:.2f}×" for change in found.changes):
         details.append(f"Too small or too unsure a gain: {tried}.")
@@ -143,12 +159,14 @@ def _faster(case: Case) -> tuple[str, str]:
 
 def _feeding(case: Case) -> tuple[str, str]:
     choice, target = case.choice, case.target
+    if choice["workload"] == "raw":
+        return "Unknown.", "Only reading was timed. Add workloads=raw,train."
     if not target:
         return (
             f"If it takes under {rate_text(choice['samples_per_s'])}.",
             "Set target_rate to your model's samples/s, to measure its utilisation and stalls.",
         )
-    enough, detail = feeds(choice, target, case.rivals), f"At {rate_text(target)}"
+    enough, detail = feeds(choice, target), f"At {rate_text(target)}"
     cores = f"{target * choice['cpu_ms_per_sample'] / 1000:,.1f} cores"
     needs = f"The loader needs at least {cores} for that"
     if not enough and choice["bottleneck"] in OF_STORAGE:
@@ -175,6 +193,8 @@ def _settings(case: Case) -> tuple[str, str]:
     if copy and choice["format"] not in (BASELINE, EXISTING, MEMMAP):
         size = copy["record_bytes"] * case.facts["records"] / copy["shards"]
         short += f", and shards of {console.size(size)}"
+        if case.facts["left_out"]:
+            details.append("That size is this subset's: by default it grows, up to 256 MB.")
     if tried := case.changes("shards"):
         details.append(_sentence("; ".join(f"{c.words} gave {c.gain:.2f}×" for c in tried)))
     return f"{short}.", " ".join(details)

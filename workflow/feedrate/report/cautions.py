@@ -16,10 +16,6 @@ def cautions(summary: Summary, answer: dict[str, Any], facts: dict[str, Any]) ->
         yield "This is the demo, on generated pictures. For your data, add --config source=PATH."
     if faults := [row for row in summary if row["status"] in FAULTS]:
         yield f"{console.counted(len(faults), 'cell')} did not pass: see the rankings for why."
-    if notes := facts["findings"].notes:
-        yield notes[0] + f" {len(notes) - 1} more are in the diagnosis's trials.csv." * bool(
-            notes[1:]
-        )
     yield from _of_the_machine(summary, facts)
     if rows := deciding(summary):
         yield from _of_the_answer(rows, answer, facts)

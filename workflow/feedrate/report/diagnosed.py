@@ -7,7 +7,6 @@ from typing import Any
 from feedrate import console
 from feedrate.bench.cells import FAULTS, UNKNOWN
 from feedrate.bench.diagnosis import labels
-from feedrate.bench.diagnosis.changes import compared_with
 from feedrate.bench.diagnosis.probing import is_main, labelled
 from feedrate.bench.trials import Trial
 from feedrate.formats import EXISTING
@@ -76,8 +75,8 @@ def _changes(row: Row, diagnosis: Sequence[Trial]) -> Iterator[Change]:
     if labels.UNCHANGED not in rounds:
         return
     found = statistics.estimates(rounds, rounds[labels.UNCHANGED].references[0])
-    for label in (label for label in found if label not in (labels.UNCHANGED, labels.SUBSET)):
-        usual = found[compared_with(label, set(found))]
+    usual = found.pop(labels.UNCHANGED)
+    for label in found:
         gain = found[label].rate / usual.rate
         low, high = statistics.ratio(found[label], usual) or (None, None)
         kind, words, config = described(label, row)
@@ -86,12 +85,16 @@ def _changes(row: Row, diagnosis: Sequence[Trial]) -> Iterator[Change]:
         yield Change(kind, words, gain, low, high, rate, config, helps, kind == "images")
 
 
-def _notes(diagnosis: Sequence[Trial]) -> Iterator[str]:
-    for trial in diagnosis:
-        unpaced = trial["stage"] == labels.PACED and trial["status"] != "ok"
-        if trial["status"] in FAULTS or unpaced:
-            what = f"The trial of {trial['sweep']} with {pair(trial)}"
-            yield f"{what} gave no result: {trial['reason'].rstrip('.')}."
+def note(trial: Trial) -> str:
+    """Empty for a trial that passed, and for a ceiling that does not apply."""
+    if trial["status"] == "ok" or (trial["stage"], trial["status"]) == (
+        labels.CEILING,
+        "unsupported",
+    ):
+        return ""
+    what = f"The trial of {trial['sweep']} with {pair(trial)}"
+    outcome = "gave no result" if trial["status"] in FAULTS else "was left out"
+    return f"{what} {outcome}: {trial['reason'].rstrip('.')}."
 
 
 def findings(
@@ -106,7 +109,7 @@ def findings(
     scaled = [t for t in passed.values() if t["stage"] == labels.SCALING]
     found = Findings(
         ceilings=[*map(_ceiling, measured_ceilings(diagnosis, usual).values())],
-        notes=[*dict.fromkeys(_notes(diagnosis))],
+        notes=[*dict.fromkeys(filter(None, map(note, diagnosis)))],
     )
     for row in filter(is_main, summary):
         points = [

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from feedrate.bench.cells import COLD, WARM, Cell
+from feedrate.bench.cells import COLD, FAULTS, WARM, Cell
 from feedrate.bench.diagnosis import labels
 from feedrate.bench.diagnosis.probing import hands_over, is_main, labelled, work_of
 from feedrate.bench.trials import Trial
@@ -93,6 +93,8 @@ def explain(
     """Fills the columns that come from the diagnosis."""
     ceilings = measured_ceilings(diagnosis, usual)
     cells = {row["cell"]: row for row in summary}
+    tried = (t for t in diagnosis if t["stage"] == labels.CEILING and t["status"] in FAULTS)
+    failed = {work_of(trial, trial["sweep"]) for trial in tried}
     paced = {t["cell"]: t["utilisation"] for t in diagnosis if t["stage"] == labels.PACED}
     for row in filter(is_main, summary):
         if target:
@@ -106,8 +108,12 @@ def explain(
         if row["workload"] != "raw" and (reading := _raw(row, cells)):
             limits["reading"] = reading
         for name in (labels.DECODING, labels.HANDOVER):
-            in_process = name == labels.HANDOVER and not hands_over(row)
-            if (ceiling := ceilings.get(work_of(row, name))) and not in_process:
+            # It was measured with one consumer, and each rank is one.
+            unlike = not hands_over(row) or row["world_size"] > (row["nodes"] or 1)
+            if (ceiling := ceilings.get(work_of(row, name))) and not (
+                name == labels.HANDOVER and unlike
+            ):
                 limits[name] = ceiling["samples_per_s"] * (row["nodes"] or 1)
         row |= {f"{name}_per_s": limits.get(name) for name in LIMITS}
-        row["bottleneck"] = _bottleneck(row, limits, cells)
+        if work_of(row, labels.DECODING) not in failed:
+            row["bottleneck"] = _bottleneck(row, limits, cells)

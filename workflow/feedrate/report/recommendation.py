@@ -47,16 +47,20 @@ def _ties(leader: dict[str, Any], row: dict[str, Any]) -> bool:
     return alike and (near or overlaps)
 
 
-def unconverted(rows: Summary) -> Summary:
-    """Where the source is shards, loose files are one more copy."""
+def baselines(rows: Summary) -> Summary:
+    """What a conversion must beat. Where the source is shards, loose files are one more copy."""
     return [row for row in rows if row["format"] == EXISTING] or [*filter(is_baseline, rows)]
 
 
-def feeds(row: dict[str, Any], target: float, rows: Summary) -> bool:
+def unconverted(rows: Summary) -> Summary:
+    return [row for row in baselines(rows) if not row["converted"]]
+
+
+def feeds(row: dict[str, Any], target: float) -> bool:
     """A short paced trial can live on the loader's queue, so the steady rate must do as well."""
-    if any(other["utilisation"] is not None for other in rows):
-        return (row["utilisation"] or 0) >= BAR and row["samples_per_s"] >= BAR * target
-    return row["samples_per_s"] >= _HEADROOM * target
+    if row["utilisation"] is None:
+        return row["samples_per_s"] >= _HEADROOM * target
+    return row["utilisation"] >= BAR and row["samples_per_s"] >= BAR * target
 
 
 def _cheapest(rows: Summary) -> dict[str, Any]:
@@ -68,11 +72,12 @@ def _cheapest(rows: Summary) -> dict[str, Any]:
 
 def _sufficient(rows: Summary, target: float) -> Summary:
     """Those that need no conversion, and keep a model as busy as any other does."""
-    best = max(row["utilisation"] or 0 for row in rows)
+    if rows[0]["workload"] == "raw":  # which says nothing of training
+        return []
+    best, stand = max(row["utilisation"] or 0 for row in rows), unconverted(rows)
+    paced = [row for row in stand if row["utilisation"] is not None]
     return [
-        row
-        for row in unconverted(rows)
-        if feeds(row, target, rows) and CLOSE * (row["utilisation"] or 0) >= best
+        r for r in paced or stand if feeds(r, target) and CLOSE * (r["utilisation"] or 1) >= best
     ]
 
 

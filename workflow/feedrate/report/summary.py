@@ -14,7 +14,7 @@ from feedrate.bench import shuffling
 from feedrate.bench.cells import UNKNOWN, WARM, Cell, CopyKey
 from feedrate.bench.trials import TRAFFIC, Trial, hardware
 from feedrate.durable import write_text
-from feedrate.formats import BASELINE
+from feedrate.formats import BASELINE, EXISTING
 from feedrate.formats.variants import DEFAULT, ORIGINAL
 from feedrate.loaders.access import SHUFFLED
 from feedrate.report import levelling, statistics
@@ -36,7 +36,7 @@ _RESULTS = (
     "slowest_rank_per_s scaling_efficiency padding later_epoch_per_s stage_s"
 ).split()
 _EXPLAINED = ["speedup_ci_low", "speedup_ci_high", "bottleneck"]
-_EXPLAINED += [*(f"{name}_per_s" for name in LIMITS), "utilisation"]
+_EXPLAINED += [*(f"{name}_per_s" for name in LIMITS), "utilisation", "converted"]
 _COLUMNS = ["cell", *Cell.__dataclass_fields__, *_RESULTS, *TRAFFIC, *_EXPLAINED]
 _INTEGERS = "place rounds epoch_samples steady_samples disk_bytes peak_memory_bytes bytes_read"
 _INTEGERS += " ".join(["", "padding", *TRAFFIC])
@@ -81,6 +81,9 @@ def _described(own: list[Trial], conversions: Conversions) -> dict[str, Any]:
     row: dict[str, Any] = dict.fromkeys(_COLUMNS) | cell.columns()
     row |= {"ranking": cell.ranking, "lossy": cell.lossy, "decides": False}
     conversion = conversions.get(cell.copy, {})
+    row["converted"] = conversion.get(
+        "converted", not (is_baseline(row) or cell.format == EXISTING)
+    )
     if "write_s" in conversion:
         row["conversion_s"] = conversion["write_s"] + conversion["index_s"]
         row["disk_bytes"] = conversion["disk_bytes"]

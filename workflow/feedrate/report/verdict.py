@@ -83,13 +83,14 @@ def _reasons(cells: dict[str, Row], choice: Row, answer: dict[str, Any]) -> Iter
         )
 
 
-def _of_storages(summary: Summary, choice: Row, target: float | None) -> Iterator[str]:
+def _of_storages(summary: Summary, choice: Row, facts: dict[str, Any]) -> Iterator[str]:
+    target = facts["settings"]["target_rate"]
     for storage, rows in by_storage(summary).items():
         best = choice if storage == choice["storage"] else pick(rows, target)[0]
         if best is not choice:
             yield f"On {storage}, use {pair_text(best)}: {rate_text(best['samples_per_s'])}."
         if best["stage_s"]:
-            took = console.duration(best["stage_s"])
+            took = console.duration(best["stage_s"]) + " for this subset" * bool(facts["left_out"])
             yield f"A job must first copy the dataset to {storage}, which took {took}."
 
 
@@ -108,6 +109,6 @@ def verdict(summary: Summary, answer: dict[str, Any], facts: dict[str, Any]) -> 
     reasons = [
         *_reasons(cells, choice, answer),
         *facts.get("windows", {}).get("lines", [])[1:],
-        *_of_storages(summary, choice, facts["settings"]["target_rate"]),
+        *_of_storages(summary, choice, facts),
     ]
     return Verdict(f"{headline}.", reasons, warnings, answered)

@@ -1,8 +1,9 @@
 """Changes one thing at a time in a cell, and times it in turns with the cell as it is."""
 
+import math
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,12 +19,15 @@ from feedrate.bench.runner import Runner
 from feedrate.bench.staging import Staged
 from feedrate.bench.trials import Trial
 from feedrate.bench.tuning import Settings
+from feedrate.console import say
+from feedrate.errors import FeedrateError, describe, quoted
 from feedrate.formats import BASELINE, EXISTING, MEMMAP
 from feedrate.formats.variants import DEFAULT, ORIGINAL
 from feedrate.records.table import Split, Table
 from feedrate.storage import Location
 
-_MOST_RECORDS, _MOST_BYTES, _MOST_COPIES = 32_768, 1e9, 6
+_MOST_COPIES = 3
+_FAIR = 16  # batches a core: starting an epoch then weighs little
 _BRIEF_BATCH_S = 0.01  # under this, what a batch costs whatever its size may matter
 _PROMISING = 1.05  # what the first round must show, for a change to get more
 
@@ -46,23 +50,15 @@ class _Change:
     recipe: Recipe | None = None
 
 
-def compared_with(label: str, measured: set[str]) -> str:
-    in_a_subset = label.startswith(labels.SHARDS) and labels.SUBSET in measured
-    return labels.SUBSET if in_a_subset else labels.UNCHANGED
-
-
-def _shard_sizes(at: Situation, records: int) -> Iterator[_Change]:
-    record, format = at.copy["record_bytes"], at.row["format"]
-    usual = record * len(at.table) / at.copy["shards"]
-    sizes = [int(float(f"{usual * factor:.2g}")) for factor in (1 / 4, 4)]
-    readers = max(machine.cores(), at.row["world_size"])
-    # Each reader needs a shard, and each shard a few records.
-    sizes = [size for size in sizes if 4 * record <= size <= records * record / readers]
-    if sizes and records < at.split.stop - at.split.start:
-        yield _Change(labels.SUBSET, {}, Recipe(format, at.split.start, records, int(usual)))
-    for size in sizes:
-        recipe = Recipe(format, at.split.start, records, size)
-        yield _Change(labels.label(labels.SHARDS, size), {}, recipe)
+def _shard_sizes(at: Situation, usual: Recipe) -> Iterator[_Change]:
+    record, readers = at.copy["record_bytes"], max(machine.cores(), at.row["world_size"])
+    for factor in (1 / 4, 4):
+        size = int(float(f"{record * len(at.table) / at.copy['shards'] * factor:.2g}"))
+        # Each reader needs a shard, and each shard a few records.
+        least = max(usual.least, math.ceil(readers * size / record))
+        if size >= 4 * record and least <= at.split.stop - at.split.start:
+            recipe = replace(usual, records=max(usual.records, least), least=least, shard_size=size)
+            yield _Change(labels.label(labels.SHARDS, size), {}, recipe)
 
 
 def _candidates(runner: Runner, at: Situation) -> Iterator[_Change]:
@@ -76,33 +72,39 @@ def _candidates(runner: Runner, at: Situation) -> Iterator[_Change]:
     if isinstance(runner.folders[Cell.from_columns(row).copy], Staged) and row["nodes"] > 1:
         return  # a trial copy would be on one node alone
 
-    many = min(at.split.stop - start, _MOST_RECORDS, enough_samples(cores, row["batch_size"]))
-    few = max(1, min(many, int(_MOST_BYTES / max(1, at.copy["record_bytes"]))))
-    unconverted = row["format"] in (BASELINE, EXISTING)
+    records = min(at.split.stop - start, enough_samples(cores, row["batch_size"]))
+    least = min(records, row["epoch_samples"], _FAIR * cores * row["batch_size"])
+    usual = Recipe("tar" if row["format"] == EXISTING else row["format"], start, records, least)
     if row["workload"] != "raw" and row["images"] == ORIGINAL and copies.can_shrink(at.table):
-        format = "tar" if row["format"] == EXISTING else row["format"]
-        yield _Change(labels.SHRUNK, {"format": format}, Recipe(format, start, many, None, True))
-    if unconverted and not at.converted:
-        recipe = Recipe("tar", start, few, None)
-        yield _Change(labels.label(labels.FORMAT, "tar"), {"format": "tar"}, recipe)
-    sharded = not unconverted and row["format"] != MEMMAP and row["variant"] == DEFAULT
-    if sharded and runner.brief.effort.rounds > 1:
-        yield from _shard_sizes(at, few)
+        yield _Change(labels.SHRUNK, {"format": usual.format}, replace(usual, shrunk=True))
+    if row["format"] in (BASELINE, EXISTING):
+        if not at.converted:
+            tar = replace(usual, format="tar")
+            yield _Change(labels.label(labels.FORMAT, "tar"), {"format": "tar"}, tar)
+    elif row["format"] != MEMMAP and row["variant"] == DEFAULT and runner.brief.effort.rounds > 1:
+        yield from _shard_sizes(at, usual)
 
 
-def _folders(runner: Runner, row: Row) -> list[Location]:
-    """Beside the cell's own copy, so on the same storage."""
-    own = runner.folders[Cell.from_columns(row).copy]
-    parent = (own.here() if isinstance(own, Staged) else own).parent
+def _folders(beside: Location | Staged) -> list[Location]:
+    parent = (beside.here() if isinstance(beside, Staged) else beside).parent
     return [parent / f".trial-{os.getuid()}-{number}" for number in range(_MOST_COPIES)]
 
 
+def _clear(folders: Iterable[Location]) -> None:
+    for folder in folders:
+        try:
+            copies.remove(folder)
+        except (FeedrateError, OSError) as error:
+            say(f"warning: the trial copy {quoted(folder)} was not removed: {describe(error)}")
+
+
 def _prepared(
-    runner: Runner, at: Situation, change: _Change, folder: Location
+    runner: Runner, at: Situation, change: _Change, folders: Iterator[Location]
 ) -> tuple[Cell, Settings] | Outcome:
     cell, settings = replace(Cell.from_columns(at.row), **change.columns), at.row["settings"]
     if not change.recipe:
         return cell, settings
+    folder = next(folders)
     made = isolated(copies.make, at.table, change.recipe, folder, at.work, timeout=runner.timeout)
     if made.status != "ok":
         return made
@@ -119,38 +121,40 @@ def _prepared(
 
 def _take_turns(runner: Runner, row: Row, ready: dict[str, tuple[Cell, Settings]]) -> None:
     effort, trials = runner.brief.effort, {label: list[Trial]() for label in ready}
-    against = {label: compared_with(label, set(ready)) for label in ready}
-    changes = [label for label in ready if label not in (labels.UNCHANGED, labels.SUBSET)]
+    changes = [label for label in ready if label != labels.UNCHANGED]
+
+    def promises(label: str) -> bool:
+        own, usual = trials[label], trials[labels.UNCHANGED]
+        if any(trial["status"] != "ok" for trial in own + usual):
+            return False
+        return own[0]["samples_per_s"] >= _PROMISING * usual[0]["samples_per_s"]
+
     for number in range(1, max(2, effort.rounds) + 1):
-        order = [*dict.fromkeys(against[label] for label in changes), *changes]
-        for label in order[:: 1 if number % 2 else -1]:
+        for label in [labels.UNCHANGED, *changes][:: 1 if number % 2 else -1] if changes else ():
             cell, settings = ready[label]
             run = partial(runner.time, cell, settings, effort.window_s)
             trial = logged(runner, labelled(row, label), labels.CHANGE, settings, run, number)
             trials[label].append(trial)
-
-        def promises(label: str) -> bool:
-            own, usual = trials[label], trials[against[label]]
-            if any(trial["status"] != "ok" for trial in own + usual):
-                return False
-            return own[0]["samples_per_s"] >= _PROMISING * usual[0]["samples_per_s"]
-
         changes = [*filter(promises, changes)]
 
 
 def try_changes(runner: Runner, at: Situation) -> None:
     # Their rounds count only side by side, so those of an earlier job do not serve.
     runner.log.keep(lambda trial: trial["stage"] != labels.CHANGE)
-    folders = _folders(runner, at.row)
-    ready = {labels.UNCHANGED: (Cell.from_columns(at.row), at.row["settings"])}
+    _clear({folder for own in runner.folders.values() for folder in _folders(own)})  # after a kill
+    usual = Cell.from_columns(at.row)
+    ready, folders = (
+        {labels.UNCHANGED: (usual, at.row["settings"])},
+        _folders(runner.folders[usual.copy]),
+    )
     try:
-        for change, folder in zip(_candidates(runner, at), folders, strict=False):
-            if isinstance(found := _prepared(runner, at, change, folder), Outcome):
+        unused = iter(folders)
+        for change in _candidates(runner, at):
+            if isinstance(found := _prepared(runner, at, change, unused), Outcome):
                 runner.log.add(labelled(at.row, change.label), labels.CHANGE, {}, found)
             else:
                 ready[change.label] = found
         _take_turns(runner, at.row, ready)
     finally:
         shutil.rmtree(at.work, ignore_errors=True)
-        for folder in folders:  # with any that a killed job left
-            copies.remove(folder)
+        _clear(folders)

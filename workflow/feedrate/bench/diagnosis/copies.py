@@ -1,12 +1,13 @@
 """Small copies of a dataset, each with one thing changed, that last as long as their trials."""
 
+import math
 import shutil
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 
-from feedrate import machine
+from feedrate import console, machine
 from feedrate.bench.isolation import beat
 from feedrate.errors import Unsupported
 from feedrate.formats import claim
@@ -15,6 +16,7 @@ from feedrate.records.table import Row, Table, write_table
 from feedrate.storage import Location, delete, drop_empty_folders
 
 SHORT_SIDE = 256
+_MOST_BYTES = 4e9
 # The stored order is a shuffle, so the first few images stand for all. They are repeated.
 _LEAST_RECODED, _MOST_RECODED, _RECODED_BYTES = 16, 256, 64_000_000
 
@@ -23,8 +25,9 @@ _LEAST_RECODED, _MOST_RECODED, _RECODED_BYTES = 16, 256, 64_000_000
 class Recipe:
     format: str
     start: int  # its first record in the table
-    records: int
-    shard_size: int | None
+    records: int  # or as many as fit
+    least: int  # with fewer, its trial could not be compared with the cell's
+    shard_size: int | None = None
     shrunk: bool = False  # images as JPEG with a short side of at most 256
 
 
@@ -41,25 +44,35 @@ def can_shrink(table: Table) -> bool:
     return any(images) and not table.schema.content
 
 
-def _is_small_jpeg(table: Table) -> bool:
+def _is_small(table: Table) -> bool:
     from feedrate.workloads.opening import open_image
 
     field = next(field for field in table.schema.payloads if field.name == "image")
     records = (record for _, record in table.records(0, min(len(table), 64), [field]))
     sides = [min(open_image(record["image"])[0].size) for record in records if record]
-    return field.media == ("jpeg",) and median(sides or [0]) <= 1.1 * SHORT_SIDE
+    return median(sides or [0]) <= SHORT_SIDE * (1.1 if field.media == ("jpeg",) else 0.5)
 
 
-def _shrunk(table: Table, recipe: Recipe, work: Path) -> Table:
+def _fitting(recipe: Recipe, like: Table, folder: Location) -> int:
+    """How many of the recipe's records to take, if they are like those of that table."""
+    each, room = max(1.0, like.bytes / len(like)), _MOST_BYTES
+    if isinstance(folder, Path):
+        room = min(room, (shutil.disk_usage(folder.parent).free or math.inf) / 4)
+    if (count := min(recipe.records, int(room / each))) < recipe.least:
+        raise Unsupported(f"a fair trial needs a copy of {console.size(recipe.least * each)}")
+    return count
+
+
+def _shrunk(table: Table, recipe: Recipe, folder: Location, work: Path) -> Table:
     from feedrate.sources.recode import recode
 
     affordable = max(_LEAST_RECODED, _RECODED_BYTES * len(table) // max(1, table.bytes))
     count = min(recipe.records, _MOST_RECODED, affordable)
     few = _subset(table, [*table.rows(recipe.start, recipe.start + count)], work / "few.parquet")
-    if _is_small_jpeg(few):
-        raise Unsupported("the images are small JPEGs already")
+    if _is_small(few):
+        raise Unsupported("the images are small already")
     few = recode(few, "jpeg", SHORT_SIDE, work, work / "recoded.parquet", machine.cores())
-    repeated = enumerate(islice(cycle([*few.rows()]), recipe.records))
+    repeated = enumerate(islice(cycle([*few.rows()]), _fitting(recipe, few, folder)))
     rows = [row._replace(name=str(number), group=number) for number, row in repeated]
     return _subset(few, rows, work / "samples.parquet")
 
@@ -69,9 +82,9 @@ def make(table: Table, recipe: Recipe, folder: Location, work: Path) -> float:
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir(parents=True)
     if recipe.shrunk:
-        subset = _shrunk(table, recipe, work)
+        subset = _shrunk(table, recipe, folder, work)
     else:
-        rows = [*table.rows(recipe.start, recipe.start + recipe.records)]
+        rows = [*table.rows(recipe.start, recipe.start + _fitting(recipe, table, folder))]
         subset = _subset(table, rows, work / "samples.parquet")
     conversion = Conversion.prepare(subset, recipe.format, folder, work, recipe.shard_size)
     for part in range(parts := len(conversion.plan.shards)):

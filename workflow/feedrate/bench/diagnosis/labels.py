@@ -8,8 +8,7 @@ BANDWIDTH, OPENS, READS, DECODING, HANDOVER = "bandwidth", "opens", "reads", "de
 # The others are NAME=VALUE.
 CORES, TARGET = "cores", "target_rate"
 IMAGES, SHARDS, FORMAT, CACHE, BATCH = "images", "shard_size", "format", "cache", "batch_size"
-# What a change is compared with: the cell as it is, or for shards a copy of the same few records.
-UNCHANGED, SUBSET = "change=none", "change=subset"
+UNCHANGED = "change=none"
 SHRUNK = f"{IMAGES}=jpeg-256"
 
 
