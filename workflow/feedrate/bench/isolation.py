@@ -66,7 +66,7 @@ def _context() -> Any:
     # A loader's parallelism must come from its settings, not from what Snakemake gave the job.
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch", "feedrate.bench.preload"])
+    context.set_forkserver_preload(["feedrate.bench.preload"])
     return context
 
 

@@ -1,12 +1,21 @@
 """Imported once by the process that every trial is forked from. It opens no data."""
 
+import gc
 from contextlib import suppress
 from importlib import import_module
 
 from feedrate.formats import ALL_FORMATS
 from feedrate.loaders import LOADERS
 
-_LIBRARIES: tuple[str, ...] = ("webdataset", "wids", "tfrecord", "zarr", "tiledb", "obstore.store")
+_LIBRARIES: tuple[str, ...] = (
+    "torch",
+    "webdataset",
+    "wids",
+    "tfrecord",
+    "zarr",
+    "tiledb",
+    "obstore.store",
+)
 _LIBRARIES += ("pyarrow.parquet", "cv2", "soundfile", "soxr")
 _OURS = (
     "bench.entry",
@@ -21,6 +30,8 @@ _OURS = (
     "storage.downloads",
 )
 
+# Imports make no garbage, and no trial should stop for a collection among all that they made.
+gc.disable()
 for _name in (
     *_LIBRARIES,
     *ALL_FORMATS.values(),
@@ -29,3 +40,5 @@ for _name in (
 ):
     with suppress(Exception):  # the cell that needs it will fail again, and say why
         import_module(_name)
+gc.freeze()
+gc.enable()

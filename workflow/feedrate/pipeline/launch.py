@@ -1,5 +1,6 @@
 """Runs one step with this copy of the package, whether or not it is installed."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -17,4 +18,6 @@ if __name__ == "__main__":
 
     from feedrate.pipeline.job import main
 
-    sys.exit(main(*sys.argv[1:]))
+    status = main(*sys.argv[1:])
+    gc.freeze()  # or a short job spends a fifth of its time collecting as it exits
+    sys.exit(status)
