@@ -50,6 +50,7 @@ def test_an_example_runs(tmp_path, name):
     formats = FORMATS[name].split(",")
     loaders = "torch,dali,feedrate" if name == "tar" else "feedrate"
     config = ["preset=quick", "workloads=train", f"formats={FORMATS[name]}", f"loaders={loaders}"]
+    config.append(f"diagnose={name == 'clips'}")
     result = run(tmp_path, name, *([] if name in TIMED else ["convert"]), config=config)
     assert "scan: found " in result.text
     assert pq.read_metadata(tmp_path / "results/samples.parquet").num_rows == records

@@ -19,6 +19,7 @@ from running import BIN, BRIEF, SNAKEMAKE, command, snakemake, stamps, with_smal
 QUESTIONS = """
 source: source
 preset: quick
+diagnose: false
 formats: zarr
 loaders: feedrate
 workloads: train
