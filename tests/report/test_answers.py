@@ -52,8 +52,9 @@ def judged(rows, diagnosis, target=None, cache="warm", copies=()):
     if choice["converted"]:
         whole = Extent(10, 50_000)
         answer["cost"] = cost(choice, made_up.copy(choice), cells.get("files"), whole, target)
-    words = verdict(summary, answer, facts).answers
-    return answer, {one.question: f"{one.short} {one.detail}" for one in words}, facts["findings"]
+    said = verdict(summary, answer, facts)
+    words = {one.question: f"{one.short} {one.detail}" for one in said.answers}
+    return answer, words | {"headline": said.headline}, facts["findings"]
 
 
 @pytest.mark.parametrize(
@@ -94,6 +95,15 @@ def test_only_a_change_that_is_large_and_sure_is_advice():
     assert found.changes[0].samples_per_s == pytest.approx(2100)
     assert words["What would make it faster?"].startswith("Storing images as JPEG at 256 px: 2.1×")
     assert "lossy" in words["What would make it faster?"]
+
+
+def test_a_conversion_that_was_only_tried_is_advised_as_such():
+    rows = pair("files", 500, 9000)
+    rates = {labels.UNCHANGED: (500, 510), "format=tar": (2000, 2040)}
+    tried = [probe(rows, labels.CHANGE, label, r) for label, own in rates.items() for r in own]
+    words = judged(rows, tried)[1]
+    assert words["Will converting help?"].startswith("Yes: about 4.00×")
+    assert words["headline"].startswith("Try converting to tar. Until then, use")
 
 
 def test_a_failed_trial_is_a_note_and_no_figure():
