@@ -78,10 +78,8 @@ def met(photos: Path, folder: Path, *config: str) -> bool:
     settings = (f"source={photos}", "formats=files,tar", "workloads=train", *config)
     _, summary = _run(folder / "target", *settings, "diagnose=false")
     target = round(summary.samples_per_s[summary.decides & (summary.format == "files")].max() / 2)
-    answer, summary = _run(folder / "target", f"target_rate={target}", "diagnose=true")
-    converted = summary.utilisation[summary.format == "tar"].max()
+    answer, _ = _run(folder / "target", f"target_rate={target}", "diagnose=true")
     print(f"  at {target} samples/s: {answer['cell']}, with {answer['utilisation']:.1%}")
-    print(f"  the utilisation with tar: {converted:.1%}")
     return answer["format"] == "files" and answer["utilisation"] >= 0.9
 
 
