@@ -67,6 +67,11 @@ def test_the_start_of_an_epoch_stalls_as_often_as_it_would_in_training():
     whole, part = (Line(1000, 8, 0.39).paced(100, full_epoch=size) for size in (80, 80_000))
     assert whole["utilisation"] == pytest.approx(0.8 / 1.2, abs=0.01) and whole["stalls"] == 2
     assert part["utilisation"] > 0.99
+    cut_short = Line(1000, 8, 0.39).paced(100, most_s=1.8)
+    assert (cut_short["steps"], cut_short["utilisation"]) == (
+        14,
+        pytest.approx(0.8 / 1.2, abs=0.01),
+    )
 
 
 def test_a_slow_model_does_not_make_a_long_trial():

@@ -71,7 +71,7 @@ def _picks(table: Table, field: Field) -> list[_Pick]:
         if size := row[f"{field.key}.size"]:
             seen[kind := row["group"] if is_clips else row.get(LABEL)] += 1
             turns.append((seen[kind], _Pick(number, row["name"], row.get(LABEL)), size))
-    picks, left = [], _BYTES_READ
+    picks, left = list[_Pick](), _BYTES_READ
     for _, pick, size in sorted(turns):
         if size <= left and len(picks) < _MEASURED:
             picks.append(pick)

@@ -71,7 +71,7 @@ def _diagnose(job: Job) -> None:
     trials, copies, cache = gather(job, job.final)
     there = still_there(copies)
     summary = summarise(trials, copies, cache)
-    rows = [row for row in summary if copy_key(row) in there and probing.is_main(row)]
+    rows = [row for row in probing.explained(summary) if copy_key(row) in there]
     # Of the copies on a node's own disk, only those that may be recommended are staged again.
     wanted = {*map(copy_key, recommendation.contenders(recommendation.deciding(rows)))}
     rows = [row for row in rows if row["storage"] not in job.scratches or copy_key(row) in wanted]

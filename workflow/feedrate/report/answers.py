@@ -100,7 +100,10 @@ def _converting(case: Case) -> tuple[str, str]:
         return "No.", f"No converted format was clearly faster: {best}."
     for tried in case.changes("format"):
         short = f"Yes: about {tried.gain:.2f}×." if tried.helps else "Hardly."
-        return short, f"In a trial, {tried.words} gave {tried.gain:.2f}×. Rank it: {tried.config}."
+        return (
+            short,
+            f"In a trial, {tried.words} gave {tried.gain:.2f}×. To rank it, use {tried.config}.",
+        )
     return "Unknown.", "No converted format has a result here."
 
 
@@ -137,7 +140,7 @@ def _faster(case: Case) -> tuple[str, str]:
     found, points = case.found, case.found.scaling.get(case.choice["cell"], [])
     if helping := [change for change in found.changes if change.helps]:
         best, *others = helping
-        detail = f"Add {best.config}." + " It is lossy: check your model's accuracy." * best.lossy
+        detail = f"Use --config {best.config}." + " It is lossy: check your accuracy." * best.lossy
         if best.kind == "cache":
             detail = f"It has {console.size(case.facts['source_bytes'])}."
         if others:

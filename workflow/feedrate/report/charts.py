@@ -87,7 +87,7 @@ def ceilings(ranked: Ranking, chosen: str | None) -> Chart:
         return [(row[key], line) for line, row in enumerate(rows) if row.get(key)]
 
     looks = zip(LIMITS, cycle((BLUE, ORANGE, GREY, RED, GREEN)), cycle("sv^DP"))
-    limits = [Series(n, points(f"{n}_per_s"), *look, hollow=True) for n, *look in looks]
+    limits = [Series(n, points(f"{n}_per_s"), c, mark, hollow=True) for n, c, mark in looks]
     if not (limits := [series for series in limits if series.points]):
         return Chart(title, "No ceiling was measured. diagnose=true measures them.")
     names = [Bar(pair(r), 0, r.get("bottleneck") or "", bold=r["cell"] == chosen) for r in rows]

@@ -7,7 +7,7 @@ from typing import Any
 from feedrate import console
 from feedrate.bench.cells import FAULTS, UNKNOWN
 from feedrate.bench.diagnosis import labels
-from feedrate.bench.diagnosis.probing import is_main, labelled
+from feedrate.bench.diagnosis.probing import explained, labelled
 from feedrate.bench.trials import Trial
 from feedrate.formats import EXISTING
 from feedrate.formats.variants import ORIGINAL
@@ -111,7 +111,7 @@ def findings(
         ceilings=[*map(_ceiling, measured_ceilings(diagnosis, usual).values())],
         notes=[*dict.fromkeys(filter(None, map(note, diagnosis)))],
     )
-    for row in filter(is_main, summary):
+    for row in explained(summary):
         points = [
             (
                 int(t["sweep"].partition("=")[2]),

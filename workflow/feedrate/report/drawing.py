@@ -211,7 +211,7 @@ def strips(series: Sequence[Series], x: str, y: str) -> str:
     return drawn
 
 
-def histogram(edges: Sequence[int], counts: Sequence[int], x: str, y: str) -> str:
+def histogram(edges: Sequence[float], counts: Sequence[int], x: str, y: str) -> str:
     with _canvas(0.8 * _PLOT, 50, 20, x) as (axes, file):
         edges = [max(edge, 0.5) for edge in edges]
         axes.stairs(counts, edges, fill=True, color=GREY)

@@ -6,7 +6,7 @@ from typing import Any
 
 from feedrate.bench.cells import COLD, FAULTS, WARM, Cell
 from feedrate.bench.diagnosis import labels
-from feedrate.bench.diagnosis.probing import hands_over, is_main, labelled, work_of
+from feedrate.bench.diagnosis.probing import explained, hands_over, labelled, work_of
 from feedrate.bench.trials import Trial
 from feedrate.formats import BASELINE
 from feedrate.loaders import OURS
@@ -96,13 +96,10 @@ def explain(
     tried = (t for t in diagnosis if t["stage"] == labels.CEILING and t["status"] in FAULTS)
     failed = {work_of(trial, trial["sweep"]) for trial in tried}
     paced = {t["cell"]: t["utilisation"] for t in diagnosis if t["stage"] == labels.PACED}
-    for row in filter(is_main, summary):
+    for row in explained(summary):
         if target:
             row["utilisation"] = paced.get(labelled(row, labels.paced_at(target)).id)
-        # The libraries' defaults leave cores idle, which no ceiling would show.
-        if not ceilings or (
-            not row["tuned"] and replace(Cell.from_columns(row), tuned=True).id in cells
-        ):
+        if not ceilings:
             continue
         limits = _of_storage(row, ceilings)
         if row["workload"] != "raw" and (reading := _raw(row, cells)):

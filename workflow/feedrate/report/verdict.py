@@ -50,7 +50,7 @@ def _margins(choice: Row, ranked: Summary) -> Iterator[str]:
         yield f"{choice['speedup_vs_files']:.2f}× the best that loose files gave{interval}"
     usual = next((r for r in ranked if is_baseline(r) and r["loader"] == "torch"), choice)
     if usual is not choice and not remark(usual):  # a remark means that it was held back
-        yield f"{rate / usual['samples_per_s']:.2f}× {pair_text(usual)}"
+        yield f"{rate / usual['samples_per_s']:.2f}× the rate of {pair_text(usual)}"
 
 
 def _ties(choice: Row, ties: Summary) -> str:

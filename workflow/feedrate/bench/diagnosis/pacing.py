@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -31,14 +32,13 @@ class Pace:
         each_s = task.world_size / self.target
         # A step in which the loader could make three batches tells all that a longer one would.
         longest_s = max(0.5, 3 * task.batch_size * task.world_size / self.rate)
-        # Training starts an epoch less often than a trial on a part of the data does.
-        weight = min(1.0, len(task.indices) / (self.full_epoch or 1))
         evicted = task.cold and not task.remote  # so a second epoch would find it cached
 
         steps, asked = steps_of(feed, task), self.clock()
         step, began = next(steps), self.clock()
         first_batch_s, used = began - asked, usage.snapshot()
-        samples, busy, owed, waited, waits, whole_epoch = 0, 0.0, 0.0, 0.0, list[float](), False
+        samples, busy, owed, whole_epoch = 0, 0.0, 0.0, False
+        waits, starts = list[float](), list[float]()
 
         def advance() -> float:
             nonlocal step, owed
@@ -53,7 +53,7 @@ class Pace:
         while not (evicted and step.last):
             samples, busy = samples + step.samples, busy + step.samples * each_s
             waits.append(advance())
-            waited += waits[-1] * (weight if step.position == 1 else 1)
+            starts += waits[-1:] * (step.position == 1)
             whole_epoch |= step.epoch > 0 or task.batches > LONG * feed.queue
             elapsed = self.clock() - began
             settled = len(waits) >= LONG * feed.queue and whole_epoch and elapsed >= _LEAST_S
@@ -62,6 +62,9 @@ class Pace:
         if not waits:
             raise Unsupported("a cold epoch of one batch has no steps to pace")
 
+        # The start of an epoch counts as often as it comes in training, wherever the trial ended.
+        epochs = samples * task.world_size / max(len(task.indices), self.full_epoch)
+        waited = sum(waits) - sum(starts) + epochs * fmean(starts or [0])
         values = values_of(samples, [0.0, *np.cumsum(waits)], used)
         seconds, all_done = self.clock() - began, meeting()
         while not all_done(0):  # or the slower ranks would end with the storage to themselves

@@ -43,8 +43,11 @@ def logged(
     return runner.log.add(cell, stage, settings, runner.proven(run))
 
 
-def is_main(row: Row) -> bool:
-    return row["status"] == "ok" and row["access"] == SHUFFLED and not row["sweep"]
+def explained(summary: Sequence[Row]) -> list[Row]:
+    """Not the libraries' defaults beside tuned cells: they leave cores idle, below any ceiling."""
+    tuned = any(row["tuned"] for row in summary)
+    usual = (row for row in summary if row["access"] == SHUFFLED and not row["sweep"])
+    return [row for row in usual if row["status"] == "ok" and row["tuned"] == tuned]
 
 
 def hands_over(row: Row) -> bool:
