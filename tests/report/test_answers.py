@@ -121,6 +121,8 @@ def test_a_failed_trial_is_a_note_and_no_figure():
         (400, (0.99, 1), "files", "No: do not convert.", "Yes: 99%"),
         (400, (0.91, 1), "tar", "Yes: your model stalls less.", "Yes: 100%"),
         (400, (0.7, 1), "tar", "Yes", "Yes: 100%"),
+        (100, (0.79, 0.81), "files", "No: do not convert.", "No: 79%"),  # short epochs stall both
+        (480, (0.79, 0.81), "tar", "Hardly.", "No: 81%"),
         (600, (1, 1), "tar", "Yes: 2.00×", "Yes: 100%"),  # loose files lived on their queue
         (4000, (0.12, 0.25), "tar", "Yes: 2.00×", "No: 25%"),
         (390, (), "files", "No: do not convert.", "Probably."),

@@ -20,7 +20,8 @@ from feedrate.report.findings import (
     Findings,
 )
 from feedrate.report.names import copy_text, pair_text, rate_text
-from feedrate.report.recommendation import baselines, deciding, feeds
+from feedrate.report.recommendation import baselines, deciding, feeds, has_headroom
+from feedrate.report.statistics import CLOSE
 from feedrate.report.summary import WEAK, Summary
 
 Row = dict[str, Any]
@@ -89,12 +90,15 @@ def _converting(case: Case) -> tuple[str, str]:
                     f"As it is, the data gives little over your target. {_cost(cost)}",
                 )
             stalled = f"As it is, the data keeps it {int(100 * before)}% busy."
-            return "Yes: your model stalls less.", f"{stalled} {_cost(cost)}"
+            less = (choice["utilisation"] or 0) >= CLOSE * before
+            return "Yes: your model stalls less." if less else "Hardly.", f"{stalled} {_cost(cost)}"
         tied = baseline["cell"] in case.answer["ties"]
         return f"{'Probably' if tied else 'Yes'}: {gain:.2f}× {copy_text(baseline)}.", _cost(cost)
     if case.target and feeds(choice, case.target):
         already = f"{copy_text(choice)} already meet your target of {rate_text(case.target)}"
         return "No: do not convert.", _sentence(f"{already}, so a faster format would only wait")
+    if case.target and has_headroom(choice, case.target):
+        return "No: do not convert.", "No format that was paced kept your model clearly busier."
     if others := [row for row in case.rivals if row["format"] != choice["format"]]:
         best = f"the best, {pair_text(others[0])}, gave {rate_text(others[0]['samples_per_s'])}"
         return "No.", f"No converted format was clearly faster: {best}."
@@ -179,6 +183,8 @@ def _feeding(case: Case) -> tuple[str, str]:
         detail += f", {paced.stalls:,} of {paced.steps:,} steps stalled; the bar is {BAR:.0%}."
         if not enough and paced.utilisation >= BAR:  # it lived on what the queue held
             return f"No: it gives {rate_text(choice['samples_per_s'])}.", f"{needs}."
+        if not enough and has_headroom(choice, target):
+            needs = "Its steady rate would do, so it stalls in bursts, such as at an epoch's start"
         return f"{'Yes' if enough else 'No'}: {busy}.", f"{detail} {needs}."
     short = "Probably." if enough else "No." if choice["samples_per_s"] < target else "Barely."
     share = f"It gives {choice['samples_per_s'] / target:.2f}× your target of {rate_text(target)}"

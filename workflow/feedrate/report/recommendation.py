@@ -56,10 +56,14 @@ def unconverted(rows: Summary) -> Summary:
     return [row for row in baselines(rows) if not row["converted"]]
 
 
+def has_headroom(row: dict[str, Any], target: float) -> bool:
+    return row["samples_per_s"] >= _HEADROOM * target
+
+
 def feeds(row: dict[str, Any], target: float) -> bool:
     """A short paced trial can live on the loader's queue, so the steady rate must do as well."""
     if row["utilisation"] is None:
-        return row["samples_per_s"] >= _HEADROOM * target
+        return has_headroom(row, target)
     return row["utilisation"] >= BAR and row["samples_per_s"] >= BAR * target
 
 
@@ -76,9 +80,8 @@ def _sufficient(rows: Summary, target: float) -> Summary:
         return []
     best, stand = max(row["utilisation"] or 0 for row in rows), unconverted(rows)
     paced = [row for row in stand if row["utilisation"] is not None]
-    return [
-        r for r in paced or stand if feeds(r, target) and CLOSE * (r["utilisation"] or 1) >= best
-    ]
+    fast = (r for r in paced or stand if feeds(r, target) or has_headroom(r, target))
+    return [row for row in fast if CLOSE * (row["utilisation"] or 1) >= best]
 
 
 def pick(rows: Summary, target: float | None = None) -> tuple[dict[str, Any], Summary]:
