@@ -104,6 +104,7 @@ def test_a_conversion_that_was_only_tried_is_advised_as_such():
     words = judged(rows, tried)[1]
     assert words["Will converting help?"].startswith("Yes: about 4.00×")
     assert words["headline"].startswith("Try converting to tar. Until then, use")
+    assert judged(rows, tried, target=100)[1]["headline"].startswith("Use")
 
 
 def test_a_failed_trial_is_a_note_and_no_figure():

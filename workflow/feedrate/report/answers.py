@@ -118,7 +118,9 @@ def _limit_of(row: Row) -> str:
     if not (ceiling := row[f"{name}_per_s"]):
         return f"it gives {rate_text(row['samples_per_s'])}"
     if _NOISY * ceiling < row["samples_per_s"]:
-        return f"alone, that gave {rate_text(ceiling)} in a trial that met a slow spell"
+        return (
+            f"alone, that gave {rate_text(ceiling)}, less than the whole, so a trial was disturbed"
+        )
     return f"alone, that allows {rate_text(ceiling)}"
 
 
@@ -211,7 +213,10 @@ def _settings(case: Case) -> tuple[str, str]:
 
 def _shuffle(case: Case) -> tuple[str, str]:
     if (quality := case.choice["shuffle_quality"]) is None:
-        return "Too few batches to tell.", "Each epoch came in another order."
+        return (
+            "Too few batches to tell.",
+            "It takes an epoch of some hundred samples, in several batches.",
+        )
     detail = f"A full permutation scores 1, and a cell under {LEAST_QUALITY} is ranked apart."
     if BUFFER in case.choice["settings"]:
         detail += f" A larger {BUFFER} mixes more." * (quality < 0.95)

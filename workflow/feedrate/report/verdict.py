@@ -106,7 +106,7 @@ def verdict(summary: Summary, answer: dict[str, Any], facts: dict[str, Any]) -> 
     headline = _headline(choice, answer["path"], facts)
     if len({row["storage"] for row in summary}) > 1:
         headline += f", on {choice['storage']}"
-    if any(change.kind == "format" and change.helps for change in facts["findings"].changes):
+    if not choice["converted"] and answered[0].short.startswith("Yes"):  # by a trial alone
         headline = f"Try converting to tar. Until then, {headline[0].lower()}{headline[1:]}"
     reasons = [
         *_reasons(cells, choice, answer),
