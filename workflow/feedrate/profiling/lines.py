@@ -74,6 +74,7 @@ class _Lines:
         return self._known[id(code)][1]
 
     def start(self) -> None:
+        gc.unfreeze()  # or it would not list what was preloaded
         for item in gc.get_objects():
             if type(item) is FunctionType and item.__code__.co_filename.startswith(self._places):
                 item.__code__ = self._watched(item.__code__)

@@ -69,7 +69,7 @@ def _reasons(cells: dict[str, Row], choice: Row, answer: dict[str, Any]) -> Iter
     line += "" if choice["cache"] == WARM else f" (cache {choice['cache']})"
     yield f"{line}. Settings: {settings_text(choice['settings'])}."
     if margins := [*_margins(choice, ranked)]:
-        yield f"That is {', and '.join(margins)}."
+        yield f"That is {', and '.join(margins) if len(margins) < 3 else '; '.join(margins)}."
     if ties := [cells[cell] for cell in answer["ties"]]:
         yield f"Too close to it to tell apart: {_ties(choice, ties)}."
     if choice["loader"] == OURS and (other := answer["without_feedrate"]):
