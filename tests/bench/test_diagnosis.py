@@ -1,6 +1,7 @@
 """The diagnosis's trials: each runs on every content, and the paced consumer counts right."""
 
 from dataclasses import replace
+from itertools import cycle, islice
 from types import SimpleNamespace
 
 import pytest
@@ -100,6 +101,20 @@ def test_decoding_and_handing_over_are_measured_for_every_content(stored, loader
     assert all(found["samples_per_s"] > 0 for found in outcome.value)
     handed = outcome.value[1]["mb_per_s"] * 1e6 / outcome.value[1]["samples_per_s"]
     assert handed == pytest.approx(3 * 224 * 224, rel=0.01)
+
+
+def _past_an_epochs_end(one):
+    from feedrate.bench.diagnosis.decoding import held
+    from feedrate.loaders import dali
+
+    task = replace(one, settings=offer(one).first_guess).task()
+    with dali.feed(task, cycle((parts, -1) for parts in held(task))) as feed:
+        return [len(batch["id"]) for batch in islice(feed, 9)]
+
+
+def test_dali_counts_all_that_it_decodes_from_memory(stored):
+    one = subject(stored("few images", "tar"), "dali", "train", 8)  # of 45 samples
+    assert isolated(_past_an_epochs_end, one, timeout=60).value == [8] * 9
 
 
 def test_the_storage_is_measured_in_every_format(stored, format):

@@ -116,6 +116,7 @@ class _Feed:
         from feedrate.loaders import dali_readers, dali_source, dali_steps
 
         self._task, self.queue = task, task.settings["prefetch"] + 1
+        self._endless = held is not None
         self._work, self._graph, self._epoch = task.work(), _graph(task), -1
         # Native readers pad an epoch's last batch, and decode the padding. Even batches, a little
         # smaller on a small dataset, leave almost none.
@@ -164,6 +165,8 @@ class _Feed:
     def __iter__(self) -> Iterator[Batch]:
         task, self._epoch = self._task, self._epoch + 1
         own = self.size(self._epoch)
+        while self._endless:
+            yield self._batch(self._pipeline.run(), self._size)
         if self._epoch and task.settings.get(EACH_EPOCH) and self._reader.size:
             with suppress(StopIteration):  # how DALI tells that its source has ended an epoch
                 self._pipeline.run()
@@ -221,7 +224,7 @@ class _Feed:
 
 @contextmanager
 def feed(task: Task, held: Iterator[Sample] | None = None) -> Iterator[Feed]:
-    """With `held`, it decodes those samples and reads nothing."""
+    """With `held`, it decodes those samples without end, and reads nothing."""
     _require_dali()
     with tempfile.TemporaryDirectory(prefix="feedrate-dali-") as scratch:
         result = _Feed(task, Path(scratch), held)

@@ -70,6 +70,10 @@ def _reasons(cells: dict[str, Row], choice: Row, answer: dict[str, Any]) -> Iter
     yield f"{line}. Settings: {settings_text(choice['settings'])}."
     if margins := [*_margins(choice, ranked)]:
         yield f"That is {', and '.join(margins) if len(margins) < 3 else '; '.join(margins)}."
+    faster = (r for r in ranked if r["samples_per_s"] > choice["samples_per_s"])
+    for row in [r for r in faster if (r["utilisation"] or 1) < (choice["utilisation"] or 0)][:1]:
+        busy = f"{int(100 * row['utilisation'])}%"
+        yield f"Faster, but at only {busy} utilisation under your target: {pair_text(row)}."
     if ties := [cells[cell] for cell in answer["ties"]]:
         yield f"Too close to it to tell apart: {_ties(choice, ties)}."
     if choice["loader"] == OURS and (other := answer["without_feedrate"]):

@@ -2,8 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import chain, cycle
+from itertools import cycle
 from random import Random
 from typing import Any
 
@@ -16,7 +15,7 @@ from feedrate.bench.subject import Subject
 from feedrate.errors import Unsupported
 from feedrate.loaders import OURS
 from feedrate.loaders.buffers import BufferPool
-from feedrate.loaders.contract import EACH_EPOCH, Batch, Task
+from feedrate.loaders.contract import Batch, Task
 from feedrate.loaders.parsing import Sample
 from feedrate.workloads.assembly import Assembly
 from feedrate.workloads.raw import Blobs, by_clip
@@ -63,9 +62,8 @@ def _in_dali(task: Task, samples: list[Any], seconds: float) -> float:
     from feedrate.loaders import dali
 
     endless: Iterator[Sample] = cycle((parts, -1) for parts in samples)
-    task = replace(task, settings=task.settings | {EACH_EPOCH: False})
     with dali.feed(task, endless) as feed:
-        return rate_of(chain.from_iterable(cycle([feed])), seconds, feed.queue)
+        return rate_of(iter(feed), seconds, feed.queue)
 
 
 def decoding(subject: Subject, seconds: float) -> dict[str, Any]:
