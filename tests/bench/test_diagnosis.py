@@ -15,8 +15,10 @@ from feedrate.bench.subject import offer
 from feedrate.bench.totals import combine
 from feedrate.errors import Unsupported
 from feedrate.loaders import LOADERS
+from feedrate.records.fields import Field, Schema
+from feedrate.sources.reading import Incoming
 from feedrate.workloads.opening import open_image
-from making import encoded, scan, write_files
+from making import encoded, scan, spool, write_files
 
 
 class Line:
@@ -145,6 +147,12 @@ def test_a_trial_copy_is_held_to_its_size_or_left_out(tmp_path, monkeypatch):
     assert len(feedrate.open(where[0])) == 20
     with pytest.raises(Unsupported, match="a fair trial needs"):
         copies.make(table, copies.Recipe("tar", 0, 45, least=21), *where)
+
+
+def test_bytes_that_are_only_called_image_are_not_shrunk(tmp_path):
+    schema = Schema((Field("image", "bytes"),))
+    table = spool([Incoming("a", {"image": b"no picture"})], schema, tmp_path / "s", tmp_path / "t")
+    assert not copies.can_shrink(table) and copies.can_shrink(table_of("mixed", tmp_path / "mixed"))
 
 
 def test_images_that_are_small_already_or_tied_to_boxes_are_not_shrunk(tmp_path):

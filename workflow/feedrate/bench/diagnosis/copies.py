@@ -12,6 +12,7 @@ from feedrate.bench.isolation import beat
 from feedrate.errors import Unsupported
 from feedrate.formats import claim
 from feedrate.formats.convert import Conversion
+from feedrate.records.fields import IMAGE_MEDIA
 from feedrate.records.table import Row, Table, write_table
 from feedrate.storage import Location, delete, drop_empty_folders
 
@@ -41,7 +42,9 @@ def _subset(table: Table, rows: list[Row], path: Path) -> Table:
 def can_shrink(table: Table) -> bool:
     """Not where boxes, depth or flow are tied to the pixels."""
     images = (f for f in table.schema.payloads if f.name == "image" and f.kind == "bytes")
-    return any(images) and not table.schema.content
+    return (
+        any(f.media and {*f.media} <= {*IMAGE_MEDIA} for f in images) and not table.schema.content
+    )
 
 
 def _is_small(table: Table) -> bool:
