@@ -40,7 +40,7 @@ class Start(NamedTuple):
     time: float
 
 
-def _consume(batch: Batch) -> int:
+def consume(batch: Batch) -> int:
     batches.touch(batch)
     beat()
     return batches.count(batch)
@@ -52,7 +52,7 @@ def steps_of(feed: Any, task: Task) -> Iterator[_Step]:
         count = position = 0
         expected = feed.size(epoch) if task.world_size > 1 else len(task.indices)
         for batch in feed:
-            size = _consume(batch)
+            size = consume(batch)
             count, position = count + size, position + 1
             del batch  # a consumer that is done with a batch lets the loader have its memory
             if count > expected:

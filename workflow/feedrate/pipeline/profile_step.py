@@ -17,6 +17,7 @@ from feedrate.profiling.folder import NAMES, Folder
 from feedrate.profiling.passes import Profile, Profiler
 from feedrate.records.windows import View
 from feedrate.report.choosing import choose
+from feedrate.report.names import settings_text
 from feedrate.report.summary import read_summary
 
 _LONGER = 2.5  # than a ceiling is timed, for each profiler
@@ -31,8 +32,7 @@ def _subject(runner: Runner, cell: Cell, settings: dict[str, Any]) -> Subject:
 
 
 def _last_lines(row: dict[str, Any], found: Profile, folder: Folder) -> list[str]:
-    stages, settings = found.stages, found.subject.settings
-    given = ", ".join(f"{name}={value}" for name, value in settings.items())
+    stages, given = found.stages, settings_text(found.subject.settings)
     who = "One rank alone" if row["world_size"] > 1 else "It"
     rate, ranked = stages.samples / stages.seconds, row["samples_per_s"]
     return [

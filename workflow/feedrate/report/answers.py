@@ -8,7 +8,6 @@ from feedrate.bench.cells import copy_key
 from feedrate.bench.shuffling import LEAST_QUALITY
 from feedrate.errors import quoted
 from feedrate.formats import BASELINE, EXISTING, MEMMAP
-from feedrate.formats.variants import DEFAULT
 from feedrate.loaders.contract import BUFFER, PARALLELISM
 from feedrate.report.findings import (
     BAR,
@@ -22,7 +21,7 @@ from feedrate.report.findings import (
 from feedrate.report.names import copy_text, pair_text, rate_text
 from feedrate.report.recommendation import baselines, deciding, feeds, has_headroom
 from feedrate.report.statistics import CLOSE
-from feedrate.report.summary import WEAK, Summary
+from feedrate.report.summary import WEAK, Summary, is_baseline
 
 Row = dict[str, Any]
 
@@ -79,7 +78,7 @@ def _converting(case: Case) -> tuple[str, str]:
     if not baseline:
         why = "Loose files are not in this ranking, so it does not say whether converting pays."
         return "Unknown.", f"{why} {_cost(cost)}" if cost else why
-    if cost and choice["format"] == BASELINE and choice["variant"] == DEFAULT:
+    if cost and is_baseline(choice):
         return "Loose files will do.", f"They must be written from your source. {_cost(cost)}"
     if cost:
         gain = choice["samples_per_s"] / baseline["samples_per_s"]

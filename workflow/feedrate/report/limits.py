@@ -104,12 +104,10 @@ def explain(
         limits = _of_storage(row, ceilings)
         if row["workload"] != "raw" and (reading := _raw(row, cells)):
             limits["reading"] = reading
-        for name in (labels.DECODING, labels.HANDOVER):
-            # It was measured with one consumer, and each rank is one.
-            unlike = not hands_over(row) or row["world_size"] > (row["nodes"] or 1)
-            if (ceiling := ceilings.get(work_of(row, name))) and not (
-                name == labels.HANDOVER and unlike
-            ):
+        # Handing over was measured with one consumer, and each rank is one.
+        handed = hands_over(row) and row["world_size"] <= (row["nodes"] or 1)
+        for name in [labels.DECODING, labels.HANDOVER] if handed else [labels.DECODING]:
+            if ceiling := ceilings.get(work_of(row, name)):
                 limits[name] = ceiling["samples_per_s"] * (row["nodes"] or 1)
         row |= {f"{name}_per_s": limits.get(name) for name in LIMITS}
         if work_of(row, labels.DECODING) not in failed:

@@ -13,7 +13,7 @@ from feedrate import machine
 from feedrate.bench.cells import COLD, WARM, Cell, enough_samples
 from feedrate.bench.diagnosis import copies, labels
 from feedrate.bench.diagnosis.copies import Recipe
-from feedrate.bench.diagnosis.probing import Row, labelled, logged
+from feedrate.bench.diagnosis.probing import Row, labelled
 from feedrate.bench.isolation import Outcome, isolated
 from feedrate.bench.runner import Runner
 from feedrate.bench.staging import Staged
@@ -132,8 +132,8 @@ def _take_turns(runner: Runner, row: Row, ready: dict[str, tuple[Cell, Settings]
     for number in range(1, max(2, effort.rounds) + 1):
         for label in [labels.UNCHANGED, *changes][:: 1 if number % 2 else -1] if changes else ():
             cell, settings = ready[label]
-            run = partial(runner.time, cell, settings, effort.window_s)
-            trial = logged(runner, labelled(row, label), labels.CHANGE, settings, run, number)
+            outcome = runner.proven(partial(runner.time, cell, settings, effort.window_s))
+            trial = runner.log.add(labelled(row, label), labels.CHANGE, settings, outcome)
             trials[label].append(trial)
         changes = [*filter(promises, changes)]
 

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from feedrate.bench import batches
 from feedrate.bench.diagnosis.spreading import spread
-from feedrate.bench.isolation import beat
 from feedrate.bench.subject import Subject
+from feedrate.bench.trial import consume
 from feedrate.errors import Unsupported
 from feedrate.loaders import OURS
 from feedrate.loaders.buffers import BufferPool
@@ -40,21 +39,15 @@ def held(task: Task, most: int = _MOST_SAMPLES) -> list[Any]:
 
 def rate_of(feed: Iterator[Batch], seconds: float, queue: int) -> float:
     """Samples a second of an endless feed, once its queue has been emptied."""
-
-    def consumed() -> int:
-        batches.touch(batch := next(feed))
-        beat()
-        return batches.count(batch)
-
     # A batch that was waited for shows that the queue is empty.
     start = time.perf_counter()
     for number in range(queue + 1):
-        consumed()
+        consume(next(feed))
         if number and time.perf_counter() - start > seconds:
             break
     samples, start = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - start) < seconds:
-        samples += consumed()
+        samples += consume(next(feed))
     return samples / elapsed
 
 

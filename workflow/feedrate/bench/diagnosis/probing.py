@@ -29,17 +29,12 @@ def labelled(row: Row, label: str, alone: bool = False) -> Cell:
     return replace(cell, world_size=1, nodes=1) if alone else cell
 
 
-def logged(
-    runner: Runner,
-    cell: Cell,
-    stage: str,
-    settings: Settings,
-    run: Callable[[], Outcome],
-    number: int = 1,
+def _logged(
+    runner: Runner, cell: Cell, stage: str, settings: Settings, run: Callable[[], Outcome]
 ) -> Trial:
-    """That round of it: from the log, if a job that was cut off got so far."""
-    if len(done := runner.log.of(cell, stage)) >= number:
-        return done[number - 1]
+    """From the log, if a job that was cut off got so far."""
+    if done := runner.log.of(cell, stage):
+        return done[0]
     return runner.log.add(cell, stage, settings, runner.proven(run))
 
 
@@ -91,14 +86,14 @@ def ceilings(runner: Runner, rows: Sequence[Row]) -> None:
         cell, settings = labelled(row, name, alone=True), _for_cores(row, machine.cores())
         seconds = runner.brief.effort.ceiling_s / (1 if name == labels.DECODING else 2)
         run = partial(runner.run, entry.ceiling, cell, settings, name, seconds)
-        logged(runner, cell, labels.CEILING, settings, run)
+        _logged(runner, cell, labels.CEILING, settings, run)
 
 
 def paced(runner: Runner, row: Row, target: float, full_epoch: float) -> Trial:
     cell = labelled(row, labels.paced_at(target))
     pace = Pace(target, row["samples_per_s"], runner.brief.effort.paced_s, full_epoch)
     run = partial(runner.time, cell, row["settings"], 0, consumer=pace)
-    return logged(runner, cell, labels.PACED, row["settings"], run)
+    return _logged(runner, cell, labels.PACED, row["settings"], run)
 
 
 def scaling(runner: Runner, row: Row) -> None:
@@ -109,4 +104,4 @@ def scaling(runner: Runner, row: Row) -> None:
         cell = labelled(row, labels.label(labels.CORES, cores), alone=True)
         settings, window_s = _for_cores(row, cores), runner.brief.effort.window_s
         run = partial(runner.run, entry.on_cores, cell, settings, cores, window_s)
-        logged(runner, cell, labels.SCALING, settings, run)
+        _logged(runner, cell, labels.SCALING, settings, run)
