@@ -49,7 +49,7 @@ class Runner:
         self._teams[cell.world_size] = team
         return team
 
-    def _subject(self, cell: Cell, settings: Settings, rank: int = 0) -> Subject:
+    def subject(self, cell: Cell, settings: Settings, rank: int = 0) -> Subject:
         cores = self._team(cell).cores if cell.world_size > 1 else self._cores
         work = (cell.loader, cell.workload, cell.batch_size, self.brief.seed, cores, settings)
         how = (cell.access, cell.cache, rank, cell.world_size)
@@ -68,13 +68,13 @@ class Runner:
         return outcome
 
     def run(self, function: Any, cell: Cell, settings: Settings, *arguments: Any) -> Outcome:
-        work = (self._subject(cell, settings), *arguments)
+        work = (self.subject(cell, settings), *arguments)
         return self._fairly(cell, lambda: isolated(function, *work, timeout=self.timeout))
 
     def _on_ranks(
         self, count: int, function: Any, cell: Cell, settings: Settings, *arguments: Any
     ) -> Outcome:
-        subjects = (self._subject(cell, settings, rank) for rank in range(count))
+        subjects = (self.subject(cell, settings, rank) for rank in range(count))
         orders = [Order(function, (subject, *arguments), self.timeout) for subject in subjects]
         return self._fairly(cell, lambda: self._team(cell).run(orders))
 

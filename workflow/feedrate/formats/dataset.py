@@ -160,16 +160,20 @@ class Dataset:
             pool.shutdown(cancel_futures=True)
 
     def _read_each(self, field: Field, indices: NDArray[np.int64], target: memoryview) -> None:
-        spans = self.spans[field.name][indices].tolist()
-        spanless, start = [], 0
-        for index, (file, offset, length) in zip(indices.tolist(), spans, strict=True):
-            if length <= 0:
-                continue
-            piece, start = target[start : start + length], start + length
-            if file == NO_FILE:
-                spanless.append((index, piece))
-            else:
-                self.read_span(index, file, offset, piece)
+        spans = self.spans[field.name][indices]
+        lengths = np.maximum(spans["length"], 0)
+        places = lengths.cumsum() - lengths
+        done = self.files.read_many(spans, places, np.frombuffer(target, np.uint8), self._whole)
+        if done == len(spans) and spans["file"].min(initial=0) != NO_FILE:
+            return
+        spanless = []
+        for n, (index, start, (file, offset, length)) in enumerate(
+            zip(indices.tolist(), places.tolist(), spans.tolist(), strict=True)
+        ):
+            if length > 0 and file == NO_FILE:
+                spanless.append((index, target[start : start + length]))
+            elif length > 0 and n >= done:
+                self.read_span(index, file, offset, target[start : start + length])
         if spanless:
             numbers, pieces = zip(*spanless, strict=True)
             self.fetch_into(field, np.array(numbers), pieces)

@@ -2,6 +2,7 @@
 
 import io
 import os
+import resource
 import threading
 from collections.abc import Iterable
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from feedrate import native
 from feedrate.durable import Stored, storing
 from feedrate.errors import FeedrateError, quoted
 from feedrate.storage import Location, S3Path
@@ -21,7 +23,11 @@ Spans = NDArray[np.void]
 ABSENT = (-1, 0, -1)
 NO_FILE = -1
 
-_KEPT_OPEN = 128  # well under the usual limit of 1,024 descriptors, and macOS's 256
+
+def _kept_open() -> int:
+    """A dataset's share of the descriptors that a process may have."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return 4096 if limit == resource.RLIM_INFINITY else min(limit // 8, 4096)
 
 
 def npy_header(dtype: DTypeLike, shape: tuple[int, ...]) -> bytes:
@@ -67,7 +73,9 @@ class SpanFiles:
     def __init__(self, root: Location, paths: NDArray[np.uint8], ends: NDArray[np.int64]) -> None:
         """`paths` holds the files' paths from `root` back to back, and `ends` where each ends."""
         self._open: dict[int, int] = {}
+        self._kept = np.full(min(len(ends), _kept_open()), -1, np.intc)  # the kernel's own
         self._root = os.fsencode(f"{root}/")
+        self._names = (self._root, paths, ends, len(ends))
         self._paths, self._ends = paths.data, ends.data
 
     def __len__(self) -> int:
@@ -76,12 +84,25 @@ class SpanFiles:
     def path(self, file: int) -> bytes:
         return self._root + self._paths[self._ends[file - 1] if file else 0 : self._ends[file]]
 
+    def read_many(
+        self, spans: Spans, places: NDArray[np.int64], target: NDArray[np.uint8], whole: bool
+    ) -> int:
+        """Read each span to its place in `target`, passing over those that have no file.
+
+        Gives how many it got through. The next is left for `read_into`, or for `read_whole` if the
+        spans are `whole` files, and those say what is wrong with it.
+        """
+        if not (kernel := native.load("spans")):
+            return 0
+        files = (*self._names, self._kept, len(self._kept))
+        return kernel.read_spans(spans, places, len(spans), target, len(target), *files, whole)
+
     def read_into(self, file: int, offset: int, target: memoryview) -> None:
         descriptor = self._open.get(file)
         keep = True
         if descriptor is None:
             descriptor = os.open(self.path(file), os.O_RDONLY)
-            keep = len(self) <= _KEPT_OPEN and self._open.setdefault(file, descriptor) == descriptor
+            keep = file < len(self._kept) and self._open.setdefault(file, descriptor) == descriptor
         try:
             done = os.preadv(descriptor, [target], offset)
             while done < len(target):
@@ -108,6 +129,9 @@ class SpanFiles:
     def close(self) -> None:
         while self._open:
             os.close(self._open.popitem()[1])
+        for descriptor in self._kept[self._kept >= 0].tolist():
+            os.close(descriptor)
+        self._kept.fill(-1)
 
     __del__ = close
 
@@ -131,6 +155,11 @@ class SpanObjects(SpanFiles):
         if count < len(target):
             raise FeedrateError(f"{quoted(self.object(file))} is cut short")
         return size
+
+    def read_many(
+        self, spans: Spans, places: NDArray[np.int64], target: NDArray[np.uint8], whole: bool
+    ) -> int:
+        return 0
 
     def read_into(self, file: int, offset: int, target: memoryview) -> None:
         self._read(file, offset, target)
