@@ -9,13 +9,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import simplejpeg
-import torch
 from PIL import Image
 
 from feedrate.bench.isolation import beat, isolated
@@ -35,14 +32,6 @@ def _with_pillow(data: bytes, timed: Callable[..., Any]) -> None:
     timed("resize", lambda: np.asarray(part.resize((SIZE, SIZE), Image.Resampling.BILINEAR)))
 
 
-def _with_turbo(data: bytes, timed: Callable[..., Any]) -> None:
-    pixels = timed("decode", simplejpeg.decode_jpeg, data)
-    x, y, side, *_ = centre_crop(pixels.shape[1], pixels.shape[0])
-    part = timed("crop", np.ascontiguousarray, pixels[y : y + side, x : x + side])
-    resize = partial(torch.nn.functional.interpolate, size=SIZE, mode="bilinear", antialias=True)
-    timed("resize", resize, torch.from_numpy(part[None]).permute(0, 3, 1, 2))
-
-
 def _in_a_loop(subject: Subject) -> dict[str, float]:
     dataset, spent = subject.task().dataset, defaultdict[str, float](float)
 
@@ -52,7 +41,7 @@ def _in_a_loop(subject: Subject) -> dict[str, float]:
         return result
 
     for index in range(len(dataset)):
-        (_with_pillow if subject.loader == "torch" else _with_turbo)(dataset[index]["image"], timed)
+        _with_pillow(dataset[index]["image"], timed)
         beat()
     return spent
 
@@ -72,7 +61,7 @@ def main(folder: Path) -> None:
         stages = Profiler(_SECONDS, _TIMEOUT).stages(subject)
         profiled = {name: cost.cpu for name, cost, _ in stages.rows}
         profiled["total"], trial = sum(profiled.values()), run(run_trial, subject, _SECONDS)
-        plain = {} if loader == "dali" else run(_in_a_loop, subject)
+        plain = run(_in_a_loop, subject) if loader == "torch" else {}
         for name, seconds in (plain | {"total": trial["cpu_s"] / trial["samples"]}).items():
             print(f"{loader:<9} {name:<7} {1e3 * profiled[name]:>15.2f} {1e3 * seconds:>10.2f}")
 

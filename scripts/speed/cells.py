@@ -57,5 +57,10 @@ class Rival:
         return outcome.value
 
     def __call__(self) -> float:
-        trial = self.runner.trial(self.cell, "round", self.settings)
+        return self.changed({})
+
+    def changed(self, settings: dict[str, Any]) -> float:
+        """The rate with other settings, which must pass the check too."""
+        self._sound(self.runner.check(self.cell, settings := self.settings | settings))
+        trial = self.runner.trial(self.cell, "round", settings)
         return self._sound(Outcome(trial["status"], trial["reason"], trial["samples_per_s"]))

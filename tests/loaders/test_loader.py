@@ -1,11 +1,13 @@
 """`feedrate.Loader`."""
 
 import json
+import multiprocessing
 import shutil
 import threading
 from itertools import islice
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -155,9 +157,12 @@ def test_memory_that_nothing_refers_to_is_used_again():
 
 
 def test_leaving_a_loop_early_ends_the_threads(tar):
-    for _ in feedrate.Loader(tar, 4):
-        break
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("feedrate")]
+    loader, before = feedrate.Loader(tar, 4), {*threading.enumerate()}
+    for last in (0, len(loader) - 1):  # by the last batch, the next epoch has begun
+        for number, _ in enumerate(loader):
+            if number == last:
+                break
+        assert {*threading.enumerate()} <= before
 
 
 def test_a_truncated_shard_raises_with_the_samples_name(tar, tmp_path):
@@ -185,3 +190,55 @@ def test_raw_gives_every_payload_field_and_none_for_an_absent_one(out):
     }
     (batch,) = feedrate.Loader(folder, modalities=["left"])
     assert (sorted(batch["left"]), "right" in batch) == ([b"L", b"l"], False)
+
+
+def test_an_epoch_that_was_begun_ahead_is_the_one_that_a_new_loader_gives(tar):
+    def pixels(loader, epoch):
+        loader.set_epoch(epoch)
+        return torch.cat([batch["image"] for batch in loader])
+
+    loader = feedrate.Loader(tar, 16)
+    for epoch in (0, 1, 1, 5, 6):
+        assert torch.equal(pixels(loader, epoch), pixels(feedrate.Loader(tar, 16), epoch))
+
+
+@pytest.mark.filterwarnings("ignore:TileDB is a multithreading")
+def test_a_fork_between_epochs_does_not_wait_for_threads_that_it_lacks(tar):
+    loader = feedrate.Loader(tar, 50, threads=1)
+    assert len(order(loader)) == 103
+    child = multiprocessing.get_context("fork").Process(target=order, args=[loader], daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+@pytest.mark.filterwarnings("ignore:the last pass was left early")
+@pytest.mark.parametrize("workload", ["raw", "train"])
+def test_memory_and_descriptors_stay_flat_over_100_epochs(tar, workload):
+    def held_after(epochs):
+        for _ in range(epochs):
+            assert len(order(loader)) == 16
+        for _ in loader:  # which waits for the threads
+            break
+        return np.array([me.memory_info().rss, me.num_fds(), me.num_threads()])
+
+    # Each epoch that left its batches behind would add 2.4 MB under `train`.
+    loader = feedrate.Loader(tar, 8, workload, rank=0, world_size=6, last_batch="drop", threads=2)
+    me = psutil.Process()
+    early = held_after(30)
+    assert (held_after(100) - early <= (16e6, 0, 2)).all()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"device": "gpu"}, "cpu or cuda, but is 'gpu'"),
+        ({"device": "meta"}, "cpu or cuda"),
+        ({"device": "cuda:99"}, r"sees \d+ GPUs"),
+        ({"gpu_decoding": 0.5}, "needs device"),
+        ({"gpu_decoding": 2}, "from 0 to 1"),
+    ],
+)
+def test_a_device_that_cannot_be_had_is_refused(tar, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        feedrate.Loader(tar, **arguments)

@@ -65,7 +65,7 @@ def test_only_work_inside_the_window_counts_and_no_wait_counts_twice():
     ("content", "loader", "between"),
     [
         ("coco", "torch", "decode crop resize flip boxes"),
-        ("coco", "feedrate", "decode crop resize flip boxes"),
+        ("coco", "feedrate", "decode resize boxes"),
         ("coco", "dali", "decode crop resize flip boxes"),
         ("clips", "feedrate", "decode jitter flip"),
         ("clips", "dali", "decode jitter flip"),
@@ -84,7 +84,7 @@ def test_every_stage_of_a_content_is_timed(stored, content, loader, between):
 
 
 def test_eval_has_no_flip(stored):
-    stages = stages_of(contents.subject(stored("coco", "tar"), "feedrate", "eval"))
+    stages = stages_of(contents.subject(stored("coco", "tar"), "torch", "eval"))
     assert "resize" in stages.costs and "flip" not in stages.costs
 
 

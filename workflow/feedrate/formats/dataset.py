@@ -3,7 +3,7 @@
 import operator
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from feedrate import formats
 from feedrate.durable import checksum
 from feedrate.errors import FeedrateError, StorageError, describe, quoted
-from feedrate.formats import claim
+from feedrate.formats import claim, filling
 from feedrate.formats.gathering import Gathering
 from feedrate.formats.manifest import LABELS, PATH_ENDS, PATHS, Manifest, spans_name
 from feedrate.records.fields import Field
@@ -23,7 +23,7 @@ from feedrate.sequences import in_order
 from feedrate.storage import AT_ONCE, S3Path, concurrency, locate, reach
 
 if TYPE_CHECKING:
-    from feedrate.formats.contract import Fetch
+    from feedrate.formats.contract import Fill
     from feedrate.records.table import Row, Table
 
 
@@ -38,7 +38,7 @@ class Dataset:
         self._claim = str(manifest.folder / claim.CLAIM)
         self._claimed: tuple[int, int] | None = None
         self._load_index()
-        self._fetch: Fetch | None = None
+        self._fill: Fill | None = None
         self._opening = threading.Lock()
 
     def _load_index(self) -> None:
@@ -117,6 +117,13 @@ class Dataset:
     def name(self, index: int) -> str:
         return next(self.table.column("name", self.start + index))
 
+    def called(self, index: int) -> str:
+        """For a message. Its name is in the table, which takes Arrow to read."""
+        try:
+            return quoted(self.name(index))
+        except ImportError:
+            return f"record {index}"
+
     def place(self, field: Field, index: int) -> str:
         """The file that holds a payload, for a message."""
         paths = self._files_of(field, np.array([index]))
@@ -166,17 +173,13 @@ class Dataset:
         done = self.files.read_many(spans, places, np.frombuffer(target, np.uint8), self._whole)
         if done == len(spans) and spans["file"].min(initial=0) != NO_FILE:
             return
-        spanless = []
-        for n, (index, start, (file, offset, length)) in enumerate(
-            zip(indices.tolist(), places.tolist(), spans.tolist(), strict=True)
+        for index, start, (file, offset, length) in zip(
+            indices[done:].tolist(), places[done:].tolist(), spans[done:].tolist(), strict=True
         ):
-            if length > 0 and file == NO_FILE:
-                spanless.append((index, target[start : start + length]))
-            elif length > 0 and n >= done:
+            if length > 0 and file != NO_FILE:
                 self.read_span(index, file, offset, target[start : start + length])
-        if spanless:
-            numbers, pieces = zip(*spanless, strict=True)
-            self.fetch_into(field, np.array(numbers), pieces)
+        if (spanless := (spans["file"] == NO_FILE) & (lengths > 0)).any():
+            self.fetch_into(field, indices[spanless], places[spanless], target)
 
     def read_span(self, index: int, file: int, offset: int, target: memoryview) -> None:
         """An error names the record at `index`."""
@@ -219,34 +222,37 @@ class Dataset:
                 "Open it again."
             )
 
+    def chunk_numbers(self, field: Field, indices: NDArray[np.int64]) -> NDArray[np.int64] | None:
+        spans = self.spans[field.name][indices]
+        return filling.chunk_numbers(self.manifest, self.split, field, indices + self.start, spans)
+
     def fetch_into(
-        self, field: Field, indices: NDArray[np.int64], pieces: Sequence[memoryview]
+        self,
+        field: Field,
+        indices: NDArray[np.int64],
+        places: NDArray[np.int64],
+        target: memoryview,
     ) -> None:
+        """Put payloads that have no span at their places in `target`."""
         try:
             with self._opening:
-                if self._fetch is None:
-                    module: Any = formats.load(self.manifest.format)
-                    self._fetch = module.fetcher(self.manifest, self.split)
-            values = self._fetch(
-                field, (indices + self.start).tolist(), self.spans[field.name][indices]
-            )
+                self._fill = self._fill or filling.filler(self.manifest, self.split)
+            self._fill(field, indices + self.start, self.spans[field.name][indices], places, target)
         except StorageError:
             raise
         except Exception as error:
             reach(self.manifest.folder)
-            if len(indices) > 1:  # find the sample to blame
-                for position, piece in enumerate(pieces):
-                    self.fetch_into(field, indices[position : position + 1], [piece])
-            raise self._failure(int(indices[0]), describe(error)) from error
-        for index, piece, value in zip(indices.tolist(), pieces, values, strict=True):
-            if len(value) != len(piece):  # TileDB fills in for a fragment that is gone
-                raise self._failure(index, f"{self.place(field, index)} lacks its bytes")
-            piece[:] = memoryview(value).cast("B")
+            for n in range(len(indices)) if len(indices) > 1 else ():  # find the sample to blame
+                self.fetch_into(field, indices[n : n + 1], places[n : n + 1], target)
+            index, problem = int(indices[0]), describe(error)
+            if isinstance(error, filling.Lacking):
+                problem = f"{self.place(field, index)} lacks its bytes"
+            raise self._failure(index, problem) from error
 
     def _failure(self, index: int, problem: str) -> FeedrateError:
         self.refuse_if_replaced()
         return FeedrateError(
-            f"cannot read {quoted(self.name(index))}: {problem}. "
+            f"cannot read {self.called(index)}: {problem}. "
             f"Run feedrate verify {quoted(self.manifest.folder)}."
         )
 

@@ -1,23 +1,17 @@
-"""`feedrate.Loader`: threads read spans into one buffer a batch, and decode into another."""
+"""`feedrate.Loader`: its arguments, its epochs, and where in one it is."""
 
 import os
 import warnings
-from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
-from itertools import islice
-from random import Random
 from typing import Any
 
-import numpy as np
 import torch
 
 from feedrate import machine, usercode
 from feedrate.errors import FeedrateError, quoted, unknown
 from feedrate.formats import dataset as datasets
-from feedrate.loaders.buffers import BufferPool
-from feedrate.loaders.contract import CHOSEN, STORED, STORED_LABELS, Batch
+from feedrate.loaders import transfer
+from feedrate.loaders.contract import Batch
 from feedrate.loaders.order import (
     LAST_BATCH,
     detect_rank,
@@ -26,16 +20,16 @@ from feedrate.loaders.order import (
     rank_runs,
     share,
 )
-from feedrate.loaders.read_ahead import Read, ReadAhead, Windows
+from feedrate.loaders.passes import Pass, Recipe, Threads
+from feedrate.loaders.read_ahead import Windows
 from feedrate.loaders.samples import Indices, Samples
-from feedrate.records.fields import DETECTION, LABEL, Field
+from feedrate.records.fields import DETECTION
 from feedrate.records.windows import JITTERS, View
 from feedrate.storage import AT_ONCE
 from feedrate.workloads import WORKLOADS
-from feedrate.workloads.assembly import Assembly
-from feedrate.workloads.custom import Custom
-from feedrate.workloads.raw import Blobs, by_clip
-from feedrate.workloads.work import Undecodable, work_for
+from feedrate.workloads.work import work_for
+
+PIECE = 16  # samples in a task: enough that handing it to a thread costs little beside them
 
 
 class Loader:
@@ -44,9 +38,6 @@ class Loader:
     Every pass is a new epoch unless `set_epoch` says which. A seed gives the same batches whatever
     the format or the number of threads. `docs/python.md` describes the arguments and the batches.
     """
-
-    _proof = False  # the delivery check's extra outputs
-    _with_scalars = True
 
     def __init__(
         self,
@@ -71,6 +62,8 @@ class Loader:
         jitter: str = View.jitter,
         sample_rate: int = View.sample_rate,
         seconds: float = View.seconds,
+        device: str | torch.device = "cpu",
+        gpu_decoding: float | None = None,
     ) -> None:
         function = None
         if callable(workload) or usercode.is_named_like_one(workload):
@@ -114,22 +107,32 @@ class Loader:
         except FeedrateError as error:
             folder = quoted(self.dataset.manifest.folder)
             raise FeedrateError(f"{folder}: {str(error).rstrip('.')}.") from None
-        self._work = work_for(schema, samples.fields, view, function, scaled=scaled_decoding)
-        self._batch_size, self._workload, self._shuffle = batch_size, workload, shuffle
+        work = work_for(schema, samples.fields, view, function, scaled=scaled_decoding)
+        self._batch_size, self._shuffle, self._threads = batch_size, shuffle, threads
         self._seed, self._last_batch = int(seed), last_batch
-        self._rank, self._world_size = detect_rank(rank, world_size)
-        self._count = share(len(samples), batch_size, self._rank, self._world_size, last_batch)
-        # Samples in one decoding task: few enough that all threads work on the next batch.
-        self._threads, self._piece = threads, batch_size
-        if workload != "raw" and self._work.step:
-            usual = max(2, min(16, min(batch_size, self._count) // (2 * threads)))
-            self._piece = 1 if samples.frames else usual
+        self._rank, self._world_size = ranks = detect_rank(rank, world_size)
+        self._count = share(len(samples), batch_size, *ranks, last_batch)
+        unpadded = share(len(samples), batch_size, *ranks, "partial")
+        piece, decodes = batch_size, workload != "raw"
+        if decodes and work.step:
+            even = -(-self._count // threads)  # so that a small dataset has a task for each thread
+            piece = 1 if samples.frames else max(1, min(PIECE, batch_size, even))
         # Enough batches under way to give every thread a task.
-        self._ahead = prefetch + -(-threads // -(-batch_size // self._piece)) - 1
-        # Outputs differ in size, so each of a batch's takes from a pool of its own.
-        self._buffers = defaultdict[Any, BufferPool](partial(BufferPool, self._ahead + 2))
+        self._ahead = prefetch + -(-threads // -(-batch_size // piece)) - 1
+        if mover := transfer.choose(device, work, decodes, gpu_decoding):
+            self._ahead += 1 + 2 * bool(mover.share)  # which spend time in nvJPEG and in the copy
         self._windows = Windows.choose(samples, batch_size, shuffle, shuffle_buffer, requests)
-        self._window_buffers = BufferPool((self._windows.ahead + 2) * len(samples.fields))
+        self._recipe = Recipe(
+            *(samples, work, workload, self._seed, batch_size),
+            unpadded=unpadded if last_batch == "pad" else None,
+            piece=piece,
+            ahead=self._ahead,
+            windows=self._windows,
+            transfer=mover,
+        )
+        # A window is too much to read on a guess, and a user's function may change between epochs.
+        self._foresees = not (self._windows.size or function)
+        self._foreseen: Pass | None = None  # the next epoch, with its first batches under way
         self._epoch, self._delivered, self._started = 0, 0, False
 
     def __len__(self) -> int:
@@ -179,116 +182,29 @@ class Loader:
         return rank_order(epoch_order(records, self._shuffle, self._seed, epoch), *mine)
 
     def _pass(self, epoch: int, first: int) -> Iterator[Batch]:
-        order, ahead = self._order(epoch), None
-        if self._windows.size:
-            ahead = ReadAhead(self._samples, order, self._windows, self._window_buffers.take)
-        pool = ThreadPoolExecutor(self._threads, "feedrate")
-        started = (self._start(pool, ahead, order, epoch, n) for n in range(first, len(self)))
+        current, self._foreseen, following = self._foreseen, None, None
+        if not current or current.start != (os.getpid(), epoch, first):
+            if current:
+                current.close()
+            current = Pass(self._recipe, self._order(epoch), epoch, first)
+        threads, whole = Threads(self._threads), False
         try:
-            pending = deque(islice(started, self._ahead))
-            while pending:
-                finish, tasks = pending.popleft()
-                for task in tasks:
-                    task.result()
-                pending.extend(islice(started, 1))
+            if current.begun:
+                self.dataset.refuse_if_replaced()
+            current.fill(threads, self._ahead)
+            while current.begun:
+                batch = [current.take()]
+                current.fill(threads, self._ahead)
+                if self._foresees and (spare := self._ahead - len(current.begun)):
+                    following = following or Pass(self._recipe, self._order(epoch + 1), epoch + 1)
+                    following.fill(threads, spare)
                 if self._epoch == epoch:
                     self._delivered += 1
-                yield finish()
-                del finish  # or it would keep the batch's memory from the pool
+                yield batch.pop()  # a name for it would keep its memory from the pool
+            self._foreseen, whole = following, True
         finally:
-            if ahead:
-                ahead.close()
-            pool.shutdown(cancel_futures=True)
+            for own in filter(None, (current, None if whole else following)):
+                own.close()
+            threads.end(now=not (whole and following))
         if self._epoch == epoch:
             self.set_epoch(epoch + 1)
-
-    def _start(
-        self,
-        pool: ThreadPoolExecutor,
-        ahead: ReadAhead | None,
-        order: Indices,
-        epoch: int,
-        number: int,
-    ) -> tuple[Callable[[], Batch], list[Future[None]]]:
-        """What gives the batch, and the tasks that must end before it is called."""
-        first, samples, work = number * self._batch_size, self._samples, self._work
-        indices = order[first : first + self._batch_size]
-        batch = self._known(indices, first)
-
-        def readers(start: int, stop: int, pooled: bool) -> list[Read]:
-            if ahead:
-                return ahead.readers(first + start, first + stop)
-            records = samples.records(indices[start:stop])
-            return [partial(self._read, field, records, pooled) for field in samples.fields]
-
-        if self._workload == "raw":
-            task = pool.submit(self._fill, readers(0, len(indices), pooled=True), batch)
-            return lambda: batch, [task]
-        out = Assembly(len(indices), lambda size: self._buffers[size.bit_length()].take(size))
-        if self._proof:
-            batch |= {STORED: [None] * len(indices), CHOSEN: [None] * len(indices)}
-            batch |= {STORED_LABELS: batch[LABEL]} if self.dataset.labels is not None else {}
-        tasks = []
-        for start in range(0, len(indices), self._piece):
-            reads = readers(start, min(start + self._piece, len(indices)), pooled=not work.step)
-            tasks.append(pool.submit(self._decode, reads, indices, start, epoch, out, batch))
-        return lambda: batch | work.batch(out.outputs()), tasks
-
-    def _known(self, indices: Indices, first: int) -> Batch:
-        """The part of a batch that takes no reading."""
-        samples, records = self._samples, self._samples.first_records(indices)
-        batch: Batch = {"index": torch.from_numpy(records.copy())}
-        if self.dataset.labels is not None:
-            batch[LABEL] = torch.from_numpy(self.dataset.labels[records])
-        for field in samples.scalars if self._with_scalars else ():
-            values = samples.scalar(field, samples.records(indices))
-            if isinstance(values, list):
-                batch[field.name] = by_clip(values, samples.frames)
-            else:
-                shape = (len(indices), samples.frames) if samples.frames else (len(indices),)
-                batch[field.name] = torch.from_numpy(values.reshape(shape))
-        if self._last_batch == "pad":
-            real = share(len(samples), self._batch_size, self._rank, self._world_size, "partial")
-            batch["padding"] = min(max(first + len(indices) - real, 0), len(indices))
-        return batch
-
-    def _read(self, field: Field, records: Indices, pooled: bool) -> Blobs:
-        lengths = self.dataset.spans[field.name]["length"][records]
-        size = int(np.maximum(lengths, 0).sum())
-        data = self._buffers[field].take(size) if pooled else np.empty(size, np.uint8)
-        self.dataset.read_into(field, records, data.data)
-        return Blobs(data, lengths)
-
-    def _fill(self, reads: list[Read], batch: Batch) -> None:
-        for field, read in zip(self._samples.fields, reads, strict=True):
-            batch[field.name] = by_clip(read(), self._samples.frames)
-
-    def _decode(
-        self,
-        reads: list[Read],
-        indices: Indices,
-        start: int,
-        epoch: int,
-        out: Assembly,
-        batch: Batch,
-    ) -> None:
-        samples, records = self._samples, self._samples.first_records(indices)
-        columns = [by_clip(read(), samples.frames) for read in reads]
-        stop = start + len(columns[0])
-        if self._proof:
-            batch[STORED][start:stop] = zip(*columns, strict=True)
-        if isinstance(self._work.step, Custom):
-            columns.append([*map(samples.about, records[start:stop].tolist())])
-
-        def randoms(position: int) -> Random | None:
-            seed = (self._seed % 2**64) << 128 | epoch << 64 | int(records[position])
-            return Random(seed) if self._workload == "train" else None
-
-        try:
-            chosen = self._work.run(columns, start, randoms, out)
-        except Undecodable as error:
-            name = quoted(self.dataset.name(int(records[error.position])))
-            what = "the workload failed on" if len(columns) > len(reads) else "cannot decode"
-            raise FeedrateError(f"{what} {name}: {error}") from error.__cause__
-        if self._proof:
-            batch[CHOSEN][start:stop] = chosen

@@ -1,13 +1,15 @@
 """`feedrate.Loader` and `feedrate.open` as the benchmark drives them."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from feedrate.errors import Unsupported
 from feedrate.formats import EXISTING
 from feedrate.loaders import gathered
-from feedrate.loaders.contract import BUFFER, REQUESTS, Feed, Settings, Task
+from feedrate.loaders.contract import BUFFER, GPU_DECODING, REQUESTS, Feed, Settings, Task
 from feedrate.loaders.loader import Loader
 from feedrate.loaders.on_demand import Requests
 from feedrate.loaders.parsing import Sample
@@ -17,7 +19,7 @@ from feedrate.storage import AT_ONCE
 
 
 class Timed(Loader):
-    note, _with_scalars = "", False
+    note = ""
 
     def __init__(self, task: Task) -> None:
         # From S3 the index has to be fetched, which the other libraries do on the clock too.
@@ -30,10 +32,12 @@ class Timed(Loader):
             seed=task.seed,
             rank=task.rank,
             world_size=task.world_size,
+            device=task.device,
             **task.settings,
             **vars(task.samples.view),
         )
-        self._proof, self.queue = task.proof, self._ahead
+        self._recipe.proof, self._recipe.with_scalars = task.proof, False
+        self.queue = self._ahead
 
     def size(self, epoch: int) -> int:
         return self._count
@@ -53,16 +57,26 @@ def choices(task: Task) -> dict[str, list[Any]]:
         threads.append(max(1, task.cores // 2))
     elif task.scales:
         settings["scaled_decoding"] = [True]
+        if task.on_gpu and find_spec("torchvision"):
+            settings[GPU_DECODING] = [None, 0.0, 0.4, 1.0]
     if task.remote:
         settings = {REQUESTS: [AT_ONCE, 2 * AT_ONCE, AT_ONCE // 2]} | settings
-        if task.shuffle:
-            usual = Windows.choose(task.samples, task.batch_size, True, None, AT_ONCE)
-            settings[BUFFER] = [usual.shuffle_buffer]
+    if task.shuffle:
+        usual = Windows.choose(task.samples, task.batch_size, True, None, AT_ONCE)
+        if usual.size:  # on a disk, no larger than the others' buffers may be
+            settings[BUFFER] = [usual.size if task.remote else task.buffer(usual.size)]
     return settings
 
 
 def defaults(task: Task) -> Settings:
     return {name: values[0] for name, values in choices(task).items()}
+
+
+def prepare(task: Task) -> None:
+    """The fork server leaves torchvision out, as what it imports may start CUDA."""
+    if task.settings.get(GPU_DECODING, 0) != 0:
+        with suppress(Exception):  # the loader will meet the same, and knows what to do
+            import_module("torchvision.io")
 
 
 class _Opened:

@@ -1,7 +1,6 @@
 """Compiles a kernel. The install runs this file too, so it imports nothing of the package."""
 
 import hashlib
-import importlib.util
 import os
 import platform
 import shlex
@@ -9,6 +8,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 SOURCES = Path(__file__).parent
@@ -32,7 +33,8 @@ def file_name(name: str) -> str:
 def compilers() -> list[list[str]]:
     found = [shlex.split(os.environ.get("CC", "")), ["cc"], ["gcc"], ["clang"]]
     found = [command for command in found if command and shutil.which(command[0])]
-    if importlib.util.find_spec("ziglang"):  # a compiler that pip installs
+    with suppress(ImportError):
+        import_module("ziglang")  # a compiler that pip installs
         found.append([sys.executable, "-m", "ziglang", "cc", "-mcpu=baseline", "-s"])
     return found
 
@@ -51,3 +53,10 @@ def build(name: str, folder: Path) -> Path:
         lines = result.stderr.splitlines() or [f"status {result.returncode}"]
         problem = f"{compiler[0]} failed: {next((s for s in lines if 'error' in s), lines[0])}"
     raise OSError(problem)
+
+
+def can_build() -> bool:
+    """A compiler may be there without the C library's headers."""
+    with tempfile.TemporaryDirectory() as folder, suppress(OSError):
+        return bool(build("spans", Path(folder)))
+    return False

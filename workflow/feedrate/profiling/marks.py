@@ -2,12 +2,8 @@
 
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
-from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-import simplejpeg
-import torch
 from PIL import Image, ImageFile
 from torch.utils.data._utils import fetch
 
@@ -18,11 +14,11 @@ from feedrate.formats.gathering import Gathering
 from feedrate.loaders import dali, on_demand
 from feedrate.loaders.collation import Collation
 from feedrate.loaders.contract import Task
-from feedrate.loaders.loader import Loader
+from feedrate.loaders.passes import Pass
 from feedrate.loaders.read_ahead import ReadAhead
 from feedrate.profiling.stages import COLLATE, DECODE, FUNCTION, OTHER, READ, TRANSFER
 from feedrate.profiling.stopwatch import Stopwatch
-from feedrate.workloads import boxes, clips, crops, image, modalities, sound
+from feedrate.workloads import boxes, clips, crops, image, modalities, sound, turbo
 from feedrate.workloads.clips import Clips
 from feedrate.workloads.custom import Custom
 from feedrate.workloads.jitter import UNCHANGED
@@ -40,36 +36,46 @@ def _pillow(watch: Stopwatch) -> None:
 
 
 def _pictures(watch: Stopwatch) -> None:
+    def make(*given: Any, untimed: Any = turbo.make) -> turbo.Made:
+        watch.reassign("resize", (made := untimed(*given)).resizing_s)
+        return made
+
     _pillow(watch)
-    watch.mark(OTHER, image, "with_pillow with_turbo")
+    vars(turbo)["make"] = watch.timing(make, DECODE)
+    watch.mark(OTHER, image, "with_pillow")
     watch.mark("crop", crops, "random_crop centre_crop")
     watch.mark("crop", Image.Image, "crop")
-    vars(image)["np"] = numpy = SimpleNamespace(**vars(np))  # elsewhere this call is no crop
-    watch.mark("crop", numpy, "ascontiguousarray")
     watch.mark(DECODE, image, "open_image to_rgb")
     watch.mark(DECODE, jpeg, "read_header")
-    watch.mark(DECODE, simplejpeg, "decode_jpeg_header decode_jpeg")
     watch.mark("resize", image, "_resized")
-    watch.mark("resize", torch.nn.functional, "interpolate")
     watch.mark(lambda pixels, _: "flip" if pixels.strides[1] < 0 else COLLATE, image, "_put")
     watch.mark("boxes", boxes, "move")
 
 
 def _clips(watch: Stopwatch) -> None:
-    def copying(name: Any, pixels: Any, choice: Any, room: Any) -> str:
-        return "flip" if choice.flip_x or choice.flip_y else COLLATE
+    from feedrate.workloads import frames, png
+
+    def copying(flips: tuple[bool, bool]) -> str:
+        return "flip" if any(flips) else COLLATE
+
+    def painting(*given: Any) -> str:
+        return copying(given[3]) if given[-1] == UNCHANGED else "jitter"
 
     _pillow(watch)
     watch.mark(DECODE, modalities, "colours values")
-    watch.mark(lambda *given: DECODE if given[-1] == UNCHANGED else "jitter", Clips, "_colours")
-    watch.mark(copying, clips, "_flip")
+    watch.mark(lambda *given: DECODE if given[-1] == UNCHANGED else "jitter", clips, "_colours")
+    watch.mark(lambda *given: copying(given[1]), clips, "_flip")
+    watch.mark(DECODE, png, "decode")
+    watch.mark(DECODE, frames, "colours")
+    watch.mark(painting, frames, "put_colours")
+    watch.mark(lambda *given: copying(given[3]), frames, "put_depth put_flow")
 
 
 def _sound(watch: Stopwatch) -> None:
     import soxr
 
     watch.mark("cut", sound.Sound, "__call__")
-    watch.mark(DECODE, sound, "decode")
+    watch.mark(DECODE, sound, "decode decode_plain")
     watch.mark("resample", soxr, "resample")
 
 
@@ -87,11 +93,11 @@ def _loaders(watch: Stopwatch) -> None:
     watch.mark(TRANSFER, ForkingPickler, "dumps loads")
     watch.mark(TRANSFER, Connection, "send_bytes recv_bytes", waits=True)
 
-    watch.mark(READ, Loader, "_read")
+    watch.mark(READ, Pass, "_read")
     watch.mark(READ, ReadAhead, "readers")
     watch.mark(READ, Gathering, "views")
     watch.mark(READ, Dataset, "read_span fetch_into", waits=True)
-    watch.mark(COLLATE, Loader, "_start _fill _decode")
+    watch.mark(COLLATE, Pass, "_begin _fill _decode")
 
     watch.mark(COLLATE, dali._Feed, "_batch")
     watch.mark(TRANSFER, batches, "touch")

@@ -42,6 +42,16 @@ class Stopwatch:
             self._spans.append((own.stage, own.since, now, cpu - own.cpu, own.waits, thread))
         own.stage, own.waits, own.since, own.cpu = stage, waits, now, cpu
 
+    def reassign(self, stage: str, cpu_s: float) -> None:
+        """Give `stage` so much of the current one, for a kernel that has timed its own parts."""
+        self._switch(self._thread.stage, self._thread.waits)
+        thread = threading.get_native_id()
+        at = next(n for n in range(len(self._spans))[::-1] if self._spans[n][-1] == thread)
+        if cpu_s and (whole := Span._make(self._spans[at])).cpu_s > cpu_s:
+            cut = whole.end - (whole.end - whole.start) * cpu_s / whole.cpu_s
+            self._spans[at] = tuple(whole._replace(end=cut, cpu_s=whole.cpu_s - cpu_s))
+            self._spans.append(tuple(whole._replace(stage=stage, start=cut, cpu_s=cpu_s)))
+
     def timing(self, function: Any, stage: Stage, waits: bool = False) -> Callable[..., Any]:
         """`waits` holds only where the function is called outside any other stage."""
 

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from feedrate.records.fields import safe_key
-from feedrate.records.table import Table
+
+if TYPE_CHECKING:  # loaders do without Arrow
+    from feedrate.records.table import Table
 
 _LARGEST_AUTO = 256_000_000
 _RECORD_OVERHEAD = 16  # so that records with no payload fill a shard too
@@ -33,7 +35,7 @@ def auto_size(total_bytes: int, records: int) -> int:
     return math.ceil(total / max(wanted, math.ceil(total / _LARGEST_AUTO)))
 
 
-def plan_shards(table: Table, shard_size: int | None) -> list[Shard]:
+def plan_shards(table: "Table", shard_size: int | None) -> list[Shard]:
     """Fill each shard up to `shard_size` bytes of payload, ending between groups and splits."""
     limit = shard_size or auto_size(table.bytes, len(table))
     columns = ["group", *(f"{field.key}.size" for field in table.schema.payloads)]

@@ -30,6 +30,8 @@ class Assembly:
         self._stacks: dict[str, tuple[Stack, NDArray[Any]]] = {}
         self._slotted: dict[str, set[int]] = {}
         self._items: dict[str, dict[int, Any]] = {}
+        self.postpone = 0  # pictures before this position may be left for a GPU to decode
+        self.postponed: list[Any] = []
 
     def rows(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """The whole batch of an output. The first call sets its shape."""

@@ -13,21 +13,28 @@ class Blobs(Sequence[Any]):
     """A batch's payloads in one buffer. Each item is a memoryview, or None if it is absent."""
 
     def __init__(self, data: NDArray[np.uint8], lengths: NDArray[np.int64]) -> None:
-        self.memory, self._lengths = data, lengths
-        self._ends = np.cumsum(np.maximum(lengths, 0))
+        self.memory, self.lengths = data, lengths
+        self._ends = np.maximum(lengths, 0).cumsum()
+
+    @classmethod
+    def of(cls, column: Sequence[Any]) -> "Blobs":
+        if isinstance(column, Blobs):
+            return column
+        lengths = np.array([-1 if data is None else len(data) for data in column], np.int64)
+        return cls(np.frombuffer(bytearray().join(filter(None, column)), np.uint8), lengths)
 
     def __len__(self) -> int:
-        return len(self._lengths)
+        return len(self.lengths)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return list(self)[index]
-        length, end = self._lengths[index], self._ends[index]
+        length, end = self.lengths[index], self._ends[index]
         return None if length < 0 else self.memory.data[end - length : end]
 
     def __iter__(self) -> Iterator[Any]:
         data = self.memory.data
-        for length, end in zip(self._lengths.tolist(), self._ends.tolist(), strict=True):
+        for length, end in zip(self.lengths.tolist(), self._ends.tolist(), strict=True):
             yield None if length < 0 else data[end - length : end]
 
 

@@ -9,11 +9,11 @@ from typing import Any, Protocol
 from feedrate.errors import describe
 from feedrate.records.fields import CLIPS, Field, Schema
 from feedrate.records.windows import View
-from feedrate.workloads import image
 from feedrate.workloads.arrays import pass_on
 from feedrate.workloads.assembly import Assembly, as_tensors
 from feedrate.workloads.clips import Clips
 from feedrate.workloads.custom import Custom
+from feedrate.workloads.dice import Dice
 from feedrate.workloads.pictures import Pictures
 from feedrate.workloads.sound import Sound
 from feedrate.workloads.subjects import SOUND, role_of, subject_of
@@ -58,15 +58,24 @@ class Work:
         randoms: Callable[[int], Random | None],
         out: Assembly,
     ) -> list[Any]:
-        """Some samples, from position `first` of the batch on. Gives the choices of each."""
+        """Some samples, from position `first` of the batch on. Gives the choices of each.
+
+        Our own loader's `randoms` are `Dice`, with which its kernel takes many JPEGs at once.
+        """
         for place in self.passed_on:
             pass_on(self.fields[place], columns[place], first, self.frames, out)
         if not self.step:
             return [None] * len(columns[0])
-        own, choices = [*(columns[p] for p in self.decoded), *columns[len(self.fields) :]], []
+        own = [*(columns[p] for p in self.decoded), *columns[len(self.fields) :]]
+        choices: list[Any] = [None] * len(own[0])
+        if isinstance(self.step, Pictures) and isinstance(randoms, Dice):
+            choices = self.step.at_once(own, first, randoms, out)
+            if all(choices):
+                return choices
         for position, parts in enumerate(zip(*own, strict=True), first):
             try:
-                choices.append(self.step(parts, randoms(position), position, out))
+                if not choices[position - first]:
+                    choices[position - first] = self.step(parts, randoms(position), position, out)
             except Exception as error:
                 failure = Undecodable(describe(error))
                 failure.position = position
@@ -96,7 +105,7 @@ def work_for(
         with_pixels = tuple(filter(role_of, fields))
         step = Clips(with_pixels, frames, view.jitter, ours) if with_pixels else None
     elif subject == SOUND:
-        step = Sound(own, view.sample_rate, max(1, round(view.seconds * view.sample_rate)))
+        step = Sound(own, view.sample_rate, max(1, round(view.seconds * view.sample_rate)), ours)
     elif own:
-        step = Pictures(own, image.with_turbo if ours else image.with_pillow, scaled)
+        step = Pictures(own, scaled)
     return Work(fields, frames, step)

@@ -15,8 +15,12 @@ from feedrate.errors import Unsupported
 from feedrate.loaders import OURS
 from feedrate.loaders.buffers import BufferPool
 from feedrate.loaders.contract import Batch, Task
+from feedrate.loaders.loader import PIECE
 from feedrate.loaders.parsing import Sample
+from feedrate.sequences import batched
 from feedrate.workloads.assembly import Assembly
+from feedrate.workloads.dice import Dice
+from feedrate.workloads.pictures import Pictures
 from feedrate.workloads.raw import Blobs, by_clip
 
 _MOST_SAMPLES, _MOST_BYTES = 1024, 1 << 28
@@ -68,12 +72,20 @@ def decoding(subject: Subject, seconds: float) -> dict[str, Any]:
         return {"samples_per_s": _in_dali(task, samples, seconds)}
     memory = BufferPool(64)
 
+    size = PIECE if subject.loader == OURS and isinstance(work.step, Pictures) else 1
+    pieces: list[Any] = [[*zip(*piece, strict=True)] for piece in batched(samples, size)]
+    for columns in pieces if size > 1 else ():
+        columns[0] = Blobs.of(columns[0])
+
     def steps(worker: int, workers: int) -> Iterator[float]:
-        random, first = Random(worker), worker * len(samples) // workers
+        random, first = Random(worker), worker * len(pieces) // workers
         chance = random if task.workload == "train" else None
-        for parts in cycle(samples[first:] + samples[:first]):
-            work.run([[part] for part in parts], 0, lambda _: chance, Assembly(1, take))
-            yield 1
+        for number, columns in enumerate(cycle(pieces[first:] + pieces[:first])):
+            count, randoms = len(columns[0]), lambda _: chance
+            if size > 1:
+                randoms = Dice.of(worker, number, np.arange(count)) if chance else Dice()
+            work.run(columns, 0, randoms, Assembly(count, take))
+            yield count
 
     def take(size: int) -> Any:  # small pieces come from the heap faster than from the pool
         return memory.take(size) if size > 1 << 20 else np.empty(size, np.uint8)

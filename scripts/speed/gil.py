@@ -1,0 +1,52 @@
+"""What could cap `feedrate.Loader` on many cores: the CPU time that it spends outside its kernels.
+
+That is an upper bound on the time with the GIL, as it includes NumPy's and the system's own.
+"""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import feedrate
+from feedrate import native
+from feedrate.bench.isolation import beat, isolated
+from speed.data import Bench
+from speed.ratios import Figure
+
+_SECONDS = 1.5
+
+
+def _spent(folder: Path, workload: str) -> tuple[float, float]:
+    """CPU seconds for a sample: outside the kernels, and in all."""
+    inside: list[float] = []
+    for name, function in (("spans", "read_spans"), ("pictures", "make_pictures")):
+        kernel = native.load(name)
+
+        def timed(*given: Any, call: Any = getattr(kernel, function)) -> int:
+            start, result = time.thread_time(), call(*given)
+            inside.append(time.thread_time() - start)
+            return result
+
+        setattr(kernel, function, timed)
+    loader, marks = feedrate.Loader(folder, workload=workload), []
+    samples, start = 0, time.perf_counter()
+    while len(marks) < 2 or time.perf_counter() - start < _SECONDS:
+        for batch in loader:
+            samples += len(batch["index"])
+            beat()
+        marks.append((time.process_time(), sum(inside), samples))
+    cpu_s, inside_s, count = (last - first for first, last in zip(marks[0], marks[-1], strict=True))
+    return (cpu_s - inside_s) / count, cpu_s / count
+
+
+def measure(bench: Bench) -> Iterator[Figure]:
+    for workload, size in (("train", "L"), ("raw", "L"), ("raw", "S")):
+        folder, found = bench.converted(bench.table(size), "tar"), []
+        for _ in range(min(bench.rounds, 3)):
+            if (outcome := isolated(_spent, folder, workload, timeout=300)).status != "ok":
+                raise SystemExit(outcome.reason)
+            found.append(outcome.value)
+        what = f"`{workload}` on {size}, outside the kernels"
+        yield Figure(what, [1e6 * outside for outside, _ in found], "µs a sample")
+        yield Figure(what, [100 * outside / whole for outside, whole in found], "% of its CPU time")

@@ -1,0 +1,151 @@
+// Bilinear resizing of RGB with antialiasing: down the columns, then along each row.
+// Weights are integers, so the plain and the AVX2 code give the same pixels.
+#pragma once
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernel.h"
+
+// Pixels are read SLACK bytes past a row's end, with no weight.
+enum { SIDE = 224, BITS = 14, HALF = 1 << (BITS - 1), SLACK = 64 };
+
+typedef struct {
+  int taps;  // a multiple of 4
+  int first[SIDE], count[SIDE];
+  int16_t *weights;  // `taps` for each output
+} Filter;
+
+// For the stretch from `start` to `stop` of `size` pixels.
+static int make_filter(Filter *filter, double start, double stop, int size, int reversed) {
+  double step = (stop - start) / SIDE, reach = step > 1 ? step : 1, slope = 1 / reach;
+  filter->taps = ((int)ceil(2 * reach) + 3) & ~3;
+  if (!(filter->weights = calloc(SIDE * filter->taps, sizeof(int16_t)))) return 0;
+  for (int n = 0; n < SIDE; n++) {
+    double centre = start + ((reversed ? SIDE - 1 - n : n) + 0.5) * step, total = 0, sum = 0;
+    int first = centre - reach + 0.5, end = centre + reach + 0.5, given = 0;
+    first = first < 0 ? 0 : first;
+    end = end > size ? size : end;
+    end = end > first + filter->taps ? first + filter->taps : end;
+    for (int at = first; at < end; at++) total += 1 - fabs(at + 0.5 - centre) * slope;
+    // Rounding the running sum makes the weights add up exactly.
+    for (int at = first; at < end; at++) {
+      sum += 1 - fabs(at + 0.5 - centre) * slope;
+      int due = sum / total * (1 << BITS) + 0.5;
+      filter->weights[n * filter->taps + at - first] = due - given;
+      given = due;
+    }
+    filter->first[n] = first, filter->count[n] = end - first;
+  }
+  return 1;
+}
+
+static void blend_rows(const uint8_t *rows, size_t stride, int bytes, const int16_t *weights,
+                       int count, uint8_t *restrict out) {
+  for (int at = 0; at < bytes; at += 32) {
+    int32_t sums[32] = {0};
+    for (int row = 0; row < count; row++)
+      for (int n = 0; n < 32; n++) sums[n] += weights[row] * rows[row * stride + at + n];
+    for (int n = 0; n < 32; n++) out[at + n] = (sums[n] + HALF) >> BITS;
+  }
+}
+
+static void blend_columns(const uint8_t *row, const Filter *filter, uint8_t *restrict out) {
+  for (int n = 0; n < SIDE; n++) {
+    const uint8_t *pixel = row + 3 * filter->first[n];
+    int32_t sums[3] = {HALF, HALF, HALF};
+    for (int tap = 0; tap < filter->count[n]; tap++, pixel += 3)
+      for (int c = 0; c < 3; c++) sums[c] += filter->weights[n * filter->taps + tap] * pixel[c];
+    for (int c = 0; c < 3; c++) *out++ = sums[c] >> BITS;
+  }
+}
+
+#ifdef AVX2
+AVX2 static void blend_rows_avx2(const uint8_t *rows, size_t stride, int bytes,
+                                 const int16_t *weights, int count, uint8_t *out) {
+  __m256i zero = _mm256_setzero_si256(), half = _mm256_set1_epi32(HALF);
+  for (int at = 0; at < bytes; at += 32) {
+    __m256i sums[4] = {half, half, half, half};
+    for (int row = 0; row < count; row += 2) {
+      const uint8_t *upper = rows + row * stride + at;
+      __m256i one = _mm256_loadu_si256((const void *)upper);
+      __m256i two = _mm256_loadu_si256((const void *)(row + 1 < count ? upper + stride : upper));
+      __m256i pair = _mm256_broadcastd_epi32(_mm_loadu_si32(weights + row));
+      __m256i both[2] = {_mm256_unpacklo_epi8(one, two), _mm256_unpackhi_epi8(one, two)};
+      for (int n = 0; n < 4; n++) {
+        __m256i wide = n % 2 ? _mm256_unpackhi_epi8(both[n / 2], zero)
+                             : _mm256_unpacklo_epi8(both[n / 2], zero);
+        sums[n] = _mm256_add_epi32(sums[n], _mm256_madd_epi16(wide, pair));
+      }
+    }
+    for (int n = 0; n < 4; n++) sums[n] = _mm256_srai_epi32(sums[n], BITS);
+    _mm256_storeu_si256((void *)(out + at),
+                        _mm256_packus_epi16(_mm256_packs_epi32(sums[0], sums[1]),
+                                            _mm256_packs_epi32(sums[2], sums[3])));
+  }
+}
+
+// Two rows at once, one in each half of a vector, so that they share their weights.
+AVX2 static inline void blend_columns_avx2(const uint8_t *upper, const uint8_t *lower,
+                                           const Filter *filter, int taps, uint8_t *out) {
+#define TWICE(...) _mm256_setr_epi8(__VA_ARGS__, __VA_ARGS__)
+  __m256i near = TWICE(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1);
+  __m256i far = TWICE(6, -1, 9, -1, 7, -1, 10, -1, 8, -1, 11, -1, -1, -1, -1, -1);
+  __m256i tight = TWICE(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1);
+  for (int n = 0; n < SIDE; n += 4, out += 12) {
+    __m256i sums[4];
+    for (int k = 0; k < 4; k++) {
+      const int16_t *weights = filter->weights + (n + k) * taps;
+      __m256i sum = _mm256_set1_epi32(HALF);
+      for (int tap = 0, at = 3 * filter->first[n + k]; tap < taps; tap += 4, at += 12) {
+        __m256i four = _mm256_loadu2_m128i((const void *)(lower + at), (const void *)(upper + at));
+        __m256i first = _mm256_broadcastd_epi32(_mm_loadu_si32(weights + tap));
+        __m256i second = _mm256_broadcastd_epi32(_mm_loadu_si32(weights + tap + 2));
+        sum = _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_shuffle_epi8(four, near), first));
+        sum = _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_shuffle_epi8(four, far), second));
+      }
+      sums[k] = _mm256_srai_epi32(sum, BITS);
+    }
+    __m256i pixels = _mm256_packus_epi16(_mm256_packs_epi32(sums[0], sums[1]),
+                                         _mm256_packs_epi32(sums[2], sums[3]));
+    pixels = _mm256_shuffle_epi8(pixels, tight);
+    __m128i halves[2] = {_mm256_castsi256_si128(pixels), _mm256_extracti128_si256(pixels, 1)};
+    for (int row = 0; row < 2; row++) {
+      _mm_storeu_si64(out + row * 3 * SIDE, halves[row]);
+      _mm_storeu_si32(out + row * 3 * SIDE + 8, _mm_srli_si128(halves[row], 8));
+    }
+  }
+}
+
+AVX2 static void resize_avx2(const uint8_t *pixels, size_t stride, int width, const Filter *across,
+                             const Filter *down, uint8_t *lines[2], uint8_t *out) {
+  for (int y = 0; y < SIDE; y += 2, out += 2 * 3 * SIDE) {
+    for (int n = y; n < y + 2; n++)
+      blend_rows_avx2(pixels + down->first[n] * stride, stride, 3 * width,
+                      down->weights + n * down->taps, down->count[n], lines[n - y]);
+    if (across->taps == 4)  // the usual case, which then needs no loop
+      blend_columns_avx2(lines[0], lines[1], across, 4, out);
+    else
+      blend_columns_avx2(lines[0], lines[1], across, across->taps, out);
+  }
+}
+#endif
+
+static int resize(const uint8_t *pixels, size_t stride, int width, const Filter *across,
+                  const Filter *down, uint8_t *out) {
+  size_t room = 3 * (size_t)(width + across->taps) + SLACK;
+  uint8_t *line = calloc(2, room);
+  if (!line) return 0;
+#ifdef AVX2
+  if (HAS_AVX2())
+    resize_avx2(pixels, stride, width, across, down, (uint8_t *[]){line, line + room}, out);
+  else
+#endif
+    for (int y = 0; y < SIDE; y++) {
+      blend_rows(pixels + down->first[y] * stride, stride, 3 * width,
+                 down->weights + y * down->taps, down->count[y], line);
+      blend_columns(line, across, out + y * 3 * SIDE);
+    }
+  free(line);
+  return 1;
+}
