@@ -9,6 +9,7 @@
 # loaders: [torch, dali, feedrate]
 # workloads: [raw, train]
 # train_function: null
+# device: cpu
 # preset: null
 # batch_size: 128
 # world_size: null

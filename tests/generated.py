@@ -23,6 +23,7 @@ def code_of(subject, **row):
     manifest, offered = Manifest.load(subject.folder), offer(subject)
     settings = offered.effective(offered.first_guess | subject.settings)
     work = {key: vars(subject)[key] for key in ("loader", "workload", "access", "batch_size")}
+    work["device"] = subject.device
     cell = Cell(storage="local", format=manifest.format, tuned=True, **work)
     row = cell.columns() | {"settings": settings, "reason": "", "stage_s": None} | row
     return loader_code(Recipe(row, manifest, 0, vars(subject.view), subject.function or None))
@@ -79,7 +80,7 @@ def run(subject, path, function, *arguments):
 def plain(value):
     """A copy that can be pickled, and still tells a tensor from a list."""
     if hasattr(value, "numpy"):
-        return value.numpy().copy()
+        return value.cpu().numpy().copy()
     if isinstance(value, memoryview):
         return bytes(value)
     if value is None or isinstance(value, str | bytes | int | float | np.ndarray):

@@ -72,6 +72,9 @@ class Faulty:
         elif fault == "arrays swap":
             for batch in batches:
                 batch["cube"].copy_(batch["cube"].roll(1, 0))
+        elif fault == "labels stay behind":
+            for batch in batches:
+                batch["label"] = batch["label"].cpu()
         elif fault == "hang":
             sleeper = [sys.executable, "-c", "import time; time.sleep(600)"]
             child = subprocess.Popen(sleeper, start_new_session=True)

@@ -86,6 +86,26 @@ def test_a_timed_job_has_its_nodes_and_the_storage_to_itself(tmp_path):
     assert asked["machine"] == resources.MACHINE
 
 
+def test_only_timed_jobs_ask_for_gpus_and_a_device_converts_nothing_again(tmp_path):
+    usual, cuda = (plan(tmp_path, 100, nodes=4, world_size=8, device=d) for d in ("cpu", "cuda"))
+    asked = resources.of(cuda, "bench")
+    assert (asked["gres"], asked["tasks_per_gpu"]) == ("gpu:2", 0)
+    assert "gres" not in resources.of(cuda, "convert") | resources.of(usual, "bench")
+    assert "gres" not in resources.of(plan(tmp_path, 100, device="cuda", workloads="raw"), "bench")
+
+    def keys(*receipts):
+        """A receipt's name ends in a random part."""
+        return {receipt.rpartition("-")[0] for receipt in receipts}
+
+    decided = usual.to_json()["decided"]
+    listed = Run(cuda.settings, cuda.invocation, None, {"list_source": decided["list_source"]})
+    assert keys(*listed.verified("tar")) == keys(*usual.verified("tar"))
+    converted = {step: token for step, token in decided.items() if not step.startswith("bench_")}
+    for run, count in ((usual, 1), (cuda, 2)):
+        again = Run(run.settings, run.invocation, None, dict(converted))
+        assert len(keys(again.measured["tar"], usual.measured["tar"])) == count
+
+
 def test_a_job_gets_its_runs_plan_and_refuses_a_later_ones(tmp_path, monkeypatch):
     run = plan(tmp_path, 100, variants={"v": {"formats": "tar", "shard_size": "1MB"}})
     monkeypatch.setenv("FEEDRATE_PLAN", "")

@@ -75,6 +75,29 @@ def test_the_lowest_limit_is_the_bottleneck(rates, limits, bottleneck):
     assert judged(rows, ceilings(rows, **limits), cache=cache)[0]["bottleneck"] == bottleneck
 
 
+@pytest.mark.parametrize(
+    ("share", "raw", "bottleneck", "limit"),
+    [
+        (0.0, 20_000, "decoding", "Decoding and augmenting."),
+        (None, 20_000, None, "Not reading. Alone, that allows 20,000 samples/s."),
+        (0.4, 1000, "reading", "Reading the format."),
+    ],
+)
+def test_what_the_gpu_decodes_is_held_to_no_ceiling_of_the_cpu(share, raw, bottleneck, limit):
+    def on_gpu(share):
+        settings = {"threads": 8, "gpu_decoding": share}
+        return [
+            row | {"settings": settings} for row in trials("tar", "feedrate", 900, device="cuda")
+        ]
+
+    rows = on_gpu(share) + trials("tar", "feedrate", raw, workload="raw")
+    decoding = probe(on_gpu(0.0), labels.CEILING, labels.DECODING, 1000)
+    answer, words, found = judged(rows, [decoding])
+    assert (answer["device"], answer["bottleneck"]) == ("cuda", bottleneck)
+    assert words["What limits the rate?"].startswith(limit)
+    assert any("no ceilings" in note for note in found.notes) == (share != 0)
+
+
 def test_a_ceiling_is_levelled_to_the_machines_usual_speed():
     rows = pair("tar", 900, 20_000)
     slow_spell = probe(rows, labels.CEILING, labels.DECODING, 500, reference_per_s=0.5)

@@ -3,7 +3,10 @@
 import math
 import os
 import platform
+import subprocess
+import sys
 from contextlib import suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -12,8 +15,15 @@ import feedrate
 _CGROUPS = Path("/sys/fs/cgroup")
 _PACKAGES = (
     "torch nvidia-dali-cuda120 nvidia-dali-cuda130 webdataset wids tfrecord zarr tiledb pillow "
-    "simplejpeg numpy"
+    "torchvision simplejpeg numpy"
 ).split()
+_NAME_THE_GPU = """
+import ctypes
+driver, first, name = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.create_string_buffer(256)
+if not (driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(first), 0)):
+    driver.cuDeviceGetName(name, len(name), first)
+print(name.value.decode())
+"""
 
 
 def _cgroup_values(controller: str, name: str) -> list[list[str]]:
@@ -58,6 +68,13 @@ def processor() -> str:
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
+
+
+@cache
+def gpu() -> str:
+    """The first one's name, or "". Another process asks, as CUDA does not survive a fork."""
+    command = [sys.executable, "-I", "-c", _NAME_THE_GPU]
+    return subprocess.run(command, capture_output=True, text=True).stdout.strip()
 
 
 def versions() -> dict[str, str]:

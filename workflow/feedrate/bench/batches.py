@@ -24,12 +24,18 @@ def count(batch: Batch) -> int:
     return len(batch[names[0]])
 
 
+def is_on_gpu(value: Any) -> bool:
+    return getattr(value, "is_cuda", False)
+
+
 def memories(value: Any) -> Iterator[Any]:
-    """The buffers of bytes in an output. Making them copies nothing that is dense."""
+    """The buffers of bytes in an output, and its tensors on a GPU. Nothing dense is copied."""
     if isinstance(value, memoryview | bytes | bytearray):
         yield value
     elif isinstance(value, Blobs):  # a view of each tiny sample would cost more than reading it
         yield value.memory.data
+    elif is_on_gpu(value):
+        yield value
     elif hasattr(value, "dtype"):
         if not (array := np.asarray(value)).dtype.hasobject:
             yield array.ravel("K").view(np.uint8).data
@@ -42,14 +48,30 @@ def memories(value: Any) -> Iterator[Any]:
 
 
 def touch(batch: Batch) -> None:
-    """Every page, so that memory which was only reserved is paid for."""
+    """Every page, so that memory which was only reserved is paid for. On a GPU, its arrival."""
+    gpu = None
     for output in outputs(batch):
         for data in memories(output):
-            bytes(data[:: mmap.PAGESIZE])
+            if type(data) is memoryview or not is_on_gpu(data):
+                bytes(data[:: mmap.PAGESIZE])
+            else:
+                gpu = data.device
+    if gpu is not None:
+        _wait_for(gpu)
+
+
+def _wait_for(gpu: Any) -> None:
+    """For the consumer's stream, which waits for this batch. The whole GPU has later ones too."""
+    import torch
+
+    if not (stream := torch.cuda.current_stream(gpu)).query():
+        # The usual wait spins, on a core that the loader could use.
+        stream.record_event(torch.cuda.Event(blocking=True)).synchronize()
 
 
 def digest(batch: Batch) -> int:
     total = xxhash.xxh3_64()
     for data in memories(outputs(batch)):
-        total.update(data)
+        for own in memories(data.cpu()) if is_on_gpu(data) else [data]:
+            total.update(own)
     return total.intdigest()

@@ -5,6 +5,7 @@ from typing import Any
 
 from feedrate.formats.variants import DEFAULT, LOSSLESS, ORIGINAL
 from feedrate.loaders.access import SHUFFLED
+from feedrate.loaders.contract import CPU
 
 FAULTS = ("wrong", "failed", "timeout")  # these fail the run; "unsupported" does not
 COLD, WARM, UNKNOWN = "cold", "warm", "unknown"
@@ -63,7 +64,7 @@ class Cell:
     cache: str = WARM
     batch_size: int
     world_size: int = 1
-    device: str = "cpu"
+    device: str = CPU
     tuned: bool
     images: str = ORIGINAL  # as the variant stores them
     sweep: str = ""  # the one setting that it varies, such as "workers=4"
@@ -117,6 +118,7 @@ def describe(row: dict[str, Any]) -> str:
     remarks = (
         row["access"] != SHUFFLED and row["access"],
         (row["workload"] == "raw" or row["cache"] != WARM) and row["cache"],
+        row["device"] != CPU and row["device"],
         row["sweep"],
         row["world_size"] > 1 and ranks_text(row),
     )

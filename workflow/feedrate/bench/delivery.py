@@ -16,6 +16,7 @@ from feedrate.bench.subject import Subject
 from feedrate.durable import checksum
 from feedrate.errors import FeedrateError, Unsupported, quoted, some
 from feedrate.loaders.contract import STORED, STORED_LABELS, Batch, Feed, Task
+from feedrate.loaders.gpu import each_tensor
 from feedrate.records.fields import LABEL, Field
 from feedrate.storage import S3Path
 
@@ -60,8 +61,10 @@ class _Check:
         recent: deque[tuple[Batch, int]] = deque()
         while len(epochs) < count:
             epochs.append(epoch := Epoch())
-            for batch in feed:
+            for delivered in feed:
                 beat()
+                # At once, so that a batch that is still being written is seen to change.
+                batch = self._brought_home(delivered) if self._task.on_gpu else delivered
                 if len(epoch.sizes) < _BATCHES_TRACED and (file := mappings.file_behind(batch)):
                     raise Wrong(f"a batch is an unread view of {quoted(file)}, and no copy of it")
                 identities = self._identities(batch)
@@ -69,7 +72,7 @@ class _Check:
                     self._compare(batch, identities, compared * len(epochs) // count)
                 epoch.samples += identities
                 epoch.sizes.append(len(identities))
-                (recent if first else first).append((batch, batches.digest(batch)))
+                (recent if first else first).append((delivered, batches.digest(batch)))
                 if len(recent) > 1:
                     _unchanged(*recent.popleft())
                 if len(epoch.samples) > 2 * len(self._census.stored):
@@ -87,6 +90,14 @@ class _Check:
                 f"{min(self._likeness.values()):.0f} dB, under {pixels.LEAST_DB:.0f}"
             )
         return found | {"least_db": min(self._likeness.values(), default=None), "note": feed.note}
+
+    def _brought_home(self, batch: Batch) -> Batch:
+        def check_place(tensor: torch.Tensor) -> None:
+            if str(tensor.device) != self._task.device:
+                raise Wrong(f"a batch has a tensor on {tensor.device}, and not {self._task.device}")
+
+        each_tensor({"outputs": batches.outputs(batch)}, check_place)
+        return each_tensor(batch, torch.Tensor.cpu)
 
     def _identities(self, batch: Batch) -> list[Identity]:
         task, fields, count = self._task, self._task.samples.fields, batches.count(batch)

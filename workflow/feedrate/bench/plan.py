@@ -9,6 +9,7 @@ from typing import Any
 from feedrate.bench.cells import COLD, PRESETS, WARM, Cell, CopyKey, Preset
 from feedrate.formats.variants import ORIGINAL
 from feedrate.loaders.access import SHUFFLED, request_size
+from feedrate.loaders.contract import CPU
 
 SWEEPS = ("batch_size", "workers", "prefetch", "epochs")
 CACHED = "cached"  # not the user's to sweep: a library's own cache of remote shards
@@ -36,6 +37,7 @@ class Brief:
     view: Mapping[str, Any] = field(default_factory=dict)  # see `View`
     train_function: str = ""
     fit_batch: bool = False  # no batch size was given, so a smaller one may do for large samples
+    device: str = CPU  # where `train` and `eval` deliver
 
     def on_a_machine(self, memory: int, sizes: Mapping[str, float]) -> "Brief":
         """Settles `auto`, given the size of the whole source in each way to store its images."""
@@ -79,6 +81,7 @@ def main_cells(brief: Brief, copy: CopyKey, images: str) -> Iterator[Cell]:
                     cache=cache,
                     batch_size=size or brief.batch_size,
                     world_size=world_size,
+                    device=CPU if workload == "raw" else brief.device,
                     nodes=min(brief.nodes, world_size),
                     tuned=bool(brief.effort.tuning_s) and not size,
                 )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,7 @@ from feedrate.bench.trial import Consumer, doubt, run_trial
 from feedrate.bench.trials import Trial, TrialLog
 from feedrate.bench.tuning import Settings
 from feedrate.errors import StorageError
+from feedrate.loaders.contract import CPU
 from feedrate.records.windows import View
 from feedrate.storage import Location, S3Path
 
@@ -49,12 +51,13 @@ class Runner:
         self._teams[cell.world_size] = team
         return team
 
-    def subject(self, cell: Cell, settings: Settings, rank: int = 0) -> Subject:
-        cores = self._team(cell).cores if cell.world_size > 1 else self._cores
+    def subject(self, cell: Cell, settings: Settings, rank: int = 0, cores: int = 0) -> Subject:
+        """Unless its `cores` are given, that of several ranks starts their team."""
+        cores = cores or (self._team(cell).cores if cell.world_size > 1 else self._cores)
         work = (cell.loader, cell.workload, cell.batch_size, self.brief.seed, cores, settings)
         how = (cell.access, cell.cache, rank, cell.world_size)
         read = (View(**self.brief.view), self.brief.train_function)
-        return Subject(self.folders[cell.copy], *work, *how, *read)
+        return Subject(self.folders[cell.copy], *work, *how, *read, cell.device)
 
     def _fairly(self, cell: Cell, run: Callable[[], Outcome]) -> Outcome:
         """A server's trouble is no fault of the cell. It ends the job, or earns a second try."""
@@ -87,7 +90,7 @@ class Runner:
             return dict.fromkeys(
                 (COLD, WARM), "an S3 server's cache can be neither emptied nor seen"
             )
-        outcome = self.run(entry.doubts, cell, {})
+        outcome = self.run(entry.doubts, replace(cell, device=CPU), {})
         if outcome.status in FAULTS:
             return dict.fromkeys((COLD, WARM), f"the cache could not be probed: {outcome.reason}")
         return outcome.value or {}
@@ -126,7 +129,8 @@ class Runner:
     def check(self, cell: Cell, settings: Settings) -> Outcome:
         """Cells that build the same pipeline share a check."""
         work = (cell.loader, cell.workload, cell.access, cell.batch_size, cell.world_size)
-        if (key := repr((cell.copy, work, sorted(settings.items())))) not in self._checks:
+        key = repr((cell.copy, work, cell.device, sorted(settings.items())))
+        if key not in self._checks:
             self._checks[key] = self._check(cell, settings)
         return self._checks[key]
 

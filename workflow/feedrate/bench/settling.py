@@ -7,18 +7,21 @@ from feedrate.bench.plan import CACHED, swept
 from feedrate.bench.runner import Runner
 from feedrate.bench.subject import Offer
 from feedrate.bench.tuning import Settings, tune
-from feedrate.loaders.contract import BUFFER, PARALLELISM
+from feedrate.loaders.contract import BUFFER, GPU_DECODING, PARALLELISM, SMOOTH_CHROMA
 
 _OF_THE_WORKLOAD = (*PARALLELISM, "prefetch", BUFFER)  # the others are the reader's
+# Shrinking a JPEG while decoding it blurs fine lines, and nvJPEG coarsens the edges of colours.
+# Neither suits all data.
+_EXACT = {"scaled_decoding": False, GPU_DECODING: 0.0, SMOOTH_CHROMA: True}
 
 Settled = tuple[Settings, Outcome]
 
 
 def _checked(runner: Runner, cell: Cell, settings: Settings) -> Settled:
     outcome = runner.check(cell, settings)
-    # Shrinking a JPEG while decoding it blurs fine lines, so it does not suit all data.
-    if outcome.reason.startswith(UNLIKE) and settings.get("scaled_decoding"):
-        return _checked(runner, cell, settings | {"scaled_decoding": False})
+    for name, exact in _EXACT.items():
+        if outcome.reason.startswith(UNLIKE) and settings.get(name, exact) != exact:
+            return _checked(runner, cell, settings | {name: exact})
     return settings, outcome
 
 

@@ -12,7 +12,7 @@ from feedrate.formats import BASELINE
 from feedrate.formats.dataset import Dataset
 from feedrate.formats.manifest import Manifest
 from feedrate.loaders.access import SHUFFLED, slice_of
-from feedrate.loaders.contract import NATIVE, READER, REQUESTS, Adapter, Settings, Task
+from feedrate.loaders.contract import CPU, NATIVE, READER, REQUESTS, Adapter, Settings, Task
 from feedrate.loaders.samples import Samples
 from feedrate.records.fields import DETECTION
 from feedrate.records.windows import View
@@ -49,6 +49,7 @@ class Subject:
     world_size: int = 1
     view: View = field(default_factory=View)
     function: str = ""
+    device: str = CPU
 
     def is_serial(self, manifest: Manifest) -> bool:
         """Whether it asks S3 for one sample at a time, so that a usual epoch would take hours."""
@@ -88,7 +89,14 @@ class Subject:
             raise Unsupported(f"the slice ends past the {len(samples):,} samples of the split")
         work = (self.workload, self.batch_size, self.seed, self.cores, self.settings)
         how = (proof, self.access, self.cache != WARM, self.rank, self.world_size)
-        return Task(samples, *work, *how, self.function)
+        return Task(samples, *work, *how, self.function, self._claim_device())
+
+    def _claim_device(self) -> str:
+        if self.device == CPU or self.workload == "raw":
+            return CPU
+        from feedrate.loaders import gpu  # the job itself does without torch
+
+        return gpu.claim()
 
 
 @dataclass(frozen=True)

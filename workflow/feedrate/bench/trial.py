@@ -41,6 +41,7 @@ class Start(NamedTuple):
 
 
 def consume(batch: Batch) -> int:
+    """Every clock is read after this, so no batch counts before it has arrived."""
     batches.touch(batch)
     beat()
     return batches.count(batch)
@@ -177,6 +178,8 @@ def run_trial(
     A `consumer` takes the batches in its own way, and may stop within an epoch.
     """
     task, adapter = subject.task(), subject.adapter
+    if prepare := getattr(adapter, "prepare", None):
+        prepare(task)
     records = task.samples.records(task.indices)
     payload, stored = task.samples.bytes_of(records), task.samples.bytes_of(np.unique(records))
     paths = [] if task.remote else task.dataset.data_files(np.unique(records))

@@ -14,6 +14,7 @@ from feedrate import machine
 from feedrate.bench.cells import FAULTS, WARM, Cell
 from feedrate.bench.isolation import Outcome
 from feedrate.durable import write_text
+from feedrate.loaders.contract import CPU
 from feedrate.spreadsheets import guarded, unguarded
 
 Trial = dict[str, Any]
@@ -53,7 +54,7 @@ COLUMNS: dict[str, Callable[[str], Any]] = {
     "waits_ms": json.loads,  # of the first batches, one after the other
     "settings": json.loads,
     "versions": json.loads,
-    **dict.fromkeys(("processor", "system"), str),
+    **dict.fromkeys(("processor", "gpu", "system"), str),
     "cores": int,
     "memory_bytes": int,
     "time": str,
@@ -61,10 +62,11 @@ COLUMNS: dict[str, Callable[[str], Any]] = {
 }
 
 
-def environment() -> dict[str, Any]:
+def environment(device: str = CPU) -> dict[str, Any]:
     return {
         "versions": machine.versions(),
         "processor": machine.processor(),
+        "gpu": "" if device == CPU else machine.gpu(),
         "system": f"{platform.system()} {platform.machine()}",
         "cores": machine.cores(),
         "memory_bytes": machine.memory(),
@@ -75,6 +77,7 @@ def hardware(about: dict[str, Any]) -> str:
     """What makes machines alike. The nodes of a partition differ by a few MB of memory."""
     memory = round(4 * math.log2(about["memory_bytes"]))
     same = [about[key] for key in ("processor", "system", "cores", "versions")]
+    same += filter(None, [about.get("gpu")])
     return json.dumps([*same, memory], sort_keys=True)
 
 
@@ -107,8 +110,8 @@ def other_load(trials: Sequence[Trial]) -> float:
 class TrialLog:
     """Keeps the rows measured under the same conditions, and saves after every new one."""
 
-    def __init__(self, path: Path, conditions: str) -> None:
-        self._path, self._constant = path, environment() | {"conditions": conditions}
+    def __init__(self, path: Path, conditions: str, device: str = CPU) -> None:
+        self._path, self._constant = path, environment(device) | {"conditions": conditions}
         try:
             self.rows = [row for row in read_trials(path) if row["conditions"] == conditions]
         except (ValueError, csv.Error):  # saved by a spreadsheet, say: measure again

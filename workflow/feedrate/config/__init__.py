@@ -39,6 +39,7 @@ from feedrate.formats.options import COMPRESSIONS, STORES, Options, refusal
 from feedrate.formats.variants import DEFAULT, IMAGES, ORIGINAL, Variant
 from feedrate.loaders import LOADERS
 from feedrate.loaders import access as patterns
+from feedrate.loaders.contract import CPU, CUDA
 from feedrate.storage import Location
 from feedrate.storage.scratch import Scratch
 from feedrate.workloads import WORKLOADS
@@ -134,6 +135,7 @@ class Settings(BaseModel):
     loaders: Annotated[tuple[str, ...], some_of("loader", LOADERS)] = tuple(LOADERS)
     workloads: Annotated[tuple[str, ...], some_of("workload", WORKLOADS)] = ("raw", "train")
     train_function: Function | None = None
+    device: Annotated[str, BeforeValidator(one_of("device", (CPU, CUDA)))] = CPU
     preset: Annotated[str, BeforeValidator(one_of("preset", PRESETS))] | None = None
     batch_size: Annotated[Whole, Field(ge=1)] = 128
     world_size: Annotated[tuple[int, ...], BeforeValidator(counts)] | None = None
@@ -213,7 +215,7 @@ class Settings(BaseModel):
             "world_size": tuple(map(str, self.world_size or ())),
             "profile": None,  # it has no bearing on a result
         }
-        rare = "nodes cache access max_bad_percent diagnose timeout disk_check overwrite"
+        rare = "device nodes cache access max_bad_percent diagnose timeout disk_check overwrite"
         for key in rare.split():
             if shown[key] == Settings.model_fields[key].default:
                 del shown[key]

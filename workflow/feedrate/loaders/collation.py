@@ -1,6 +1,7 @@
 """Makes a DataLoader's batch in its worker, straight into the memory that the batch travels in."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from random import Random
 from typing import Any
@@ -10,10 +11,11 @@ import torch
 from torch.utils.data import get_worker_info
 
 from feedrate.loaders.contract import CHOSEN, STORED, STORED_LABELS, Batch, Task
+from feedrate.loaders.gpu import each_tensor
 from feedrate.loaders.indexed import MemoryMap
 from feedrate.loaders.parsing import Sample
 from feedrate.records.fields import LABEL
-from feedrate.workloads.assembly import Assembly, Stack
+from feedrate.workloads.assembly import Assembly, Stack, as_tensors
 from feedrate.workloads.raw import Blobs, by_clip
 
 Packed = tuple[dict[str, Any], Any, Batch]  # the outputs, the labels, and the proof
@@ -30,6 +32,19 @@ def room(size: int, shared: bool) -> Any:
     if shared and size > 1 << 15:
         return torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(size))
     return np.empty(size, np.uint8)
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A DataLoader pins only tensors, and what has this method. A `Packed` holds arrays too."""
+
+    packed: Packed
+    channels_last: tuple[str, ...]
+
+    def pin_memory(self) -> Packed:
+        outputs, labels, proof = self.packed
+        pinned = each_tensor(as_tensors(outputs, self.channels_last), torch.Tensor.pin_memory)
+        return pinned, None if labels is None else torch.from_numpy(labels).pin_memory(), proof
 
 
 class Collation:
@@ -82,10 +97,14 @@ class Collation:
             proof = {STORED: stored, CHOSEN: [None] * len(rows)}
         return outputs, None if task.dataset.labels is None else task.dataset.labels[rows], proof
 
+    def parcel(self, collate: Callable[[Any], Packed], samples: Any) -> Parcel:
+        step = self._work.step
+        return Parcel(collate(samples), step.channels_last if step else ())
+
     def unpack(self, packed: Packed) -> Batch:
         """In the consumer's process."""
         (outputs, labels, proof), task = packed, self._task
-        batch: Batch = {} if task.dataset.labels is None else {LABEL: torch.from_numpy(labels)}
+        batch: Batch = {} if task.dataset.labels is None else {LABEL: torch.as_tensor(labels)}
         if task.workload == "raw":
             blobs = {
                 name: Blobs(np.asarray(data), sizes) for name, (data, sizes) in outputs.items()

@@ -32,6 +32,9 @@ READER, NATIVE = "reader", "native"  # on S3, a native reader sends one request 
 # DALI's external source runs on the consumer's clock. Where one epoch is timed from its start, it
 # must not go on to fill its buffers from the next.
 EACH_EPOCH = "reset_each_epoch"
+CPU, CUDA = "cpu", "cuda"
+GPU_DECODING = "gpu_decoding"  # in our loader, the share of the JPEGs that nvJPEG decodes
+HARDWARE_LOAD, SMOOTH_CHROMA = "hw_decoder_load", "jpeg_fancy_upsampling"  # of DALI's decoder
 BUFFERS_IN_A_TRIAL = 10  # a larger buffer would only measure memory
 
 
@@ -49,6 +52,11 @@ class Task:
     rank: int = 0
     world_size: int = 1
     function: str = ""  # the user's, in place of `train`
+    device: str = CPU  # or this rank's GPU, such as "cuda:1"
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device != CPU
 
     @property
     def dataset(self) -> Dataset:
@@ -159,5 +167,6 @@ class Adapter(Protocol):
 
     # Optional:
     #   undecodable(task, beat) -> list[str], the samples to blame when the decoder fails.
+    #   prepare(task), which imports what it needs before any clock starts.
     #   CACHING: the settings with which it keeps a copy of remote data.
     #   IDLE: for a setting, the other setting and its value that leave it without effect.

@@ -1,4 +1,4 @@
-"""The `dali` column: NVIDIA DALI on the CPU, with its native readers where it has them."""
+"""The `dali` column: NVIDIA DALI, with its native readers where it has them."""
 
 import platform
 import tempfile
@@ -10,16 +10,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from feedrate.errors import Unsupported, describe
-from feedrate.loaders import streams
+from feedrate.loaders import gpu, streams
 from feedrate.loaders.contract import (
     BUFFER,
     CHOSEN,
+    CPU,
     EACH_EPOCH,
+    HARDWARE_LOAD,
     NATIVE,
     READER,
     REQUESTS,
+    SMOOTH_CHROMA,
     STORED,
     Batch,
     Feed,
@@ -88,6 +92,8 @@ def choices(task: Task) -> dict[str, list[Any]]:
         settings[BUFFER] = task.buffers()
     if task.remote or (task.cold and not native):
         settings[EACH_EPOCH] = [True]
+    if task.on_gpu and isinstance(task.work().step, Pictures | Clips):
+        settings |= {HARDWARE_LOAD: [0.65, 0.9, 0.3], SMOOTH_CHROMA: [False]}
     return settings
 
 
@@ -95,6 +101,7 @@ def defaults(task: Task) -> Settings:
     """DALI has no default count of threads."""
     usual: Settings = {"threads": task.cores, "prefetch": 2, "mmap": True, "read_ahead": False}
     usual |= {BUFFER: task.buffer(1024), REQUESTS: 1, READER: NATIVE, EACH_EPOCH: True}
+    usual |= {HARDWARE_LOAD: 0.65, SMOOTH_CHROMA: False}
     return {name: usual[name] for name in choices(task)}
 
 
@@ -107,6 +114,13 @@ def _graph(task: Task) -> "Graph | None":
     refuse_undecodable(task, step.fields)
     graphs: dict[type, Any] = {Pictures: PictureGraph, Sound: SoundGraph, Clips: ClipGraph}
     return graphs[type(step)](task, step)
+
+
+def arrays_of(field: Field, stored: Any, count: int, frames: int) -> torch.Tensor:
+    """A view of the stored bytes of arrays of one shape, wherever they are."""
+    dtype = torch.from_numpy(np.empty(0, field.stored_dtype)).dtype
+    rows = from_dlpack(stored.as_tensor())[: count * (frames or 1)]
+    return rows.view(dtype).view(count, *[frames] * bool(frames), *(field.shape or ()))
 
 
 class _Feed:
@@ -132,7 +146,7 @@ class _Feed:
         options = {
             "batch_size": self._size * (task.samples.frames or 1),
             "num_threads": task.settings["threads"],
-            "device_id": None,
+            "device_id": torch.device(task.device).index,
             "seed": (task.seed + task.rank) % 2**31,
             "prefetch_queue_depth": task.settings["prefetch"],
             "exec_dynamic": True,
@@ -143,8 +157,13 @@ class _Feed:
                 self._reader = dali_readers.native(even, scratch)
             else:
                 self._reader = dali_source.external(even, getattr(self._graph, "draw", None), held)
+            passed = (fields[place] for place in self._work.passed_on if task.on_gpu)
+            dense = (field for field in passed if field.fixed_size and not field.optional)
+            self._copied = [field for field in dense if field not in self._reader.parsed]
+            self._stored = tuple(f for f in self._stored if task.proof or f not in self._copied)
             stored = [self._reader.data[field] for field in self._stored]
-            return self._reader, [self._reader.labels, *stored]
+            copied = [self._reader.data[field].gpu() for field in self._copied]
+            return self._reader, [self._reader.labels, *stored, *copied]
 
         step = self._work.step
         if self._graph and step and step.fields[0].optional and not task.samples.frames:
@@ -154,7 +173,11 @@ class _Feed:
                 reader, outputs = read()
                 decoded = self._graph.outputs(reader.data) if self._graph else []
                 self._pipeline.set_outputs(*outputs, *decoded)
-        self._pipeline.build()
+
+    def _run(self) -> Any:
+        """On the consumer's stream, which then waits for the outputs, and frees them in turn."""
+        stream = torch.cuda.current_stream(self._task.device) if self._task.on_gpu else None
+        return self._pipeline.run(stream)
 
     def size(self, epoch: int) -> int:
         task = self._task
@@ -166,14 +189,14 @@ class _Feed:
         task, self._epoch = self._task, self._epoch + 1
         own = self.size(self._epoch)
         while self._endless:
-            yield self._batch(self._pipeline.run(), self._size)
+            yield self._batch(self._run(), self._size)
         if self._epoch and task.settings.get(EACH_EPOCH) and self._reader.size:
             with suppress(StopIteration):  # how DALI tells that its source has ended an epoch
-                self._pipeline.run()
+                self._run()
             self._pipeline.reset()
         # A native reader pads every rank's shard to the longest.
         for first in range(0, own if self._reader.size else task.most, self._size):
-            outputs = self._pipeline.run()
+            outputs = self._run()
             if (count := min(self._size, own - first)) > 0:
                 yield self._batch(outputs, count)
 
@@ -209,14 +232,20 @@ class _Feed:
         if task.workload == "raw":
             return batch | {field.name: column for field, column in columns.items()}
         out, chosen = Assembly(count), list[Any]([None] * count)
+        made = iter(outputs[len(columns) :])
+        for field in self._copied:
+            batch[field.name] = arrays_of(field, next(made), count, work.frames)
         if self._graph:
-            decoded, chosen = self._graph.finish(outputs[len(columns) :], count, columns, out)
+            decoded, chosen = self._graph.finish([*made], count, columns, out)
             batch |= decoded
         for field in (work.fields[place] for place in work.passed_on):
-            pass_on(field, columns[field], 0, work.frames, out)
+            if field not in self._copied:
+                pass_on(field, columns[field], 0, work.frames, out)
         if task.proof:
             batch |= {STORED: [*zip(*columns.values(), strict=True)], CHOSEN: chosen}
-        return batch | work.batch(out.outputs())
+        batch |= work.batch(out.outputs())
+        # Labels, boxes and ragged arrays are finished in Python, so DALI cannot copy them.
+        return gpu.copied(batch, task.device) if task.on_gpu else batch
 
     def close(self) -> None:
         self._pipeline = None
@@ -229,6 +258,7 @@ def feed(task: Task, held: Iterator[Sample] | None = None) -> Iterator[Feed]:
     with tempfile.TemporaryDirectory(prefix="feedrate-dali-") as scratch:
         result = _Feed(task, Path(scratch), held)
         try:
+            result._pipeline.build()
             yield result
         finally:
             result.close()
@@ -238,6 +268,7 @@ def undecodable(task: Task, beat: Callable[[], None]) -> list[str]:
     """DALI does not say which sample it failed on, so decode them one at a time."""
     from nvidia.dali import Pipeline, fn
 
+    task = replace(task, device=CPU)
     step, graph, names, pipeline = task.work().step, _graph(task), list[str](), None
     if not graph or not step or isinstance(step, Clips):
         return names

@@ -11,6 +11,7 @@ from torch.utils.dlpack import from_dlpack
 
 from feedrate.errors import Unsupported
 from feedrate.loaders.contract import Batch, Task
+from feedrate.loaders.dali_steps import decoder_options, placed
 from feedrate.records.fields import Field
 from feedrate.workloads import modalities
 from feedrate.workloads.arrays import from_npy
@@ -55,12 +56,15 @@ def _form(field: Field, role: str, data: Any) -> _Form:
     return _Form("npy" if field.shape is None else "bare", array.dtype, axes, channels)
 
 
-def _decoded(field: Field, role: str, node: Any, form: _Form) -> Any:
-    """As `[H, W, C]`."""
+def _decoded(field: Field, role: str, node: Any, form: _Form, task: Task) -> Any:
+    """As `[H, W, C]`. Values that must stay exact are decoded on the CPU."""
     dtype = _TYPES[form.dtype.name]
     if form.encoding not in ("npy", "bare"):
         colours = types.RGB if role == COLOUR else types.ANY_DATA
-        return fn.decoders.image(node, output_type=colours, dtype=dtype, adjust_orientation=False)
+        where = decoder_options(task) if role == COLOUR else {}
+        return fn.decoders.image(
+            node, output_type=colours, dtype=dtype, adjust_orientation=False, **where
+        )
     if field.shape is None:
         node = fn.decoders.numpy(node)
     else:
@@ -96,7 +100,7 @@ class ClipGraph:
         signs = 1 - 2 * drawn[:2]
         for field, role in zip(self._step.fields, self._step.roles, strict=True):
             self._forms[field] = own = _form(field, role, self._task.samples.first_bytes(field))
-            node = _decoded(field, role, data[field], own)
+            node = _decoded(field, role, data[field], own, self._task)
             form = (own.dtype.name, own.channels) if field.media == ("png",) else None
             if role == COLOUR and self._random and self._step.jitter != "none":
                 names = ("brightness", "contrast", "saturation", "hue")
@@ -113,14 +117,11 @@ class ClipGraph:
             elif role == FLOW:
                 node = node * fn.cast(signs, dtype=_TYPES[own.dtype.name])
             found[field.name] = node
-        self._names = [*found]
+        self._names, nodes = [*found], [placed(node, self._task) for node in found.values()]
         if not self._random:
-            return [*found.values()]
+            return nodes
         x, y = (fn.cast(drawn[axis], dtype=types.INT32) for axis in (0, 1))
-        return [
-            fn.flip(fn.reshape(node, layout="HWC"), horizontal=x, vertical=y)
-            for node in found.values()
-        ]
+        return [fn.flip(fn.reshape(node, layout="HWC"), horizontal=x, vertical=y) for node in nodes]
 
     def finish(
         self, outputs: list[Any], count: int, columns: dict[Field, Any], out: Assembly
@@ -137,6 +138,6 @@ class ClipGraph:
                 )
                 continue
             clips = (range(first, first + frames) for first in range(0, count * frames, frames))
-            stacked = (np.stack([np.asarray(tensors[n]) for n in clip]) for clip in clips)
-            batch[name] = [torch.from_numpy(clip).movedim(-1, 0) for clip in stacked]
+            stacked = (torch.stack([from_dlpack(tensors[n]) for n in clip]) for clip in clips)
+            batch[name] = [clip.movedim(-1, 0) for clip in stacked]
         return batch, self._chosen.popleft()

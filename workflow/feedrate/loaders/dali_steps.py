@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
-import torch
 from nvidia.dali import fn, math, pipeline_def, types
 from nvidia.dali.pipeline import do_not_convert
 from torch.utils.dlpack import from_dlpack
 
 from feedrate.errors import Unsupported, some
-from feedrate.loaders.contract import Batch, Task
+from feedrate.loaders.contract import HARDWARE_LOAD, SMOOTH_CHROMA, Batch, Task
 from feedrate.records.fields import Field
 from feedrate.workloads import crops
 from feedrate.workloads.assembly import Assembly
@@ -67,17 +66,29 @@ def conditional(options: dict[str, Any], read: Any, field: Field, graph: Any) ->
     return pipeline_def(enable_conditionals=True)(define)(**options)
 
 
+def placed(node: Any, task: Task) -> Any:
+    return node.gpu() if task.on_gpu else node
+
+
+def decoder_options(task: Task) -> dict[str, Any]:
+    if not task.on_gpu:
+        return {"device": "cpu"}
+    tuned = {name: task.settings[name] for name in (HARDWARE_LOAD, SMOOTH_CHROMA)}
+    # `affine` would move its threads out of a rank's share of the cores.
+    return {"device": "mixed", "affine": False, **tuned}
+
+
 def _rows(tensors: Any, count: int, optional: bool) -> Any:
     if not optional:
         return from_dlpack(tensors.as_tensor())[:count]
     sizes = tensors.shape()
-    return [torch.from_numpy(np.array(tensors[n])) if sizes[n][0] else None for n in range(count)]
+    return [from_dlpack(tensors[n]).clone() if sizes[n][0] else None for n in range(count)]
 
 
 class PictureGraph:
     def __init__(self, task: Task, step: Pictures) -> None:
         self._train, self._step, self.reads = task.workload == "train", step, step.fields[1:]
-        self._with_crops = task.proof or bool(self.reads)
+        self._task, self._with_crops = task, task.proof or bool(self.reads)
 
     def outputs(self, data: dict[Field, Any]) -> list[Any]:
         """The pixels; then the crop's corner, its size and the flip."""
@@ -97,14 +108,14 @@ class PictureGraph:
         corner, size = fn.cast(corner, dtype=types.INT32), fn.cast(size, dtype=types.INT32)
         # This decodes only the crop, as `image_random_crop` does, and lets the check see which.
         pixels = fn.decoders.image_slice(
-            encoded, start=corner, shape=size, axes=[0, 1], device="cpu"
+            encoded, start=corner, shape=size, axes=[0, 1], **decoder_options(self._task)
         )
         pixels = fn.resize(pixels, size=[crops.SIZE] * 2, interp_type=types.INTERP_LINEAR)
         pixels = fn.flip(pixels, horizontal=flip) if self._train else pixels
         return [pixels, corner, size, flip] if self._with_crops else [pixels]
 
     def blanks(self) -> list[Any]:
-        pixels = types.Constant(np.zeros((0, 0, 3), np.uint8), layout="HWC")
+        pixels = placed(types.Constant(np.zeros((0, 0, 3), np.uint8), layout="HWC"), self._task)
         one = (fn.ones(shape=shape, dtype=types.INT32) for shape in ([2], [2], []))
         return [pixels, *one] if self._with_crops else [pixels]
 
@@ -127,7 +138,7 @@ class SoundGraph:
     reads = ()
 
     def __init__(self, task: Task, step: Sound) -> None:
-        self._train, self._step = task.workload == "train", step
+        self._task, self._train, self._step = task, task.workload == "train", step
 
     def outputs(self, data: dict[Field, Any]) -> list[Any]:
         step = self._step
@@ -141,10 +152,10 @@ class SoundGraph:
         piece = fn.slice(
             wave, start=start, shape=[step.length], axes=[0], out_of_bounds_policy="pad"
         )
-        return [piece, start]
+        return [placed(piece, self._task), start]
 
     def blanks(self) -> list[Any]:
-        nothing = types.Constant(np.zeros(0, np.float32))
+        nothing = placed(types.Constant(np.zeros(0, np.float32)), self._task)
         return [nothing, types.Constant(np.zeros(1, np.int32))]
 
     def finish(

@@ -18,6 +18,7 @@ from feedrate.loaders import gathered, indexed, streams
 from feedrate.loaders.collation import Collation
 from feedrate.loaders.contract import BUFFER, REQUESTS, Batch, Feed, Settings, Task
 from feedrate.loaders.dealing import Deal, request_choices
+from feedrate.loaders.gpu import Copier
 from feedrate.loaders.on_demand import Requests
 from feedrate.loaders.parsing import Sample, container
 from feedrate.workloads import image
@@ -118,6 +119,9 @@ class _Feed:
         collate: Any = self._collation
         if isinstance(dataset, indexed.MemoryMap):  # the loader then deals out only numbers
             dataset, collate = range(len(dataset)), partial(collate.gather, dataset)
+        self._copier = Copier(task.device) if task.on_gpu else None
+        if self._copier:
+            collate, self.queue = partial(self._collation.parcel, collate), self.queue + 1
         # A worker makes whole batches, or reads whole blocks.
         shares = len(dataset.deal.shares(0)) if stream else task.batches
         if shares < min(workers, task.cores) and not self.note:
@@ -139,12 +143,14 @@ class _Feed:
             task.batch_size,
             num_workers=workers,
             collate_fn=collate,
+            pin_memory=task.on_gpu,
             generator=torch.Generator().manual_seed(task.seed),
             **options,
         )
 
     def __iter__(self) -> Iterator[Batch]:
-        return map(self._collation.unpack, self._loader)
+        batches = map(self._collation.unpack, self._loader)
+        return self._copier(batches) if self._copier else batches
 
     def size(self, epoch: int) -> int:
         if isinstance(self._dataset, _Stream):

@@ -2,6 +2,8 @@
 
 import os
 import re
+import subprocess
+import sys
 from collections.abc import Container, Mapping
 from itertools import combinations
 from pathlib import Path
@@ -73,6 +75,15 @@ def check_cluster(settings: Settings, cluster: bool) -> None:
             raise FeedrateError(
                 f"on a cluster, {what} may not have {quoted(found[0])} in its path: {quoted(path)}."
             )
+
+
+def check_gpu() -> None:
+    """Another process asks, so that this one stays free of torch. Under conda it may have none."""
+    code = "import sys; sys.path.insert(0, sys.argv[1]); from feedrate.loaders import gpu; "
+    command = [sys.executable, "-P", "-c", f"{code}print(gpu.obstacle())"]
+    asked = subprocess.run([*command, Path(__file__).parents[2]], capture_output=True, text=True)
+    if reason := asked.stdout.strip():
+        raise FeedrateError(f"device=cuda, but {reason}, or set device=cpu.")
 
 
 def check_places(settings: Settings, outdir: Outdir) -> None:

@@ -29,7 +29,7 @@ from feedrate.pipeline import (
 )
 from feedrate.pipeline.outdir import DIAGNOSE, FINAL, PROFILE, Outdir, trials_name
 from feedrate.pipeline.relay import Relay
-from feedrate.pipeline.run import Run, formats_for, is_far, lists_in_a_job
+from feedrate.pipeline.run import Run, formats_for, is_far, lists_in_a_job, needs_gpu
 from feedrate.sources import demo, folder
 from feedrate.sources.kinds import PYTHON
 from feedrate.storage import reach
@@ -65,6 +65,10 @@ def _start(given: Mapping[str, Any], home: Path) -> Run:
 
     kind = recognition.kind_of(settings, asked, last)
     formats = asked.formats(formats_for(settings, kind))
+    timed = {*asked.formats(formats_for(settings, kind), benchmarked=True)}
+    timed |= {FINAL, DIAGNOSE, PROFILE} & {*asked.targets}
+    if timed and needs_gpu(settings) and not asked.cluster:  # a submit host may have none
+        guards.check_gpu()
     survey = _survey(settings, outdir, asked.cluster, kind)
     before = config.parse({"outdir": outdir.path}, remembered)
     replacement.check(settings, before, outdir, formats)

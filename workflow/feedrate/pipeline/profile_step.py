@@ -5,30 +5,24 @@ from typing import Any
 
 from feedrate import machine
 from feedrate.bench.cells import Cell, copy_name, describe
-from feedrate.bench.runner import Runner
-from feedrate.bench.subject import Subject
 from feedrate.durable import read_json
 from feedrate.errors import FeedrateError, quoted
+from feedrate.loaders.contract import CPU
 from feedrate.pipeline.job import Job, Receipt
 from feedrate.pipeline.outdir import PROFILE, RECOMMENDATION, SUMMARY
 from feedrate.pipeline.report_steps import gather
 from feedrate.pipeline.timed_steps import brief_of, runner_of, still_there
 from feedrate.profiling.folder import NAMES, Folder
 from feedrate.profiling.passes import Profile, Profiler
-from feedrate.records.windows import View
 from feedrate.report.choosing import choose
 from feedrate.report.names import settings_text
 from feedrate.report.summary import read_summary
 
 _LONGER = 2.5  # than a ceiling is timed, for each profiler
-
-
-def _subject(runner: Runner, cell: Cell, settings: dict[str, Any]) -> Subject:
-    """Of several ranks the first, with its share of the node."""
-    brief, cores = runner.brief, max(1, machine.cores() // -(-cell.world_size // cell.nodes))
-    work = (cell.loader, cell.workload, cell.batch_size, brief.seed, cores, settings)
-    how = (cell.access, cell.cache, 0, cell.world_size, View(**brief.view), brief.train_function)
-    return Subject(runner.folders[cell.copy], *work, *how)
+_ON_A_GPU = (
+    "The stages are the processor's work, and not the GPU's. The consumer's wait for a batch to "
+    "arrive there counts as transfer."
+)
 
 
 def _last_lines(row: dict[str, Any], found: Profile, folder: Folder) -> list[str]:
@@ -39,7 +33,7 @@ def _last_lines(row: dict[str, Any], found: Profile, folder: Folder) -> list[str
         f"Profile of {describe(row)}, on {row['storage']}" + f" ({given})" * bool(given) + ":",
         *stages.as_table(),
         f"  {who} gave {rate:,.0f} samples/s while profiled. The ranking has {ranked:,.0f}.",
-        *(f"  {note}" for note in found.notes),
+        *(f"  {note}" for note in (*found.notes, *[_ON_A_GPU] * (row["device"] != CPU))),
         "",
         *(str(folder.path / name) for name in NAMES if name in found.texts),
     ]
@@ -49,6 +43,11 @@ def profile(job: Job) -> Receipt:
     summary = read_summary(job.outdir.path / SUMMARY)
     row = choose(summary, read_json(job.outdir.path / RECOMMENDATION)["cell"], job.cell)
     cell, copies = Cell.from_columns(row), gather(job, with_final=False)[1]
+    if cell.loader == "dali" and cell.device != CPU:
+        raise FeedrateError(
+            f"{describe(row)} cannot be profiled: DALI's operators on a GPU cannot be timed one "
+            "by one. Name another cell, such as profile=dali+raw."
+        )
     copy = copies[cell.copy]
     if not still_there({cell.copy: copy}):
         raise FeedrateError(
@@ -63,6 +62,9 @@ def profile(job: Job) -> Receipt:
         if "refused" in copy:
             raise FeedrateError(f"{copy_name(copy)} cannot be staged: {copy['refused']}.")
         profiler = Profiler(brief.effort.ceiling_s * _LONGER, runner.timeout)
-        found = profiler.profile(_subject(runner, cell, row["settings"] or {}), job.packages)
+        # Of several ranks the first, with its share of the node.
+        cores = max(1, machine.cores() // -(-cell.world_size // cell.nodes))
+        subject = runner.subject(cell, row["settings"] or {}, cores=cores)
+        found = profiler.profile(subject, job.packages)
     folder.replace(found.texts)
     return {"lines": _last_lines(row, found, folder)}

@@ -9,6 +9,7 @@ from feedrate.bench.cells import COLD, WARM, copy_key, measured_split
 from feedrate.bench.trials import Trial, other_load, read_trials
 from feedrate.durable import read_json, write_json, write_text
 from feedrate.formats import ALL_FORMATS, EXISTING
+from feedrate.loaders.contract import CPU
 from feedrate.pipeline import take_home
 from feedrate.pipeline.job import Job
 from feedrate.pipeline.outdir import (
@@ -74,6 +75,11 @@ def _cost(job: Job, summary: Summary, cell: str | None, copies: Conversions) -> 
     return cost(choice, copies[copy_key(choice)], baseline, extent_of(job), target)
 
 
+def _gpu(trials: list[Trial]) -> str | None:
+    """Its name. The nodes of a cluster may differ."""
+    return " and ".join(sorted({trial["gpu"] for trial in trials if trial["gpu"]})) or None
+
+
 def aggregate(job: Job) -> dict[str, Any]:
     trials, copies, cache = gather(job, job.final)
     summary, target = summarise(trials, copies, cache), job.settings["target_rate"]
@@ -85,6 +91,7 @@ def aggregate(job: Job) -> dict[str, Any]:
         "cost": _cost(job, summary, answer["cell"], copies),
         "advice": [{key: vars(change)[key] for key in _ADVICE} for change in advice],
         "target_rate": target,
+        "gpu": _gpu([t for t in trials if t["cell"] == answer["cell"] and t["device"] != CPU]),
     }
     write_summary(job.outdir.output(SUMMARY), summary)
     write_json(job.outdir.output(RECOMMENDATION), answer | {"demo": job.demo})
@@ -113,7 +120,8 @@ def report(job: Job) -> dict[str, Any]:
             other_load([*own]) for _, own in groupby(trials, itemgetter("conditions"))
         ),
         "copies": list(copies.values()),
-        "machine": trials[-1],
+        "machine": trials[-1] | {"gpu": _gpu(trials)},
+        "on_gpu": any(row["device"] != CPU for row in summary),
         "measured_from": times[0],
         "measured_to": f"{times[-1]} UTC",
     }

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from feedrate.loaders.contract import CPU
 from feedrate.pipeline import estimate
 from feedrate.pipeline.run import Run
 
@@ -80,4 +81,8 @@ def of(run: Run, step: str) -> dict[str, Any]:
     wanted |= {"slurm_extra": "--exclusive", "mem_mb": 0, "mpi": ""}
     if step in TIMED and step != "profile" and (nodes := run.settings.nodes) > 1:
         wanted |= {"mpi": "srun", "nodes": nodes, "tasks": nodes}
+    if step in TIMED and run.brief.device != CPU:
+        # `gres` counts for each node. The plugin would take `tasks` for those of each GPU.
+        ranks = 1 if step == "profile" else max(run.brief.world_size) // run.settings.nodes
+        wanted |= {"gres": f"gpu:{ranks}", "tasks_per_gpu": 0}
     return wanted

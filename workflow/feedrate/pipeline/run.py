@@ -22,6 +22,8 @@ from feedrate.durable import checksum, fingerprint, read_json
 from feedrate.formats import ALL_FORMATS, EXISTING
 from feedrate.formats.claim import MANIFEST, is_in_place
 from feedrate.formats.variants import DEFAULT, ORIGINAL, Variant
+from feedrate.loaders import access as patterns
+from feedrate.loaders.contract import CPU
 from feedrate.pipeline.invocation import SCANNING, Invocation
 from feedrate.pipeline.outdir import (
     DIAGNOSE,
@@ -54,6 +56,12 @@ def is_far(settings: Settings, cluster: bool) -> bool:
 
 def lists_in_a_job(settings: Settings, cluster: bool, kind: str) -> bool:
     return is_far(settings, cluster) or is_spooled(kind, settings.source.options)
+
+
+def needs_gpu(settings: Settings) -> bool:
+    """`raw` and requests on demand give bytes, which stay where they are."""
+    epochs = any(patterns.request_size(access) is None for access in settings.access)
+    return settings.device != CPU and epochs and {*settings.workloads} != {"raw"}
 
 
 def formats_for(settings: Settings, kind: str) -> tuple[str, ...]:
@@ -109,6 +117,7 @@ class Run:
         self.brief = Brief(
             **self._values("loaders", "workloads", "batch_size", "seed", "cache"),
             **self._values("access", "sweep", "nodes"),
+            device=settings.device if needs_gpu(settings) else CPU,
             preset=settings.effort,
             world_size=settings.world_sizes,
             cluster=self.cluster,
@@ -267,7 +276,10 @@ class Run:
     def _machine(self) -> list[Any]:
         """On a cluster this is not the machine that measures, and each trial records its own."""
         own = [] if self.cluster else [machine.processor(), self.cores, machine.memory()]
-        return self._decide("machine", lambda: [*own, machine.versions()])
+        has_gpu = not self.cluster and self.brief.device != CPU
+        return self._decide(
+            "machine", lambda: [*own, *([machine.gpu()] if has_gpu else []), machine.versions()]
+        )
 
     @cached_property
     def _timed(self) -> dict[str, Any]:

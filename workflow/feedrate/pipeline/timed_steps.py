@@ -65,8 +65,8 @@ def _stage(copy: Copy, staged: Staged, keepers: Team | None) -> None:
 
 @contextmanager
 def runner_of(job: Job, name: str, brief: Brief, copies: list[Copy], data: Any) -> Iterator[Runner]:
-    conditions = fingerprint(data, job.brief, job.code, hardware(environment()))
-    log = TrialLog(job.outdir.output(trials_name(name)), conditions)
+    conditions = fingerprint(data, job.brief, job.code, hardware(environment(brief.device)))
+    log = TrialLog(job.outdir.output(trials_name(name)), conditions, brief.device)
     timeout = float(os.environ.get("FEEDRATE_TIMEOUT", TIMEOUT_S))
     folders: dict[CopyKey, Location | Staged] = {copy_key(c): locate(c["folder"]) for c in copies}
     to_stage = [c for c in copies if c["storage"] in job.scratches and "refused" not in c]

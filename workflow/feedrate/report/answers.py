@@ -1,10 +1,12 @@
 """The questions that people ask, each answered from this run's own measurements."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from feedrate import console
 from feedrate.bench.cells import copy_key
+from feedrate.bench.diagnosis.probing import works_on_gpu
 from feedrate.bench.shuffling import LEAST_QUALITY
 from feedrate.errors import quoted
 from feedrate.formats import BASELINE, EXISTING, MEMMAP
@@ -12,6 +14,7 @@ from feedrate.loaders.contract import BUFFER, PARALLELISM
 from feedrate.report.findings import (
     BAR,
     BOTTLENECKS,
+    NO_GPU_CEILINGS,
     OF_STORAGE,
     OVERHEAD,
     Answer,
@@ -24,6 +27,7 @@ from feedrate.report.statistics import CLOSE
 from feedrate.report.summary import WEAK, Summary, is_baseline
 
 Row = dict[str, Any]
+Reply = tuple[str, str] | tuple[str, str, bool]  # the fields of an `Answer` after its question
 
 _UNDIAGNOSED = "Not measured.", "A whole run with diagnose=true measures it."
 _NOISY = 1.25  # a cell so far above its ceiling shows that one of them was disturbed
@@ -73,7 +77,7 @@ def _cost(cost: dict[str, Any]) -> str:
     return f"{text}."
 
 
-def _converting(case: Case) -> tuple[str, str]:
+def _converting(case: Case) -> Reply:
     choice, baseline, cost = case.choice, case.baseline, case.answer["cost"]
     if not baseline:
         why = "Loose files are not in this ranking, so it does not say whether converting pays."
@@ -106,6 +110,7 @@ def _converting(case: Case) -> tuple[str, str]:
         return (
             short,
             f"In a trial, {tried.words} gave {tried.gain:.2f}×. To rank it, use {tried.config}.",
+            tried.helps,
         )
     return "Unknown.", "No converted format has a result here."
 
@@ -126,7 +131,9 @@ def _limit_of(row: Row) -> str:
 def _limit(case: Case) -> tuple[str, str]:
     choice, baseline = case.choice, case.baseline
     if not (name := choice["bottleneck"]):
-        return _UNDIAGNOSED
+        if works_on_gpu(choice) and (reading := choice["reading_per_s"]):
+            return "Not reading.", f"Alone, that allows {rate_text(reading)}. {NO_GPU_CEILINGS}"
+        return ("Not measured.", NO_GPU_CEILINGS) if works_on_gpu(choice) else _UNDIAGNOSED
     detail = _limit_of(choice)
     if name == "decoding" and choice["reading_per_s"]:
         detail += f"; reading alone allows {choice['reading_per_s']:,.0f}"
@@ -240,7 +247,7 @@ def answers(summary: Summary, answer: dict[str, Any], facts: dict[str, Any]) -> 
     if not choice:
         return [_bad_files(facts)]
     case = Case(summary, answer, facts, choice)
-    questions = {
+    questions: dict[str, Callable[[Case], Reply]] = {
         "Will converting help?": _converting,
         "What limits the rate?": _limit,
         "What would make it faster?": _faster,

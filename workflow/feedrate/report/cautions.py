@@ -5,6 +5,7 @@ from typing import Any
 
 from feedrate import console
 from feedrate.bench.cells import FAULTS, UNKNOWN, WARM
+from feedrate.bench.diagnosis.probing import works_on_gpu
 from feedrate.bench.usage import BUSY
 from feedrate.formats import BASELINE, EXISTING
 from feedrate.report.recommendation import deciding
@@ -45,6 +46,11 @@ def _of_the_answer(rows: Summary, answer: dict[str, Any], facts: dict[str, Any])
         yield (
             "The rounds were too noisy to prove the lead over loose files. Before you convert "
             "much data, run preset=thorough on a quiet machine."
+        )
+    if any(row["cell"] == answer["cell"] and works_on_gpu(row) for row in rows):
+        yield (
+            "This loader may decode on the GPU, which it had to itself. In training, it shares "
+            "the GPU with your model."
         )
     if rows[0]["rounds"] < 2:
         yield "Indicative: one round and no tuning. Use preset=standard to decide."

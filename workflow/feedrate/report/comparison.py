@@ -8,6 +8,7 @@ from typing import Any
 
 from feedrate.bench.cells import FAULTS, Cell
 from feedrate.bench.trials import Trial
+from feedrate.loaders.contract import CPU
 from feedrate.report.comparison_statistics import Family, Pair, Shift, shifts
 
 PASSED, REGRESSED, UNDECIDED = 0, 1, 2  # exit statuses
@@ -106,6 +107,8 @@ def _obstacle(earlier: Result, later: Result, unlike_data: bool, unlike_presets:
         return "the datasets differ"
     if earlier.cell.nodes != later.cell.nodes or any(before[k] != after[k] for k in _MACHINE):
         return "the machines differ"
+    if later.cell.device != CPU and before["gpu"] != after["gpu"]:
+        return "the GPUs differ"
     if earlier.cell.images != later.cell.images:
         return "the variants differ"
     # In `quick`, an untuned cell has our first guess. Beside a tuned one, its library's defaults.

@@ -61,7 +61,7 @@ def _differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> str:
 def _machine(run: Results) -> str:
     each = (
         f"{t['processor']}, {counted(t['cores'], 'core')}, {t['memory_bytes'] / 1e9:.0f} GB, "
-        + t["system"]
+        + ", ".join(filter(None, (t["gpu"], t["system"])))
         for t in run.trials
     )
     return " and ".join(sorted({*each}))

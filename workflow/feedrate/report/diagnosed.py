@@ -7,13 +7,13 @@ from typing import Any
 from feedrate import console
 from feedrate.bench.cells import FAULTS, UNKNOWN
 from feedrate.bench.diagnosis import labels
-from feedrate.bench.diagnosis.probing import explained, labelled
+from feedrate.bench.diagnosis.probing import explained, labelled, works_on_gpu
 from feedrate.bench.trials import Trial
 from feedrate.formats import EXISTING
 from feedrate.formats.variants import ORIGINAL
-from feedrate.loaders.contract import PARALLELISM
+from feedrate.loaders.contract import CPU, PARALLELISM
 from feedrate.report import statistics
-from feedrate.report.findings import Ceiling, Change, Findings, Paced
+from feedrate.report.findings import NO_GPU_CEILINGS, Ceiling, Change, Findings, Paced
 from feedrate.report.limits import measured_ceilings
 from feedrate.report.sections import pair
 from feedrate.report.summary import Summary
@@ -36,6 +36,8 @@ def _ceiling(trial: Trial) -> Ceiling:
     if name in (labels.DECODING, labels.HANDOVER):
         words = [trial["loader"], trial["workload"], trial["images"]]
         what = ", ".join(word for word in words if word != ORIGINAL)
+        if name == labels.HANDOVER and trial["device"] != CPU:
+            how += " They are pinned, and copied to the GPU."
         return Ceiling(f"{title} {what}", f"{trial['samples_per_s']:,.0f} samples/s", how)
     where = trial["storage"] + f", {trial['cache']}" * (trial["cache"] != UNKNOWN)
     if name == labels.BANDWIDTH:
@@ -111,6 +113,8 @@ def findings(
         ceilings=[*map(_ceiling, measured_ceilings(diagnosis, usual).values())],
         notes=[*dict.fromkeys(filter(None, map(note, diagnosis)))],
     )
+    if diagnosis and any(map(works_on_gpu, explained(summary))):
+        found.notes.append(NO_GPU_CEILINGS)
     for row in explained(summary):
         points = [
             (

@@ -15,6 +15,10 @@ LIMITS = {
 OF_STORAGE = ("bandwidth", "requests")
 OVERHEAD = "overhead"  # the bottleneck of a cell that is far below all its limits
 BOTTLENECKS = LIMITS | {OVERHEAD: "the loader's own work for each sample"}
+NO_GPU_CEILINGS = (
+    "Where the GPU does part of a loader's work, decoding and handing over cannot be timed apart, "
+    "so they have no ceilings."
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Answer:
     question: str  # such as "Will converting help?"
     short: str  # a few words, such as "No."
     detail: str  # one to three sentences with the figures
+    advises: bool = False  # a change that only a trial has shown to help
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,11 @@ from typing import Any
 
 from feedrate.bench.cells import COLD, FAULTS, WARM, Cell
 from feedrate.bench.diagnosis import labels
-from feedrate.bench.diagnosis.probing import explained, hands_over, labelled, work_of
+from feedrate.bench.diagnosis.probing import explained, hands_over, labelled, work_of, works_on_gpu
 from feedrate.bench.trials import Trial
 from feedrate.formats import BASELINE
 from feedrate.loaders import OURS
+from feedrate.loaders.contract import CPU
 from feedrate.report.findings import LIMITS, OF_STORAGE, OVERHEAD
 from feedrate.report.summary import Summary
 
@@ -49,7 +50,7 @@ def _of_storage(row: Row, ceilings: Ceilings) -> dict[str, float]:
 
 
 def _raw(row: Row, cells: dict[str, Row], **changed: Any) -> float | None:
-    twin = cells.get(replace(Cell.from_columns(row), workload="raw", **changed).id)
+    twin = cells.get(replace(Cell.from_columns(row), workload="raw", device=CPU, **changed).id)
     return twin["samples_per_s"] if twin else None
 
 
@@ -73,6 +74,9 @@ def _bottleneck(row: Row, limits: dict[str, float], cells: dict[str, Row]) -> st
         found = _in_reading(row, storage, cells) if limits else None
         handed = found == "reading" and rate >= _NEAR * own.get("handover", float("inf"))
         return "handover" if handed else found
+    if works_on_gpu(row):  # its other stages have no ceiling, so only reading can be named
+        near = rate >= _NEAR * own.get("reading", min(storage.values(), default=float("inf")))
+        return _in_reading(row, storage, cells) if near else None
     if not limits.keys() - {"reading"}:
         return None
     stages = own if "reading" in own else own | storage

@@ -13,7 +13,7 @@ from feedrate.report.summary import Summary, is_baseline
 _KEYS = (
     "cell format variant loader storage settings workload batch_size cache samples_per_s ci_low "
     "ci_high speedup_vs_files indicative shuffle_quality world_size stage_s "
-    "speedup_ci_low speedup_ci_high bottleneck utilisation"
+    "speedup_ci_low speedup_ci_high bottleneck utilisation device"
 ).split()
 _LEADERS = 3
 _LARGE_LEAD = 1.2

@@ -6,6 +6,7 @@ from typing import Any
 from feedrate.bench.cells import COLD, UNKNOWN, WARM, Cell, copy_name, ranks_text
 from feedrate.bench.plan import CACHED, swept
 from feedrate.loaders.access import SEQUENTIAL, SHUFFLED, SINGLE, slice_of
+from feedrate.loaders.contract import CPU
 from feedrate.report.summary import WEAK, Summary
 from feedrate.workloads import WORKLOAD_ORDER
 
@@ -60,7 +61,8 @@ class Ranking:
         how = {SHUFFLED: "", SEQUENTIAL: "in order", SINGLE: "one sample"}.get(access, access)
         ranks = ranks_text(self.first) if self.first["world_size"] > 1 else ""
         cache = self.first["cache"].replace(UNKNOWN, "cache unknown")
-        words = (_TITLES[self.first["workload"]], cache, how, ranks, self.apart)
+        gpu = "on the GPU" * (self.first["device"] != CPU)
+        words = (_TITLES[self.first["workload"]], gpu, cache, how, ranks, self.apart)
         return ", ".join(filter(None, words))
 
     @property
@@ -74,6 +76,8 @@ class Ranking:
             access = f"One request for records {records[0]:,} to {records[-1]:,}."
         if row["world_size"] > 1:
             access += " Rates are totals over the ranks."
+        if row["device"] != CPU:
+            access += " A batch counts once it has arrived on the GPU."
         return f"{access} {_CACHES[row['cache']]}"
 
 

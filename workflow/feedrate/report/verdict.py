@@ -8,6 +8,7 @@ from feedrate import console
 from feedrate.bench.cells import WARM, copy_name, ranks_text
 from feedrate.formats import EXISTING
 from feedrate.loaders import OURS
+from feedrate.loaders.contract import CPU
 from feedrate.report.answers import answers
 from feedrate.report.cautions import cautions
 from feedrate.report.findings import Answer
@@ -61,11 +62,12 @@ def _ties(choice: Row, ties: Summary) -> str:
     return ", ".join(f"{copy_name(row)} + {row['loader']}" for row in ties)
 
 
-def _reasons(cells: dict[str, Row], choice: Row, answer: dict[str, Any]) -> Iterator[str]:
+def _reasons(cells: dict[str, Row], choice: Row, answer: dict[str, Any], gpu: str) -> Iterator[str]:
     ranked = [
         r for r in cells.values() if r["ranking"] == choice["ranking"] and r["status"] == "ok"
     ]
     line = f"It delivered {rate_text(choice['samples_per_s'])} in the {choice['workload']} workload"
+    line += "" if choice["device"] == CPU else f", onto the {gpu}"
     line += "" if choice["cache"] == WARM else f" (cache {choice['cache']})"
     yield f"{line}. Settings: {settings_text(choice['settings'])}."
     if margins := [*_margins(choice, ranked)]:
@@ -110,10 +112,10 @@ def verdict(summary: Summary, answer: dict[str, Any], facts: dict[str, Any]) -> 
     headline = _headline(choice, answer["path"], facts)
     if len({row["storage"] for row in summary}) > 1:
         headline += f", on {choice['storage']}"
-    if not choice["converted"] and answered[0].short.startswith("Yes"):  # by a trial alone
+    if not choice["converted"] and answered[0].advises:
         headline = f"Try converting to tar. Until then, {headline[0].lower()}{headline[1:]}"
     reasons = [
-        *_reasons(cells, choice, answer),
+        *_reasons(cells, choice, answer, facts["machine"].get("gpu") or "GPU"),
         *facts.get("windows", {}).get("lines", [])[1:],
         *_of_storages(summary, choice, facts),
     ]

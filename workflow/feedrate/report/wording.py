@@ -24,8 +24,9 @@ def extent(facts: dict[str, Any]) -> str:
 def circumstances(facts: dict[str, Any]) -> dict[str, str]:
     machine = facts["machine"]
     cores, memory = console.counted(machine["cores"], "core"), console.size(machine["memory_bytes"])
+    parts = (machine["processor"], cores, f"{memory} of memory", machine.get("gpu"))
     return {
-        "Machine": f"{machine['processor']}, {cores}, {memory} of memory, {machine['system']}",
+        "Machine": ", ".join(filter(None, (*parts, machine["system"]))),
         "Measured": f"{facts['measured_from']} to {facts['measured_to']}",
         "Settings": facts["settings_line"],
         "Versions": ", ".join(f"{name} {number}" for name, number in machine["versions"].items()),

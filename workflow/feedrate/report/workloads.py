@@ -9,7 +9,7 @@ from feedrate.workloads.subjects import NOTHING, PICTURES, SOUND
 _JITTERS = {"clip": "one colour jitter for the clip, ", "frame": "colour jitter for each frame, "}
 _PIXELS = (
     "up to 200 of its pictures were compared with Pillow's. torch decodes with Pillow, and dali "
-    "and feedrate with their own decoders, all on the CPU."
+    "and feedrate with their own decoders."
 )
 _CHECKS = {
     PICTURES: _PIXELS,
@@ -17,9 +17,9 @@ _CHECKS = {
         "Pillow's.", "a reference."
     ),
     SOUND: "up to 200 of its sounds were compared with an exact resampling. torch and feedrate "
-    "use libsndfile and soxr, and dali its own operators, all on the CPU.",
+    "use libsndfile and soxr, and dali its own operators.",
     CLIPS: "some of its clips were compared with a reference: the colours closely, and every "
-    "other modality exactly. All loaders ran on the CPU.",
+    "other modality exactly.",
     NOTHING: "up to 200 of its samples were compared with the stored values.",
 }
 
@@ -43,6 +43,9 @@ def about(workload: str, facts: dict[str, Any]) -> str:
 
 
 def checked(facts: dict[str, Any]) -> str:
+    where = "All loaders ran on the CPU."
+    if facts.get("on_gpu"):
+        where = "Every tensor was seen to be on the GPU, where dali and feedrate may also decode."
     if facts["settings"]["train_function"]:
-        return "What your function made of them was not checked."
-    return f"Outside raw, {_CHECKS[facts['subject']]}"
+        return f"What your function made of them was not checked. {where}"
+    return f"Outside raw, {_CHECKS[facts['subject']]} {where}"

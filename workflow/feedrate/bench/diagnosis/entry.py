@@ -11,11 +11,14 @@ from feedrate.bench.diagnosis import labels
 from feedrate.bench.subject import Subject
 from feedrate.bench.trial import run_trial
 from feedrate.errors import Unsupported
+from feedrate.loaders.contract import CPU
 
 
 def ceiling(subject: Subject, name: str, seconds: float) -> dict[str, Any]:
     from feedrate.bench.diagnosis import decoding, handover, storage
 
+    if name != labels.HANDOVER:  # no other reaches the GPU
+        subject = replace(subject, device=CPU)
     if name in (labels.OPENS, labels.READS):
         return storage.requests(subject, seconds, opens=name == labels.OPENS)
     return {

@@ -1,4 +1,7 @@
-"""A loader's way of handing batches over, alone: each is only filled with one value."""
+"""A loader's way of handing batches over, alone: each is only filled with one value.
+
+For a GPU, that includes pinning and copying.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -7,6 +10,7 @@ from itertools import count, islice
 from typing import Any
 
 import numpy as np
+import torch
 from torch.utils.data import DataLoader
 
 from feedrate.bench import batches
@@ -16,6 +20,7 @@ from feedrate.loaders import OURS
 from feedrate.loaders.buffers import BufferPool
 from feedrate.loaders.collation import room
 from feedrate.loaders.contract import Batch, Task
+from feedrate.loaders.gpu import Copier
 from feedrate.workloads.assembly import Assembly
 
 
@@ -28,7 +33,8 @@ def _sample_bytes(task: Task) -> int:
 
 def _filled(memory: Any, task: Task) -> Batch:
     np.asarray(memory).fill(1)
-    return {"data": memory.reshape(task.batch_size, -1)}
+    rows = memory.reshape(task.batch_size, -1)
+    return {"data": torch.as_tensor(rows) if task.on_gpu else rows}
 
 
 def _torch(task: Task, size: int) -> Iterator[Batch]:
@@ -41,6 +47,7 @@ def _torch(task: Task, size: int) -> Iterator[Batch]:
             collate_fn=lambda _: _filled(room(size * task.batch_size, shared=True), task),
             prefetch_factor=task.settings["prefetch"],
             multiprocessing_context="fork",
+            pin_memory=task.on_gpu,
         )
     )
 
@@ -58,11 +65,15 @@ def _dali(task: Task, size: int) -> Iterator[Batch]:
 def _ours(task: Task, size: int) -> Iterator[Batch]:
     ahead = task.settings["prefetch"] + task.settings["threads"] - 1
     buffers = BufferPool(ahead + 2)
+
+    def take(size: int) -> Any:
+        if not task.on_gpu:
+            return buffers.take(size)
+        with torch.cuda.device(task.device):  # each thread has a current GPU of its own
+            return torch.empty(size, dtype=torch.uint8, pin_memory=True)
+
     with ThreadPoolExecutor(task.settings["threads"]) as pool:
-        made = (
-            pool.submit(lambda: _filled(buffers.take(size * task.batch_size), task))
-            for _ in count()
-        )
+        made = (pool.submit(lambda: _filled(take(size * task.batch_size), task)) for _ in count())
         pending = deque(islice(made, ahead))
         while True:
             pending.append(next(made))
@@ -80,5 +91,8 @@ def handover(subject: Subject, seconds: float) -> dict[str, Any]:
     task = subject.task()
     size = _sample_bytes(task)
     queue = task.settings.get("prefetch", 1) * task.settings.get("workers", 1) + 1
-    rate = rate_of(WAYS[subject.loader](task, size), seconds, queue)
+    feed = WAYS[subject.loader](task, size)
+    if task.on_gpu:
+        feed, queue = Copier(task.device)(feed), queue + 1
+    rate = rate_of(feed, seconds, queue)
     return {"samples_per_s": rate, "mb_per_s": rate * size / 1e6}

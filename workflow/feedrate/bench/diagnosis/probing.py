@@ -15,7 +15,7 @@ from feedrate.bench.trials import Trial
 from feedrate.bench.tuning import Settings
 from feedrate.formats import BASELINE
 from feedrate.loaders.access import SHUFFLED
-from feedrate.loaders.contract import PARALLELISM
+from feedrate.loaders.contract import CPU, GPU_DECODING, PARALLELISM
 
 Row = dict[str, Any]  # of the summary
 
@@ -50,11 +50,18 @@ def hands_over(row: Row) -> bool:
     return row["settings"].get("workers") != 0
 
 
+def works_on_gpu(row: Row) -> bool:
+    """Its decoding and handing over are then one piece of work, shared with the GPU."""
+    return row["device"] != CPU and (
+        row["loader"] == "dali" or row["settings"].get(GPU_DECODING, 0) != 0
+    )
+
+
 def work_of(row: Row, name: str) -> tuple[Any, ...]:
     """Cells with the same one share that ceiling."""
     if name in (labels.DECODING, labels.HANDOVER):
         scaled = name == labels.DECODING and row["settings"].get("scaled_decoding", False)
-        return name, row["loader"], row["workload"], row["images"], scaled
+        return name, row["loader"], row["workload"], row["images"], scaled, works_on_gpu(row)
     return name, row["storage"], row["cache"]
 
 
@@ -71,6 +78,8 @@ def ceilings(runner: Runner, rows: Sequence[Row]) -> None:
     """Each is measured on the fastest cell that it applies to."""
     chosen: dict[tuple[Any, ...], Row] = {}
     for row in sorted(rows, key=lambda row: (row["cache"] != WARM, -row["samples_per_s"])):
+        if works_on_gpu(row):
+            continue
         if row["workload"] != "raw":
             chosen.setdefault(work_of(row, labels.DECODING), row)
         if hands_over(row):

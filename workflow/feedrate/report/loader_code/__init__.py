@@ -38,6 +38,8 @@ def _about(recipe: Recipe, facts: dict[str, Any]) -> str:
             "It was measured on the node's own disk. At the start of a job, copy PATH there, and "
             "point PATH at the copy."
         )
+    if facts["cuda"]:
+        paragraphs.append("Every tensor but `index` arrives on this rank's GPU: see `find_gpu`.")
     if facts["function"]:
         paragraphs.append("Only the training split goes through your function.")
     return "\n\n".join(textwrap.fill(text, 96) for text in paragraphs)

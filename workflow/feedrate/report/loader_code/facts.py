@@ -17,7 +17,16 @@ from feedrate.formats.tiledb.layout import flag, is_dense
 from feedrate.formats.zarr.layout import COLUMN_ROWS
 from feedrate.loaders import OURS
 from feedrate.loaders.access import SHUFFLED, request_size
-from feedrate.loaders.contract import BUFFER, EACH_EPOCH, NATIVE, READER, REQUESTS
+from feedrate.loaders.contract import (
+    BUFFER,
+    CPU,
+    EACH_EPOCH,
+    HARDWARE_LOAD,
+    NATIVE,
+    READER,
+    REQUESTS,
+    SMOOTH_CHROMA,
+)
 from feedrate.loaders.parsing import container
 from feedrate.records.fields import CLIPS, DETECTION, Field, Schema
 from feedrate.records.spans import npy_header
@@ -197,6 +206,7 @@ def facts_of(recipe: Recipe) -> Facts:
         "function": function,
         "shuffled": row["access"] == SHUFFLED,
         "on_demand": on_demand,
+        "cuda": row["device"] != CPU,
         "ours": row["loader"] == OURS or on_demand,
     }
     if facts["ours"]:
@@ -206,6 +216,7 @@ def facts_of(recipe: Recipe) -> Facts:
     settings = {"prefetch": 2, REQUESTS: 1} | settings  # a cell leaves out those that are idle
     how = {
         "tuned": {key: settings[key] for key in _CONSTANTS if key in settings},
+        "mixed": {key: settings[key] for key in (HARDWARE_LOAD, SMOOTH_CHROMA) if key in settings},
         "scaled": settings.get("scaled_decoding", False),
         "each_epoch": settings.get(EACH_EPOCH, False),
         # Where shared memory was short, the trial has said so, and sent its batches through pipes.
