@@ -85,8 +85,10 @@ def test_pictures_pass_the_check_and_every_kind_of_trial(pictures, loader):
 @pytest.mark.parametrize("loader", LOADERS)
 def test_arrays_boxes_clips_and_gaps_arrive_on_the_gpu_too(stored, loader):
     pytest.importorskip("soundfile")
-    contents = ["mixed", "arrays", "sparse", "coco", "few images", "clips"]
-    contents += ["audio"] * bool(find_spec("soxr"))
+    contents = ["mixed", "arrays", "sparse", "coco", "few images"]
+    contents += [
+        name for name, needed in (("audio", "soxr"), ("clips", "cv2")) if find_spec(needed)
+    ]
     value_of(_check_each, [cuda(stored(content, "files"), loader) for content in contents])
 
 

@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from feedrate.formats.variants import DEFAULT, LOSSLESS, ORIGINAL
+from feedrate.loaders import CPU
 from feedrate.loaders.access import SHUFFLED
-from feedrate.loaders.contract import CPU
 
 FAULTS = ("wrong", "failed", "timeout")  # these fail the run; "unsupported" does not
 COLD, WARM, UNKNOWN = "cold", "warm", "unknown"

@@ -8,8 +8,8 @@ from typing import Any
 
 from feedrate.bench.cells import COLD, PRESETS, WARM, Cell, CopyKey, Preset
 from feedrate.formats.variants import ORIGINAL
+from feedrate.loaders import CPU
 from feedrate.loaders.access import SHUFFLED, request_size
-from feedrate.loaders.contract import CPU
 
 SWEEPS = ("batch_size", "workers", "prefetch", "epochs")
 CACHED = "cached"  # not the user's to sweep: a library's own cache of remote shards

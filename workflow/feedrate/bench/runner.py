@@ -20,7 +20,7 @@ from feedrate.bench.trial import Consumer, doubt, run_trial
 from feedrate.bench.trials import Trial, TrialLog
 from feedrate.bench.tuning import Settings
 from feedrate.errors import StorageError
-from feedrate.loaders.contract import CPU
+from feedrate.loaders import CPU
 from feedrate.records.windows import View
 from feedrate.storage import Location, S3Path
 

@@ -11,8 +11,9 @@ from feedrate.errors import Unsupported
 from feedrate.formats import BASELINE
 from feedrate.formats.dataset import Dataset
 from feedrate.formats.manifest import Manifest
+from feedrate.loaders import CPU
 from feedrate.loaders.access import SHUFFLED, slice_of
-from feedrate.loaders.contract import CPU, NATIVE, READER, REQUESTS, Adapter, Settings, Task
+from feedrate.loaders.contract import NATIVE, READER, REQUESTS, Adapter, Settings, Task
 from feedrate.loaders.samples import Samples
 from feedrate.records.fields import DETECTION
 from feedrate.records.windows import View

@@ -14,7 +14,7 @@ from feedrate import machine
 from feedrate.bench.cells import FAULTS, WARM, Cell
 from feedrate.bench.isolation import Outcome
 from feedrate.durable import write_text
-from feedrate.loaders.contract import CPU
+from feedrate.loaders import CPU
 from feedrate.spreadsheets import guarded, unguarded
 
 Trial = dict[str, Any]

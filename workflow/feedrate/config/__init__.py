@@ -37,9 +37,8 @@ from feedrate.errors import FeedrateError, quoted, unknown
 from feedrate.formats import ALL_FORMATS, BASELINE, FORMATS
 from feedrate.formats.options import COMPRESSIONS, STORES, Options, refusal
 from feedrate.formats.variants import DEFAULT, IMAGES, ORIGINAL, Variant
-from feedrate.loaders import LOADERS
+from feedrate.loaders import CPU, CUDA, LOADERS
 from feedrate.loaders import access as patterns
-from feedrate.loaders.contract import CPU, CUDA
 from feedrate.storage import Location
 from feedrate.storage.scratch import Scratch
 from feedrate.workloads import WORKLOADS

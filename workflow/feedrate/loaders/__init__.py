@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, cast
 if TYPE_CHECKING:
     from feedrate.loaders.contract import Adapter
 
+CPU, CUDA = "cpu", "cuda"  # where they deliver
 OURS = "feedrate"
 LOADERS = {
     "torch": "feedrate.loaders.pytorch",

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedrate.formats.dataset import Dataset
+from feedrate.loaders import CPU
 from feedrate.loaders import access as patterns
 from feedrate.loaders.order import epoch_order, share
 from feedrate.loaders.samples import Samples
@@ -32,7 +33,6 @@ READER, NATIVE = "reader", "native"  # on S3, a native reader sends one request 
 # DALI's external source runs on the consumer's clock. Where one epoch is timed from its start, it
 # must not go on to fill its buffers from the next.
 EACH_EPOCH = "reset_each_epoch"
-CPU, CUDA = "cpu", "cuda"
 GPU_DECODING = "gpu_decoding"  # in our loader, the share of the JPEGs that nvJPEG decodes
 HARDWARE_LOAD, SMOOTH_CHROMA = "hw_decoder_load", "jpeg_fancy_upsampling"  # of DALI's decoder
 BUFFERS_IN_A_TRIAL = 10  # a larger buffer would only measure memory

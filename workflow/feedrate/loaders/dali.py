@@ -13,11 +13,10 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 from feedrate.errors import Unsupported, describe
-from feedrate.loaders import gpu, streams
+from feedrate.loaders import CPU, gpu, streams
 from feedrate.loaders.contract import (
     BUFFER,
     CHOSEN,
-    CPU,
     EACH_EPOCH,
     HARDWARE_LOAD,
     NATIVE,

@@ -7,7 +7,7 @@ from feedrate import machine
 from feedrate.bench.cells import Cell, copy_name, describe
 from feedrate.durable import read_json
 from feedrate.errors import FeedrateError, quoted
-from feedrate.loaders.contract import CPU
+from feedrate.loaders import CPU
 from feedrate.pipeline.job import Job, Receipt
 from feedrate.pipeline.outdir import PROFILE, RECOMMENDATION, SUMMARY
 from feedrate.pipeline.report_steps import gather

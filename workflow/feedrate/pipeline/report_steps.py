@@ -9,7 +9,7 @@ from feedrate.bench.cells import COLD, WARM, copy_key, measured_split
 from feedrate.bench.trials import Trial, other_load, read_trials
 from feedrate.durable import read_json, write_json, write_text
 from feedrate.formats import ALL_FORMATS, EXISTING
-from feedrate.loaders.contract import CPU
+from feedrate.loaders import CPU
 from feedrate.pipeline import take_home
 from feedrate.pipeline.job import Job
 from feedrate.pipeline.outdir import (

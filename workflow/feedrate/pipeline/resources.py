@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from feedrate.loaders.contract import CPU
+from feedrate.loaders import CPU
 from feedrate.pipeline import estimate
 from feedrate.pipeline.run import Run
 

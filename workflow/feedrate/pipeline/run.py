@@ -22,8 +22,8 @@ from feedrate.durable import checksum, fingerprint, read_json
 from feedrate.formats import ALL_FORMATS, EXISTING
 from feedrate.formats.claim import MANIFEST, is_in_place
 from feedrate.formats.variants import DEFAULT, ORIGINAL, Variant
+from feedrate.loaders import CPU
 from feedrate.loaders import access as patterns
-from feedrate.loaders.contract import CPU
 from feedrate.pipeline.invocation import SCANNING, Invocation
 from feedrate.pipeline.outdir import (
     DIAGNOSE,

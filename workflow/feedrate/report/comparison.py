@@ -8,7 +8,7 @@ from typing import Any
 
 from feedrate.bench.cells import FAULTS, Cell
 from feedrate.bench.trials import Trial
-from feedrate.loaders.contract import CPU
+from feedrate.loaders import CPU
 from feedrate.report.comparison_statistics import Family, Pair, Shift, shifts
 
 PASSED, REGRESSED, UNDECIDED = 0, 1, 2  # exit statuses

@@ -11,7 +11,8 @@ from feedrate.bench.diagnosis.probing import explained, labelled, works_on_gpu
 from feedrate.bench.trials import Trial
 from feedrate.formats import EXISTING
 from feedrate.formats.variants import ORIGINAL
-from feedrate.loaders.contract import CPU, PARALLELISM
+from feedrate.loaders import CPU
+from feedrate.loaders.contract import PARALLELISM
 from feedrate.report import statistics
 from feedrate.report.findings import NO_GPU_CEILINGS, Ceiling, Change, Findings, Paced
 from feedrate.report.limits import measured_ceilings

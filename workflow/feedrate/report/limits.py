@@ -9,8 +9,7 @@ from feedrate.bench.diagnosis import labels
 from feedrate.bench.diagnosis.probing import explained, hands_over, labelled, work_of, works_on_gpu
 from feedrate.bench.trials import Trial
 from feedrate.formats import BASELINE
-from feedrate.loaders import OURS
-from feedrate.loaders.contract import CPU
+from feedrate.loaders import CPU, OURS
 from feedrate.report.findings import LIMITS, OF_STORAGE, OVERHEAD
 from feedrate.report.summary import Summary
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from feedrate.bench.cells import COLD, UNKNOWN, WARM, Cell, copy_name, ranks_text
 from feedrate.bench.plan import CACHED, swept
+from feedrate.loaders import CPU
 from feedrate.loaders.access import SEQUENTIAL, SHUFFLED, SINGLE, slice_of
-from feedrate.loaders.contract import CPU
 from feedrate.report.summary import WEAK, Summary
 from feedrate.workloads import WORKLOAD_ORDER
 

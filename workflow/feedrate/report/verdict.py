@@ -7,8 +7,7 @@ from typing import Any
 from feedrate import console
 from feedrate.bench.cells import WARM, copy_name, ranks_text
 from feedrate.formats import EXISTING
-from feedrate.loaders import OURS
-from feedrate.loaders.contract import CPU
+from feedrate.loaders import CPU, OURS
 from feedrate.report.answers import answers
 from feedrate.report.cautions import cautions
 from feedrate.report.findings import Answer

@@ -11,7 +11,7 @@ from feedrate.bench.diagnosis import labels
 from feedrate.bench.subject import Subject
 from feedrate.bench.trial import run_trial
 from feedrate.errors import Unsupported
-from feedrate.loaders.contract import CPU
+from feedrate.loaders import CPU
 
 
 def ceiling(subject: Subject, name: str, seconds: float) -> dict[str, Any]:

@@ -14,8 +14,9 @@ from feedrate.bench.runner import Runner
 from feedrate.bench.trials import Trial
 from feedrate.bench.tuning import Settings
 from feedrate.formats import BASELINE
+from feedrate.loaders import CPU
 from feedrate.loaders.access import SHUFFLED
-from feedrate.loaders.contract import CPU, GPU_DECODING, PARALLELISM
+from feedrate.loaders.contract import GPU_DECODING, PARALLELISM
 
 Row = dict[str, Any]  # of the summary
 

@@ -15,11 +15,10 @@ from feedrate.formats.manifest import Manifest
 from feedrate.formats.side_files import BESIDE
 from feedrate.formats.tiledb.layout import flag, is_dense
 from feedrate.formats.zarr.layout import COLUMN_ROWS
-from feedrate.loaders import OURS
+from feedrate.loaders import CPU, OURS
 from feedrate.loaders.access import SHUFFLED, request_size
 from feedrate.loaders.contract import (
     BUFFER,
-    CPU,
     EACH_EPOCH,
     HARDWARE_LOAD,
     NATIVE,
