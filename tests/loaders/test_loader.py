@@ -2,9 +2,12 @@
 
 import json
 import multiprocessing
+import os
 import shutil
+import sys
 import threading
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -242,3 +245,28 @@ def test_memory_and_descriptors_stay_flat_over_100_epochs(tar, workload):
 def test_a_device_that_cannot_be_had_is_refused(tar, arguments, message):
     with pytest.raises(ValueError, match=message):
         feedrate.Loader(tar, **arguments)
+
+
+def test_a_loader_that_is_dropped_between_epochs_takes_its_threads_with_it(tar):
+    before = {*threading.enumerate()}
+    loader = feedrate.Loader(tar, 16)
+    assert len(order(loader)) == 103
+    assert (own := {*threading.enumerate()} - before)
+    del loader
+    for thread in own:
+        thread.join(30)
+        assert not thread.is_alive()
+
+
+@pytest.mark.parametrize("lost", [1, 5000, 30_000])
+def test_a_mapped_shard_that_is_cut_short_raises_with_the_samples_name(out, lost):
+    payloads = [bytes([n + 1]) * 20_000 for n in range(9)]
+    folder = convert(table_of(out, payloads), "tfrecord", out, shard_size=10**6)
+    loader, (shard,) = feedrate.Loader(folder, 1, "raw"), folder.glob("*.tfrecord")
+    for _ in range(3):
+        assert sorted(bytes(batch["image"][0]) for batch in loader) == payloads
+    assert sys.platform != "linux" or str(shard) in Path("/proc/self/maps").read_text()
+    _, offset, length = loader.dataset.spans["image"][4].tolist()
+    os.truncate(shard, offset + length - lost)
+    with pytest.raises(feedrate.FeedrateError, match=r'cannot read "r\d".*cut short'):
+        loader.dataset.read(loader.dataset.manifest.schema.main, np.array([4]))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedrate import formats
+from feedrate import formats, machine
 from feedrate.durable import checksum
 from feedrate.errors import FeedrateError, StorageError, describe, quoted
 from feedrate.formats import claim, filling
@@ -67,6 +67,10 @@ class Dataset:
         else:
             self.files = SpanFiles(root, found[PATHS], found[PATH_ENDS])
             self.refuse_if_replaced()
+
+    def map_if_small(self) -> None:
+        """Mapped files count towards the resident size, which some schedulers hold against a job."""
+        self.files.may_map = 4 * sum(file.size for file in self.manifest.files) <= machine.memory()
 
     def reopened(self) -> "Dataset":
         return Dataset(self.manifest, self.split, len(self.shards))
@@ -153,6 +157,16 @@ class Dataset:
         """Where each payload ends when they are laid back to back."""
         return np.cumsum(np.maximum(self.spans[field.name]["length"][indices], 0))
 
+    def read(
+        self, field: Field, indices: NDArray[np.int64], take: Callable[[int], Any] | None = None
+    ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+        """The records' payloads back to back, in memory from `take`; and their lengths."""
+        lengths = self.spans[field.name]["length"][indices]
+        size = int(np.maximum(lengths, 0).sum())
+        data = take(size) if take else np.empty(size, np.uint8)
+        self.read_into(field, indices, data.data)
+        return data, lengths
+
     def read_into(self, field: Field, indices: NDArray[np.int64], target: memoryview) -> None:
         """Lay the records' payloads back to back in `target`."""
         if not self.manifest.remote:
@@ -167,7 +181,7 @@ class Dataset:
             pool.shutdown(cancel_futures=True)
 
     def _read_each(self, field: Field, indices: NDArray[np.int64], target: memoryview) -> None:
-        spans = self.spans[field.name][indices]
+        spans = self.spans[field.name].take(indices)  # several times as fast as indexing
         lengths = np.maximum(spans["length"], 0)
         places = lengths.cumsum() - lengths
         done = self.files.read_many(spans, places, np.frombuffer(target, np.uint8), self._whole)

@@ -34,10 +34,7 @@ class LooseFiles:
         self._held = [self._load(f) if f.name in beside else None for f in samples.fields]
 
     def _load(self, field: Field) -> Blobs:
-        lengths = self._dataset.spans[field.name]["length"]
-        blobs = Blobs(np.empty(np.maximum(lengths, 0).sum(), np.uint8), lengths)
-        self._dataset.read_into(field, np.arange(len(self)), blobs.memory.data)
-        return blobs
+        return Blobs(*self._dataset.read(field, np.arange(len(self))))
 
     def __len__(self) -> int:
         return len(self._dataset)

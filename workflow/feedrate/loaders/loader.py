@@ -117,6 +117,8 @@ class Loader:
         if decodes and work.step:
             even = -(-self._count // threads)  # so that a small dataset has a task for each thread
             piece = 1 if samples.frames else max(1, min(PIECE, batch_size, even))
+        else:  # the copy is all the work
+            self.dataset.map_if_small()
         # Enough batches under way to give every thread a task.
         self._ahead = prefetch + -(-threads // -(-batch_size // piece)) - 1
         if mover := transfer.choose(device, work, decodes, gpu_decoding):
@@ -186,25 +188,29 @@ class Loader:
         if not current or current.start != (os.getpid(), epoch, first):
             if current:
                 current.close()
-            current = Pass(self._recipe, self._order(epoch), epoch, first)
-        threads, whole = Threads(self._threads), False
+            current = Pass(self._recipe, Threads(self._threads), self._order(epoch), epoch, first)
         try:
             if current.begun:
                 self.dataset.refuse_if_replaced()
-            current.fill(threads, self._ahead)
+            current.fill(self._ahead)
             while current.begun:
                 batch = [current.take()]
-                current.fill(threads, self._ahead)
+                current.fill(self._ahead)
                 if self._foresees and (spare := self._ahead - len(current.begun)):
-                    following = following or Pass(self._recipe, self._order(epoch + 1), epoch + 1)
-                    following.fill(threads, spare)
+                    if not following:
+                        order = self._order(epoch + 1)
+                        following = Pass(self._recipe, current.threads, order, epoch + 1)
+                    following.fill(spare)
                 if self._epoch == epoch:
                     self._delivered += 1
                 yield batch.pop()  # a name for it would keep its memory from the pool
-            self._foreseen, whole = following, True
-        finally:
-            for own in filter(None, (current, None if whole else following)):
+        except BaseException:  # which includes leaving the loop early
+            for own in filter(None, (current, following)):
                 own.close()
-            threads.end(now=not (whole and following))
+            raise
+        if following:
+            self._foreseen = following
+        else:
+            current.close()
         if self._epoch == epoch:
             self.set_epoch(epoch + 1)

@@ -3,13 +3,12 @@
 import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
 import torch
 
 from feedrate.errors import FeedrateError
@@ -66,10 +65,10 @@ class Threads:
         self.nvjpeg = ThreadPoolExecutor(1, "feedrate-nvjpeg")
         self.copying = ThreadPoolExecutor(1, "feedrate-copy")
 
-    def end(self, now: bool) -> None:
-        """Unless `now`, they first run the tasks that they have, and nothing waits for that."""
+    def end(self) -> None:
+        """They also end when nothing refers to this any more."""
         for pool in (self.working, self.nvjpeg, self.copying):
-            pool.shutdown(wait=now, cancel_futures=now)
+            pool.shutdown(cancel_futures=True)
 
 
 class _Begun(NamedTuple):
@@ -78,8 +77,10 @@ class _Begun(NamedTuple):
 
 
 class Pass:
-    def __init__(self, recipe: Recipe, order: Indices, epoch: int, first: int = 0) -> None:
-        self._recipe, self._order, self._epoch = recipe, order, epoch
+    def __init__(
+        self, recipe: Recipe, threads: Threads, order: Indices, epoch: int, first: int = 0
+    ) -> None:
+        self._recipe, self.threads, self._order, self._epoch = recipe, threads, order, epoch
         self._numbers = iter(range(first, -(-len(order) // recipe.batch_size)))
         self.start = (os.getpid(), epoch, first)  # threads do not follow a fork
         self.begun: deque[_Begun] = deque()
@@ -88,10 +89,10 @@ class Pass:
             take = recipe.window_buffers.take
             self._ahead = ReadAhead(recipe.samples, order, recipe.windows, take)
 
-    def fill(self, threads: Threads, count: int) -> None:
+    def fill(self, count: int) -> None:
         """Have that many batches under way, if there are as many left."""
         while len(self.begun) < count and (number := next(self._numbers, None)) is not None:
-            self.begun.append(self._begin(threads, number * self._recipe.batch_size))
+            self.begun.append(self._begin(number * self._recipe.batch_size))
 
     def take(self) -> Batch:
         finish, tasks = self.begun[0]
@@ -101,16 +102,17 @@ class Pass:
         return finish()
 
     def close(self) -> None:
+        """Drop the batches that are under way, and end the threads."""
         if self._ahead:
             self._ahead.close()
         if self.start[0] == os.getpid():
-            wait([task for _, tasks in self.begun for task in tasks if not task.cancel()])
+            self.threads.end()
         self.begun.clear()
 
-    def _begin(self, threads: Threads, first: int) -> _Begun:
+    def _begin(self, first: int) -> _Begun:
         recipe, samples, work = self._recipe, self._recipe.samples, self._recipe.work
         indices = self._order[first : first + recipe.batch_size]
-        batch, transfer = self._known(indices, first), recipe.transfer
+        batch, transfer, threads = self._known(indices, first), recipe.transfer, self.threads
 
         def readers(start: int, stop: int, pooled: bool) -> list[Read]:
             if self._ahead:
@@ -167,12 +169,8 @@ class Pass:
         return batch
 
     def _read(self, field: Field, records: Indices, pooled: bool) -> Blobs:
-        dataset = self._recipe.samples.dataset
-        lengths = dataset.spans[field.name]["length"][records]
-        size = int(np.maximum(lengths, 0).sum())
-        data = self._recipe.buffers[field].take(size) if pooled else np.empty(size, np.uint8)
-        dataset.read_into(field, records, data.data)
-        return Blobs(data, lengths)
+        take = self._recipe.buffers[field].take if pooled else None
+        return Blobs(*self._recipe.samples.dataset.read(field, records, take))
 
     def _fill(self, reads: list[Read], batch: Batch) -> None:
         samples = self._recipe.samples

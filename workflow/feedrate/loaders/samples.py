@@ -58,10 +58,7 @@ class Samples:
 
     def first_bytes(self, field: Field) -> memoryview:
         """Of the first sample, for a library that must know a field's form beforehand."""
-        record = self.first_records(np.array([0]))
-        data = np.empty(self.dataset.spans[field.name]["length"][record[0]], np.uint8).data
-        self.dataset.read_into(field, record, data)
-        return data
+        return self.dataset.read(field, self.first_records(np.array([0])))[0].data
 
     def _column(self, key: str) -> Any:
         import pyarrow as pa

@@ -20,12 +20,13 @@ from feedrate.native import build
 _building = threading.Lock()
 
 
-def _argument(value: Any) -> Any:
+def argument(value: Any) -> Any:
+    """Made once, it spares the work in each call. The caller must then keep an array alive."""
     if isinstance(value, np.ndarray):
         if not value.flags.c_contiguous:
             raise ValueError("a kernel takes only arrays that are in one piece")
         return ctypes.c_void_p(value.ctypes.data)
-    return value if value is None or isinstance(value, bytes) else ctypes.c_int64(value)
+    return ctypes.c_int64(value) if isinstance(value, int | np.integer | np.bool_) else value
 
 
 class Kernel:
@@ -39,7 +40,7 @@ class Kernel:
         function.restype = ctypes.c_int64
 
         def call(*values: Any) -> int:
-            return function(*map(_argument, values))
+            return function(*map(argument, values))
 
         setattr(self, name, call)
         return call

@@ -1,17 +1,25 @@
 // Reads many spans in one call. See `SpanFiles.read_many`.
 #define _GNU_SOURCE
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "kernel.h"
+#include "mapped.h"
 
 typedef struct {
   int64_t file, offset, length;
 } Span;
+
+// A file that stays open. Threads share it. As `spans._KEPT`.
+typedef struct {
+  int64_t descriptor, size, read;  // -1 until it is opened
+  uint8_t *map;
+} Kept;
+
+#define LOAD(place) __atomic_load_n(place, __ATOMIC_ACQUIRE)
+#define STORE(place, value) __atomic_store_n(place, value, __ATOMIC_RELEASE)
 
 static int open_file(const char *root, const char *paths, const int64_t *ends, int64_t file) {
   char path[PATH_MAX];
@@ -23,28 +31,52 @@ static int open_file(const char *root, const char *paths, const int64_t *ends, i
   return open(path, O_RDONLY | O_CLOEXEC);
 }
 
+// Reads suit a cold file better. Once as much as its size has been read, it is likely in memory.
+static void count_towards_mapping(Kept *file, int64_t length) {
+  int64_t size = LOAD(&file->size);
+  int64_t before = __atomic_fetch_add(&file->read, length, __ATOMIC_ACQ_REL);
+  if (before < size && before + length >= size) STORE(&file->map, map_file(file->descriptor, size));
+}
+
 // Gives how many spans it has read. It stops at any surprise, and leaves that span to its caller.
-// `kept` has a descriptor, or -1, for each of the first `keeps` files. Threads share it.
+// `kept` is for the first `keeps` files.
 EXPORT read_spans(const Span *spans, const int64_t *places, int64_t count, uint8_t *target,
                   int64_t room, const char *root, const char *paths, const int64_t *ends,
-                  int64_t files, int *kept, int64_t keeps, int64_t whole) {
+                  int64_t files, Kept *kept, int64_t keeps, int64_t whole, int64_t may_map) {
+  may_map = may_map && !whole && guarded();
   for (int64_t n = 0; n < count; n++) {
     Span span = spans[n];
     if (span.length <= 0 || span.file < 0) continue;
     if (span.file >= files || places[n] < 0 || span.length > room - places[n]) return n;
-    int keep = !whole && span.file < keeps, none = -1;
-    int descriptor = keep ? __atomic_load_n(kept + span.file, __ATOMIC_ACQUIRE) : -1;
+    Kept *file = !whole && span.file < keeps ? kept + span.file : NULL;
+    uint8_t *to = target + places[n], *map = file && may_map ? LOAD(&file->map) : NULL;
+    if (map && copy_mapped(to, map, file->size, span.offset, span.length)) continue;
+
+    int64_t descriptor = file ? LOAD(&file->descriptor) : -1, none = -1;
     if (descriptor < 0) {
       if ((descriptor = open_file(root, paths, ends, span.file)) < 0) return n;
-      keep = keep && __atomic_compare_exchange_n(kept + span.file, &none, descriptor, 0,
-                                                 __ATOMIC_RELEASE, __ATOMIC_RELAXED);
+      if (file && __atomic_compare_exchange_n(&file->descriptor, &none, descriptor, 0,
+                                              __ATOMIC_RELEASE, __ATOMIC_RELAXED))
+        STORE(&file->size, lseek(descriptor, 0, SEEK_END));
+      else
+        file = NULL;
     }
     uint8_t surplus;  // which a whole file must not have
-    struct iovec pieces[] = {{target + places[n], span.length}, {&surplus, 1}};
+    struct iovec pieces[] = {{to, span.length}, {&surplus, 1}};
     ssize_t done = whole ? readv(descriptor, pieces, 2)
-                         : pread(descriptor, target + places[n], span.length, span.offset);
-    if (!keep) close(descriptor);
+                         : pread(descriptor, to, span.length, span.offset);
+    if (!file) close(descriptor);
     if (done != span.length) return n;
+    if (file && may_map) count_towards_mapping(file, span.length);
   }
   return count;
+}
+
+EXPORT close_files(Kept *kept, int64_t keeps) {
+  for (Kept *file = kept; file < kept + keeps; file++) {
+    if (file->map) munmap(file->map, file->size);
+    if (file->descriptor >= 0) close(file->descriptor);
+    *file = (Kept){.descriptor = -1};
+  }
+  return 0;
 }

@@ -3,6 +3,7 @@
 import io
 import os
 import resource
+import sys
 import threading
 from collections.abc import Iterable
 from typing import Any
@@ -22,6 +23,8 @@ Spans = NDArray[np.void]
 # file, so the format's module reads them, and gives `offset` a meaning of its own.
 ABSENT = (-1, 0, -1)
 NO_FILE = -1
+
+_KEPT = (-1, 0, 0, 0)  # a file that the kernel has yet to open
 
 
 def _kept_open() -> int:
@@ -73,9 +76,11 @@ class SpanFiles:
     def __init__(self, root: Location, paths: NDArray[np.uint8], ends: NDArray[np.int64]) -> None:
         """`paths` holds the files' paths from `root` back to back, and `ends` where each ends."""
         self._open: dict[int, int] = {}
-        self._kept = np.full(min(len(ends), _kept_open()), -1, np.intc)  # the kernel's own
+        self._kept = np.full((min(len(ends), _kept_open()), len(_KEPT)), _KEPT, np.int64)
+        self.may_map = False  # see native/mapped.h
         self._root = os.fsencode(f"{root}/")
-        self._names = (self._root, paths, ends, len(ends))
+        self._files = [*map(native.argument, (self._root, paths, ends, len(ends)))]
+        self._files += map(native.argument, (self._kept, len(self._kept)))
         self._paths, self._ends = paths.data, ends.data
 
     def __len__(self) -> int:
@@ -94,8 +99,8 @@ class SpanFiles:
         """
         if not (kernel := native.load("spans")):
             return 0
-        files = (*self._names, self._kept, len(self._kept))
-        return kernel.read_spans(spans, places, len(spans), target, len(target), *files, whole)
+        how = (*self._files, whole, self.may_map)
+        return kernel.read_spans(spans, places, len(spans), target, len(target), *how)
 
     def read_into(self, file: int, offset: int, target: memoryview) -> None:
         descriptor = self._open.get(file)
@@ -129,9 +134,10 @@ class SpanFiles:
     def close(self) -> None:
         while self._open:
             os.close(self._open.popitem()[1])
-        for descriptor in self._kept[self._kept >= 0].tolist():
-            os.close(descriptor)
-        self._kept.fill(-1)
+        # While Python shuts down, the kernel may be gone.
+        if not sys.is_finalizing() and self._kept[:, 0].max(initial=-1) >= 0:
+            kernel: Any = native.load("spans")
+            kernel.close_files(self._kept, len(self._kept))
 
     __del__ = close
 

@@ -1,6 +1,7 @@
 """`raw`: the stored bytes, copied into memory and not decoded."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,10 @@ class Blobs(Sequence[Any]):
 
     def __init__(self, data: NDArray[np.uint8], lengths: NDArray[np.int64]) -> None:
         self.memory, self.lengths = data, lengths
-        self._ends = np.maximum(lengths, 0).cumsum()
+
+    @cached_property
+    def _ends(self) -> NDArray[np.int64]:
+        return np.maximum(self.lengths, 0).cumsum()
 
     @classmethod
     def of(cls, column: Sequence[Any]) -> "Blobs":

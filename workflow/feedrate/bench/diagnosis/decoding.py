@@ -32,10 +32,7 @@ def held(task: Task, most: int = _MOST_SAMPLES) -> list[Any]:
     indices = np.arange(max(1, min(len(samples), most, _MOST_BYTES // samples.mean_bytes)))
     records, columns = samples.records(indices), []
     for field in samples.fields:
-        lengths = dataset.spans[field.name]["length"][records]
-        blobs = Blobs(np.empty(np.maximum(lengths, 0).sum(), np.uint8), lengths)
-        dataset.read_into(field, records, blobs.memory.data)
-        columns.append(by_clip(blobs, samples.frames))
+        columns.append(by_clip(Blobs(*dataset.read(field, records)), samples.frames))
     if task.custom:
         columns.append([*map(samples.about, samples.first_records(indices).tolist())])
     return [*zip(*columns, strict=True)]
