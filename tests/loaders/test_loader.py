@@ -251,7 +251,8 @@ def test_a_loader_that_is_dropped_between_epochs_takes_its_threads_with_it(tar):
     before = {*threading.enumerate()}
     loader = feedrate.Loader(tar, 16)
     assert len(order(loader)) == 103
-    assert (own := {*threading.enumerate()} - before)
+    own = {*threading.enumerate()} - before
+    assert own
     del loader
     for thread in own:
         thread.join(30)

@@ -69,7 +69,7 @@ class Dataset:
             self.refuse_if_replaced()
 
     def map_if_small(self) -> None:
-        """Mapped files count towards the resident size, which some schedulers hold against a job."""
+        """Mapped files count towards the resident size, which a scheduler may limit."""
         self.files.may_map = 4 * sum(file.size for file in self.manifest.files) <= machine.memory()
 
     def reopened(self) -> "Dataset":

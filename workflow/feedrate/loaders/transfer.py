@@ -1,7 +1,7 @@
 """Brings `feedrate.Loader`'s batches to a GPU: from pinned memory, on a stream of their own."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
@@ -12,26 +12,10 @@ from numpy.typing import NDArray
 
 from feedrate.loaders import nvjpeg
 from feedrate.loaders.contract import Batch
+from feedrate.loaders.gpu import each_tensor
 from feedrate.workloads.assembly import Assembly
 from feedrate.workloads.pictures import Pictures
 from feedrate.workloads.work import Work
-
-_STAYS = "index"  # it is for `dataset[index]`
-
-
-def on_device(value: Any, device: torch.device) -> Any:
-    """The copies have only begun, on the current stream."""
-    if isinstance(value, list):
-        return [on_device(item, device) for item in value]
-    return value.to(device, non_blocking=True) if isinstance(value, torch.Tensor) else value
-
-
-def tensors_in(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, list):
-        for item in value:
-            yield from tensors_in(item)
 
 
 def choose(device: Any, work: Work, decodes: bool, share: float | None) -> "Transfer | None":
@@ -94,18 +78,16 @@ class Transfer:
             task.result()
         decoded, batch = decoding.result() if decoding else None, finish()
         with torch.cuda.stream(self._copying):
-            moved = {k: v if k == _STAYS else on_device(v, self.device) for k, v in batch.items()}
+            moved = each_tensor(batch, lambda own: own.to(self.device, non_blocking=True))
             if decoded:
                 nvjpeg.resize(decoded, moved[self._pictures])
             done = torch.cuda.Event(blocking=True)  # so that waiting takes no core
             done.record()
             done.synchronize()
-        return moved
+        return moved | {"index": batch["index"]}  # which is for `dataset[index]`
 
     def hand_over(self, batch: Batch) -> Batch:
         """In the consumer's thread, whose stream may still use a tensor after it is dropped."""
         stream = torch.cuda.current_stream(self.device)
-        for tensor in tensors_in([*batch.values()]):
-            if tensor.is_cuda:
-                tensor.record_stream(stream)
+        each_tensor(batch, lambda own: own.is_cuda and own.record_stream(stream))
         return batch
