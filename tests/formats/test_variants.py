@@ -277,7 +277,7 @@ def test_zarr_reads_every_store_and_codec(made, samples, format, options):
 def test_a_read_decompresses_each_chunk_once(made, monkeypatch):
     dataset, calls = feedrate.open(made("zarr", Options("zstd", 2000, "directory"))), []
     decompress, indices = fetching.decompress, np.arange(len(dataset))[::-1]
-    monkeypatch.setattr(fetching, "decompress", lambda *a: calls.append(a) or decompress(*a))
+    monkeypatch.setattr(fetching, "decompress", lambda *a: calls.extend(a[2]) or decompress(*a))
     room = memoryview(bytearray(dataset.table.bytes))
     dataset.read_into(dataset.manifest.schema.main, indices, room)
     assert len(calls) == len(dataset.data_files(indices))

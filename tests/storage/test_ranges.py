@@ -1,11 +1,13 @@
 """Merging spans into requests, and the order that lets them merge."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from feedrate import native
 from feedrate.loaders.order import LAST_BATCH, rank_runs, share
-from feedrate.records.ranges import merge
+from feedrate.records.ranges import copy, merge
 from feedrate.records.spans import SPAN
 
 FILES = [np.random.default_rng(n).bytes(300) for n in range(3)]
@@ -29,9 +31,36 @@ def test_neighbours_merge_and_others_do_not():
     assert merge(spans, gap=4).ranges.tolist() == [(0, 0, 20), (0, 25, 5), (1, 20, 5)]
 
 
-@given(*(st.integers(1, most) for most in (200, 12, 9, 70, 20)), st.sampled_from(LAST_BATCH))
+@given(st.lists(st.tuples(*[st.integers(-2, n) for n in (60, 20, 60)]), max_size=5), st.booleans())
+def test_the_kernel_copies_and_refuses_as_python_does(pieces, placed):
+    source = np.arange(1, 61, dtype=np.uint8)
+    starts, lengths, places = np.array(pieces, np.int64).reshape(-1, 3).T
+
+    def copied():
+        target = np.zeros(70, np.uint8)
+        try:
+            end = copy(source, starts, lengths, target[:60], places if placed else None)
+        except ValueError:
+            end = None
+        assert not target[60:].any()
+        return end, target.tolist()
+
+    assert native.load("gather")
+    fast = copied()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(native, "load", lambda name: None)
+        assert copied() == fast
+
+
+@given(
+    *(st.integers(1, most) for most in (200, 12, 9, 70)),
+    st.integers(1, 20) | st.sets(st.integers(0, 200)),
+    st.sampled_from(LAST_BATCH),
+)
 def test_runs_give_each_sample_once_over_all_ranks(records, ranks, batch, window, run, last):
     real = []
+    if isinstance(run, set):
+        run = np.array(sorted({0, *(start for start in run if start < records)}))
     for rank in range(ranks):
         count = share(records, batch, rank, ranks, last)
         order = rank_runs(records, 5, 1, rank, ranks, count, window, run).tolist()

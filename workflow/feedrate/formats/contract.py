@@ -4,6 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 from feedrate.durable import Buffer, Stored
 from feedrate.errors import Unsupported, quoted
 from feedrate.formats.claim import Footprint
@@ -38,7 +41,8 @@ class Written:
     # Files of one payload each. The table has their checksums, so dataset.json leaves them out.
     samples: list[Stored] = field(default_factory=list)
     paths: list[str] = field(default_factory=list)  # the files that `spans` count from 0
-    spans: dict[str, list[Span]] = field(default_factory=dict)  # by field name, one a record
+    # By field name: a Span for each record, or else arrays with a row for each.
+    spans: dict[str, list[Any]] = field(default_factory=dict)
     starts: list[int] = field(default_factory=list)  # of records, where an index needs them
     members: list[Member] = field(default_factory=list)  # where an archive's directory needs them
     seconds: float = 0.0
@@ -48,9 +52,19 @@ class Written:
         for payload in payloads:
             self.spans.setdefault(payload.name, []).append(spans.get(payload.name, ABSENT))
 
+    def extend(
+        self, payload: Field, files: ArrayLike, offsets: ArrayLike, sizes: NDArray[np.int64]
+    ) -> None:
+        """Note one field's spans for many records. A size of -1 means absent."""
+        spans = np.stack(np.broadcast_arrays(files, offsets, sizes), axis=1)
+        spans[sizes < 0] = ABSENT
+        self.spans.setdefault(payload.name, []).append(spans)
+
 
 # Reads the payloads that have no span: a field, and the record numbers and spans wanted.
 Fetch = Callable[[Field, Sequence[int], Spans], Sequence[Buffer]]
+# The same, straight into each one's place in a buffer.
+Fill = Callable[[Field, NDArray[np.int64], Spans, NDArray[np.int64], memoryview], None]
 
 
 class Format(Protocol):
@@ -63,10 +77,10 @@ class Format(Protocol):
         """Every file that the format may write."""
 
     def write_shard(self, plan: Plan, shard: Shard) -> Written:
-        """Runs beside other shards, and again after a crash."""
+        """Runs beside other shards, and again after a crash. Its files get their names later."""
 
     def write_index(self, plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]:
-        """What the ecosystem's readers need beside the shards."""
+        """What the ecosystem's readers need beside the shards. `written` leaves the spans out."""
 
     def read_shard(self, manifest: Manifest, shard: Shard) -> Iterator[Record]:
         """Parse the shard as another tool would, without our span index."""
@@ -76,8 +90,11 @@ class Format(Protocol):
     #   create(plan), run before the first shard; it must leave a begun dataset as it is.
     #   is_whole(plan, shard, written), where shards share their files.
     #   fetcher(manifest, split) -> Fetch, where some payloads have no span. Threads share it.
-    #   fetched_files(manifest, split, field, numbers, spans), with it: the files that it reads,
-    #     by their paths from `manifest.root`.
+    #   filler(manifest, split) -> Fill, in its place, where that spares work for each payload.
+    #   chunk_numbers(manifest, split, field, numbers, spans), where payloads are compressed
+    #     together: the chunk in which each starts.
+    #   fetched_files(manifest, split, field, numbers, spans), with either: the files that it
+    #     reads, by their paths from `manifest.root`.
     #   joined_file(layout), the name of one file that holds all shards, or None. A shard then
     #     writes one file, its piece, and counts its spans from the start of that.
     #   write_tail(plan, written, sink), with it: what follows the pieces in that file.

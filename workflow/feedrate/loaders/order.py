@@ -2,11 +2,14 @@
 
 import os
 import sys
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 LAST_BATCH = ("partial", "pad", "drop")
+
+Runs = int | NDArray[np.int64]  # the length of all, or the first record of each
 
 
 def detect_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
@@ -49,23 +52,30 @@ def epoch_order(records: int, shuffle: bool, seed: int, epoch: int) -> NDArray[n
 
 
 def _windowed(
-    records: int, seed: int, epoch: int, first: int, count: int, window: int, run: int
+    records: int, seed: int, epoch: int, first: int, count: int, window: int, run: Runs
 ) -> NDArray[np.int64]:
     """Positions `first` to `first + count` of an epoch that can be read in runs of records.
 
-    The runs are cut at new places in each epoch, and shuffled. Then each window is shuffled.
+    The runs are shuffled, and then each window. Runs of one length are cut at new places in each
+    epoch. The others are chunks, which cost as much in part as whole, so no window ends in one.
     """
     words = _words(seed, epoch)
-    random = np.random.RandomState(words)
-    shift = random.randint(run)
-    starts = random.permutation(np.arange(-shift, records, run))
-    stops, starts = np.minimum(starts + run, records), np.maximum(starts, 0)
-    ends = np.cumsum(stops - starts)
+    random, cuts = np.random.RandomState(words), np.arange(window, count, window)
+    if isinstance(run, int):
+        shift = random.randint(run)
+        starts = random.permutation(np.arange(-shift, records, run))
+        stops, starts = np.minimum(starts + run, records), np.maximum(starts, 0)
+        ends = np.cumsum(stops - starts)
+    else:
+        turns = random.permutation(len(run))
+        stops = np.append(run[1:], records)[turns]
+        ends = np.cumsum(stops - run[turns])
+        cuts = np.minimum(ends[np.searchsorted(ends, first + cuts)] - first, count)
     order, random = np.empty(count, np.int64), np.random.RandomState([*words, first])
-    for at in range(0, count, window):
-        positions = (first + at + random.permutation(min(window, count - at))) % records
+    for at, stop in pairwise([0, *cuts.tolist(), count]):
+        positions = (first + at + random.permutation(stop - at)) % records
         runs = np.searchsorted(ends, positions, side="right")
-        order[at : at + window] = positions + stops[runs] - ends[runs]
+        order[at:stop] = positions + stops[runs] - ends[runs]
     return order
 
 
@@ -77,7 +87,7 @@ def rank_runs(
     world_size: int,
     count: int,
     window: int,
-    run: int,
+    run: Runs,
 ) -> NDArray[np.int64]:
     """A rank takes a stretch of the runs, and then pads from its start, or from the epoch's."""
     each, rest = divmod(records, world_size)

@@ -63,8 +63,8 @@ def choices(task: Task) -> dict[str, list[Any]]:
         settings = {REQUESTS: [AT_ONCE, 2 * AT_ONCE, AT_ONCE // 2]} | settings
     if task.shuffle:
         usual = Windows.choose(task.samples, task.batch_size, True, None, AT_ONCE)
-        if usual.size:  # on a disk, no larger than the others' buffers may be
-            settings[BUFFER] = [usual.size if task.remote else task.buffer(usual.size)]
+        if usual.size:  # stated, so that a trial lasts for whole epochs or many windows
+            settings[BUFFER] = [usual.size]
     return settings
 
 

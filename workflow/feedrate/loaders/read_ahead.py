@@ -1,23 +1,53 @@
 """Gathers the windows of an epoch ahead of the batches that are cut from them."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from feedrate import machine
 from feedrate.formats.gathering import Allocate, Gathering
-from feedrate.loaders.samples import Samples
+from feedrate.hashing import xxhash
+from feedrate.loaders.order import Runs
+from feedrate.loaders.samples import Indices, Samples
 from feedrate.records.fields import Field
-from feedrate.records.ranges import LARGEST
+from feedrate.records.ranges import LARGEST, repeats
+from feedrate.workloads.raw import Blobs
 
 Read = Callable[[], Sequence[Any]]
 
 _WINDOW_BYTES, _MOST_IN_A_WINDOW = 1 << 28, 1 << 17
 _RUNS = 16  # the least in a window, so that a batch mixes many parts of the dataset
+_LONGEST = 4  # a chunk is one run even so, unless a window would hold fewer than this
+_SMALL = 1 << 13  # up to this size, copying a payload costs less than handing over a view of it
+
+
+def _chunk_starts(samples: Samples) -> Indices | None:
+    """The first sample in each compressed chunk of the largest field."""
+    dataset = samples.dataset
+    if not dataset.manifest.compressed:
+        return None
+    records = samples.first_records(np.arange(len(samples)))
+    some = records[: 1 << 16]
+    field = max(samples.fields, key=lambda field: dataset.ends(field, some)[-1])
+    if (chunks := dataset.chunk_numbers(field, records)) is None:
+        return None
+    # A record that lacks the field has no true number.
+    return np.flatnonzero(np.diff(np.maximum.accumulate(chunks), prepend=-1))
+
+
+def _whole_chunks(starts: Indices, count: int, run: int, window: int) -> Indices:
+    """Where runs start if small chunks are joined to about `run` samples, and huge ones cut."""
+    starts = starts[np.diff(starts // run, prepend=-1) > 0]
+    lengths = np.diff(starts, append=count)
+    parts = -(-lengths // max(1, window // _LONGEST))
+    owner, nth = repeats(parts)
+    return starts[owner] + lengths[owner] * nth // parts[owner]
 
 
 @dataclass(frozen=True)
@@ -26,7 +56,7 @@ class Windows:
 
     shuffle_buffer: int = 0  # 0 for a full permutation
     size: int = 0  # 0 if every batch is read by itself
-    run: int = 1  # records that are neighbours in storage and come in the same window
+    run: Runs = 1  # records that are neighbours in storage and come in the same window
     ahead: int = 0
     requests: int = 1
 
@@ -34,16 +64,36 @@ class Windows:
     def choose(
         cls, samples: Samples, batch_size: int, shuffle: bool, buffer: int | None, requests: int
     ) -> "Windows":
-        if not samples.dataset.manifest.remote and not (shuffle and buffer):
+        remote = samples.dataset.manifest.remote
+        chunks = None if shuffle and buffer == 0 else _chunk_starts(samples)
+        if not remote and chunks is None and not (shuffle and buffer):
             return cls()
-        mean = samples.mean_bytes
-        if buffer is None:
-            buffer = max(2 * batch_size, min(_WINDOW_BYTES // mean, _MOST_IN_A_WINDOW))
-        if not shuffle or not buffer:
+        mean, count = samples.mean_bytes, len(samples)
+        usual = max(2 * batch_size, min(_WINDOW_BYTES // mean, _MOST_IN_A_WINDOW))
+        if chunks is not None and not remote:
+            requests = min(requests, machine.cores())  # more would only queue for the GIL
+            if shuffle and buffer is None and count <= usual:
+                return cls(0, count, 1, 0, requests)  # one window can hold any order
+        if chunks is None and (not shuffle or buffer == 0):
             size = max(requests, min(_WINDOW_BYTES // mean // 4, 8 * batch_size))
             return cls(0, size, 1, 3, requests)
-        run = max(1, min(LARGEST // mean, buffer // _RUNS))
-        return cls(buffer, buffer, run, -(-requests * run // buffer), requests)
+        size = (buffer or usual) if shuffle else max(1, usual // 4)
+        run = max(1, min(LARGEST // mean, size // _RUNS))
+        runs = run if chunks is None else _whole_chunks(chunks, count, run, size)
+        return cls(size * shuffle, size, runs, -(-requests * run // size), requests)
+
+    @property
+    def chunks(self) -> int:
+        """For a saved state: a mark of the chunks that the order follows, or 0 if of none."""
+        if isinstance(self.run, int) or not self.shuffle_buffer:
+            return 0
+        return xxhash.xxh32_intdigest(self.run.astype("<i8").tobytes()) or 1
+
+
+class _Window(NamedTuple):
+    start: int
+    stop: int
+    fields: dict[Field, Gathering]
 
 
 class ReadAhead:
@@ -55,26 +105,45 @@ class ReadAhead:
         self._pool = ThreadPoolExecutor(windows.requests, "feedrate-request")
         self._gather = partial(Gathering, samples.dataset, pool=self._pool, allocate=allocate)
         self._samples, self._order, self._windows = samples, order, windows
-        self._held: dict[int, dict[Field, Gathering]] = {}
+        self._held: deque[_Window] = deque()
+
+    def _end(self, start: int) -> int:
+        """A window goes on past its size, to the last sample of the runs that it has begun."""
+        size, runs, order = self._windows.size, self._windows.run, self._order
+        end = (start // size + 1) * size
+        if isinstance(runs, int) or end >= len(order):
+            return min(end, len(order))
+        around = np.searchsorted(runs, order[start : end + size // _LONGEST], side="right")
+        begun = np.flatnonzero(np.isin(around[end - start :], around[: end - start]))
+        return end + (int(begun[-1]) + 1 if len(begun) else 0)
 
     def readers(self, first: int, stop: int) -> list[Read]:
-        """For each field, a function that waits for these positions' payloads, and gives views."""
-        size, each = self._windows.size, self._samples.frames or 1
-        needed = range(first // size, (stop - 1) // size + 1)
-        self._held = {number: own for number, own in self._held.items() if number >= needed.start}
-        for number in range(needed.start, needed.stop + self._windows.ahead):
-            if number not in self._held and number * size < len(self._order):
-                records = self._samples.records(self._order[number * size : (number + 1) * size])
-                self._held[number] = {f: self._gather(f, records) for f in self._samples.fields}
+        """For each field, a function that waits for these positions' payloads, and gives them."""
+        held, samples, each = self._held, self._samples, self._samples.frames or 1
+        while held and held[0].stop <= first:
+            held.popleft()
+        while (start := held[-1].stop if held else first) < len(self._order) and (
+            sum(window.start >= stop for window in held) < self._windows.ahead or start < stop
+        ):
+            records = samples.records(self._order[start : (end := self._end(start))])
+            held.append(_Window(start, end, {f: self._gather(f, records) for f in samples.fields}))
         parts = [
-            (self._held[n], each * max(first - n * size, 0), each * (stop - n * size))
-            for n in needed
+            (window.fields, each * max(first - window.start, 0), each * (stop - window.start))
+            for window in held
+            if window.start < stop
         ]
 
-        def read(field: Field) -> list[Any]:
-            return [view for held, *where in parts for view in held[field].views(*where)]
+        def read(field: Field) -> Sequence[Any]:
+            pieces = [(own[field], first, stop) for own, first, stop in parts]
+            lengths = np.concatenate([own.lengths[first:stop] for own, first, stop in pieces])
+            if (size := int(np.maximum(lengths, 0).sum())) > _SMALL * len(lengths):
+                return [view for own, first, stop in pieces for view in own.views(first, stop)]
+            data, at = np.empty(size, np.uint8), 0
+            for own, first, stop in pieces:
+                at += own.copy(first, stop, data[at:])
+            return Blobs(data, lengths)
 
-        return [partial(read, field) for field in self._samples.fields]
+        return [partial(read, field) for field in samples.fields]
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)

@@ -1,10 +1,11 @@
-"""Merges spans that lie near each other into few large reads."""
+"""Merges spans that lie near each other into few large reads, and copies them out again."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from feedrate import native
 from feedrate.records.spans import SPAN, Spans
 
 GAP = 1 << 16  # reading this much between two spans costs less than another request
@@ -33,3 +34,35 @@ def merge(spans: Spans, gap: int = GAP, largest: int = LARGEST) -> Merged:
     starts = np.empty(len(spans), np.int64)
     starts[order] = offsets + shifts[np.cumsum(opens) - 1]
     return Merged(ranges, order[opens], starts)
+
+
+def repeats(counts: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """For things cut into that many parts each: whose part each is, and which of its owner's."""
+    owners = np.repeat(np.arange(len(counts)), counts)
+    return owners, np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
+
+
+def copy(
+    source: NDArray[np.uint8],
+    starts: NDArray[np.int64],
+    lengths: NDArray[np.int64],
+    target: NDArray[np.uint8],
+    places: NDArray[np.int64] | None = None,
+) -> int:
+    """Pieces of `source` to their `places`, or else back to back. Gives where the last ends."""
+    if kernel := native.load("gather"):
+        pieces = (a if a is None else np.ascontiguousarray(a) for a in (starts, lengths, places))
+        end = kernel.gather(source, len(source), *pieces, len(starts), target, len(target))
+        if end >= 0:
+            return end
+    lengths, end = np.maximum(lengths, 0), 0
+    places = np.cumsum(lengths) - lengths if places is None else places
+    read, written = source.data, target.data
+    for start, length, place in zip(
+        starts.tolist(), lengths.tolist(), places.tolist(), strict=True
+    ):
+        if length:
+            if min(start, place, len(read) - start - length, len(written) - place - length) < 0:
+                raise ValueError("a piece lies outside its buffer")
+            written[place : (end := place + length)] = read[start : start + length]
+    return end

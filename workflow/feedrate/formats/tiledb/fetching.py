@@ -1,4 +1,4 @@
-"""Reads the payloads that have no span. Only compressed ones need the library.
+"""Reads the payloads that have no span. Only compressed dense fields need the library.
 
 For a dense field's row that crosses chunks, the span's offset says which of the shard's fragments
 holds it, counted by name, and where it starts in that fragment's file.
@@ -15,9 +15,11 @@ from numpy.typing import ArrayLike
 
 from feedrate.durable import Buffer
 from feedrate.errors import FeedrateError, quoted
-from feedrate.formats.contract import Fetch
+from feedrate.formats.contract import Fill
+from feedrate.formats.filling import one_by_one
 from feedrate.formats.manifest import Manifest
 from feedrate.formats.tiledb import framing, layout
+from feedrate.formats.tiledb.inflating import Inflater, Numbers
 from feedrate.formats.tiledb.reading import as_bytes, lost_commits, open_split
 from feedrate.records.fields import Field
 from feedrate.records.spans import Spans
@@ -38,14 +40,16 @@ def _fragment_files(manifest: Manifest) -> dict[tuple[str, int], list[str]]:
 
 
 class _Fetcher:
-    def __init__(self, manifest: Manifest, split: str) -> None:
+    def __init__(
+        self, manifest: Manifest, split: str, files: dict[tuple[str, int], list[str]]
+    ) -> None:
         self._manifest, self._split = manifest, split
         self._first = next(shard.start for shard in manifest.shards if shard.split == split)
         self._tile = min(manifest.layout["tile"], manifest.splits[split])
         self._stops = np.array([shard.stop for shard in manifest.shards])
         self._values = {
             key: [name for name in names if name.endswith(DENSE_FILE)]
-            for key, names in _fragment_files(manifest).items()
+            for key, names in files.items()
         }
         self._opened: dict[Field | None, tuple[Any, list[str]]] = {}
         self._opening = threading.Lock()
@@ -82,13 +86,37 @@ class _Fetcher:
                 raise FeedrateError(f"{quoted(manifest.folder / name)} is missing")
         rows, back = np.unique(np.asarray(numbers) - self._first, return_inverse=True)
         query = array.query(attrs=None if dense else [field.key], dims=[])
-        (found,) = query.multi_index[rows.tolist()].values()
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+        (found,) = query.multi_index[[slice(int(r[0]), int(r[-1])) for r in runs]].values()
         values = as_bytes(found, field) if dense else found
         return [values[position] for position in back.tolist()]
 
 
-def fetcher(manifest: Manifest, split: str) -> Fetch:
-    return _Fetcher(manifest, split)
+def filler(manifest: Manifest, split: str) -> Fill:
+    files = _fragment_files(manifest)
+    otherwise = one_by_one(_Fetcher(manifest, split, files))
+    inflaters: dict[Field, Inflater] = {}
+    opening = threading.Lock()
+
+    def fill(
+        field: Field, numbers: Numbers, spans: Spans, places: Numbers, target: memoryview
+    ) -> None:
+        if manifest.compressed and not layout.is_dense(manifest.layout, field):
+            with opening:
+                if field not in inflaters:
+                    inflaters[field] = Inflater(manifest, split, field, files)
+            if inflaters[field].fill(numbers, places, target):
+                return
+        otherwise(field, numbers, spans, places, target)
+
+    return fill
+
+
+def chunk_numbers(
+    manifest: Manifest, split: str, field: Field, numbers: Numbers, spans: Spans
+) -> Numbers:
+    first = next(shard.start for shard in manifest.shards if shard.split == split)
+    return (numbers - first) // manifest.layout["tile"]
 
 
 def fetched_files(

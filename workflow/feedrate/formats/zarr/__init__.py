@@ -5,7 +5,7 @@ Bytes, text and arrays of varying shape are *flat*: `<field>/data` holds them ba
 """
 
 from feedrate.formats.zarr.archive import write_tail
-from feedrate.formats.zarr.fetching import fetched_files, fetcher
+from feedrate.formats.zarr.fetching import chunk_numbers, fetched_files, filler
 from feedrate.formats.zarr.index import write_index
 from feedrate.formats.zarr.layout import choose_layout, footprint, joined_file
 from feedrate.formats.zarr.reading import open_split, read_columns, read_shard
@@ -13,8 +13,9 @@ from feedrate.formats.zarr.writing import write_shard
 
 __all__ = [
     "choose_layout",
+    "chunk_numbers",
     "fetched_files",
-    "fetcher",
+    "filler",
     "footprint",
     "joined_file",
     "open_split",

@@ -1,10 +1,13 @@
 """Compresses a chunk as Zarr v3's standard codecs do."""
 
 import zlib
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 from feedrate.durable import Buffer
+from feedrate.formats import inflation
 
 # As `zarr.json` states them. Zarr v3 has LZ4 only inside Blosc.
 CODECS: dict[str, dict[str, Any]] = {
@@ -43,20 +46,27 @@ def compress(compression: str | None, data: Buffer) -> Buffer:
     return _codec(compression).encode(data)
 
 
-def decompress(compression: str, data: bytes, size: int) -> bytes:
-    """Raises ValueError unless `data` is a chunk of `size` bytes."""
+def _inflate(compression: str, data: memoryview, size: int) -> bytes:
+    if compression == "gzip":
+        return zlib.decompress(data, _GZIP, size)
     # Blosc trusts the sizes in its header, and would read past the end of a cut chunk.
-    if compression == "lz4":
-        stated = [int.from_bytes(data[at : at + 4], "little") for at in (4, 12)]
-        if stated != [size, len(data)] or len(data) < 16:
-            raise ValueError("its Blosc header does not fit it")
+    stated = [int.from_bytes(data[at : at + 4], "little") for at in (4, 12)]
+    if stated != [size, len(data)] or len(data) < 16:
+        raise ValueError("its Blosc header does not fit it")
+    return _codec(compression).decode(data)
+
+
+def decompress(
+    compression: str, data: memoryview, stored: Sequence[int], size: int
+) -> inflation.Bytes:
+    """Raises ValueError unless `data` is chunks of `size` bytes. The next call overwrites them."""
+    frames = [(start, stop, size) for start, stop in pairwise(accumulate(stored, initial=0))]
+    chunks = inflation.room("inflated", size * len(frames))
     try:
-        if compression == "gzip":
-            chunk = zlib.decompress(data, _GZIP, size)
+        if compression == "zstd":
+            inflation.zstd(data, frames, chunks)
         else:
-            chunk = _codec(compression).decode(data)
+            inflation.one_at_a_time(partial(_inflate, compression), data, frames, chunks)
     except (zlib.error, RuntimeError) as error:
         raise ValueError(error) from None
-    if len(chunk) != size:
-        raise ValueError(f"a chunk has {len(chunk):,} bytes instead of {size:,}")
-    return chunk
+    return chunks

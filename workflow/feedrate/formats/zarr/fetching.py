@@ -1,83 +1,108 @@
 """Reads the payloads that have no span, without the library. Their offsets count in the grid."""
 
-from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from feedrate.durable import Buffer
 from feedrate.errors import FeedrateError, quoted
-from feedrate.formats.contract import Fetch
+from feedrate.formats import inflation
+from feedrate.formats.contract import Fill
 from feedrate.formats.manifest import Manifest
 from feedrate.formats.zarr import archive, sharding
 from feedrate.formats.zarr.compression import decompress
 from feedrate.formats.zarr.layout import Grid, joined_file
+from feedrate.records import ranges
 from feedrate.records.fields import Field
 from feedrate.records.spans import Spans
-from feedrate.storage import Location, read_range
 
-
-def _read(path: Location, offset: int, size: int | None) -> bytes:
-    if size is None:
-        return path.read_bytes()
-    if len(data := read_range(path, offset, size)) < size:
-        raise FeedrateError(f"{quoted(path)} is cut short")
-    return data
+Numbers = NDArray[np.int64]
 
 
 class _Chunks:
     """Keeps no file open, so threads and forks can share it."""
 
-    def __init__(self, manifest: Manifest) -> None:
+    def __init__(self, manifest: Manifest, split: str) -> None:
+        self._manifest, self._split = manifest, split
         self._folder, self._layout = manifest.folder, manifest.layout
         self._indices: dict[str, bytes] = {}
         name = joined_file(manifest.layout)
         self._archive = self._folder / name if name else None
         self._members = archive.read_directory(str(self._archive)) if self._archive else {}
 
-    def _find(self, grid: Grid, number: int) -> tuple[Location, int, int | None]:
+    @cached_property
+    def _sizes(self) -> dict[str, int]:
+        return {file.name: file.size for file in self._manifest.files}
+
+    def _find(self, grid: Grid, number: int) -> inflation.Piece:
         key = grid.key(number)
         if self._archive:
             if key not in self._members:
                 raise FeedrateError(f"{quoted(self._archive)} lacks {key}")
             return self._archive, *self._members[key]
-        path = self._folder / key
+        # Joining a `Path` takes as long as reading a small chunk.
+        path = self._folder / key if self._manifest.remote else f"{self._folder}/{key}"
         if self._layout.get("store") != "sharded":
-            return path, 0, None
+            return path, 0, self._sizes[key]
         if key not in self._indices:
-            self._indices[key] = sharding.read_index(path, grid.per_file)
+            self._indices[key] = sharding.read_index(self._folder / key, grid.per_file)
         return path, *sharding.look_up(self._indices[key], number % grid.per_file)
 
-    def read(self, grid: Grid, number: int, parts: Sequence[slice]) -> list[bytes]:
-        path, offset, size = self._find(grid, number)
-        if not (compression := self._layout.get("compression")):
-            return [_read(path, offset + part.start, part.stop - part.start) for part in parts]
+    def _inflated(self, grid: Grid, numbers: Sequence[int]) -> inflation.Bytes:
+        pieces = [self._find(grid, number) for number in numbers]
+        data, stored = inflation.read(pieces), [size for *_, size in pieces]
         try:
-            chunk = decompress(compression, _read(path, offset, size), grid.chunk)
+            return decompress(self._layout["compression"], data, stored, grid.chunk)
         except ValueError as error:
+            for number in numbers if len(numbers) > 1 else ():  # find the file to blame
+                self._inflated(grid, [number])
+            path = pieces[0][0]
             raise FeedrateError(f"{quoted(path)} is damaged or cut short ({error})") from None
-        return [chunk[part] for part in parts]
+
+    def __call__(
+        self, field: Field, numbers: object, spans: Spans, places: Numbers, target: memoryview
+    ) -> None:
+        grid = Grid.of(self._layout, self._split, field)
+        chunks, starts, lengths, places = parts = _parts(spans, places, grid.chunk)
+        if not self._manifest.compressed:
+            for chunk, start, length, place in np.column_stack(parts).tolist():
+                path, offset, _ = self._find(grid, chunk)
+                target[place : place + length] = inflation.read([(path, offset + start, length)])
+            return
+        wanted, filled = np.unique(chunks), np.frombuffer(target, np.uint8)
+        for first in range(0, len(wanted), step := max(1, inflation.AT_A_TIME // grid.chunk)):
+            some = wanted[first : first + step]
+            own = slice(*chunks.searchsorted((some[0], some[-1] + 1)))
+            at = some.searchsorted(chunks[own]) * grid.chunk + starts[own]
+            ranges.copy(self._inflated(grid, some.tolist()), at, lengths[own], filled, places[own])
 
 
-def fetcher(manifest: Manifest, split: str) -> Fetch:
-    chunks = _Chunks(manifest)
+def _parts(spans: Spans, places: Numbers, chunk: int) -> tuple[Numbers, Numbers, Numbers, Numbers]:
+    """Payloads cut where chunks end, in the chunks' order: chunk, start in it, length and place."""
+    order = spans["offset"].argsort(kind="stable")
+    starts, lengths, places = spans["offset"][order], spans["length"][order], places[order]
+    chunks = starts // chunk
+    starts -= chunks * chunk
+    if (starts + lengths).max() <= chunk:
+        return chunks, starts, lengths, places
+    owners, nth = ranges.repeats(-(-(starts + lengths) // chunk))
+    order = (chunks[owners] + nth).argsort(kind="stable")  # a payload may be wanted twice
+    owners, nth = owners[order], nth[order]
+    starts = starts[owners] - nth * chunk
+    skipped, stops = np.maximum(-starts, 0), np.minimum(starts + lengths[owners], chunk)
+    starts += skipped
+    return chunks[owners] + nth, starts, stops - starts, places[owners] + skipped
 
-    def fetch(field: Field, numbers: Sequence[int], spans: Spans) -> list[Buffer]:
-        grid = Grid.of(manifest.layout, split, field)
-        wanted: defaultdict[int, dict[int, slice]] = defaultdict(dict)
-        for position, (_, start, length) in enumerate(spans.tolist()):
-            for number in range(start // grid.chunk, (start + length - 1) // grid.chunk + 1):
-                at = start - number * grid.chunk
-                wanted[number][position] = slice(max(at, 0), min(at + length, grid.chunk))
-        pieces: list[list[bytes]] = [[] for _ in numbers]
-        for number, parts in sorted(wanted.items()):
-            found = chunks.read(grid, number, [*parts.values()])
-            for position, piece in zip(parts, found, strict=True):
-                pieces[position].append(piece)
-        return [b"".join(own) for own in pieces]
 
-    return fetch
+def filler(manifest: Manifest, split: str) -> Fill:
+    return _Chunks(manifest, split)
+
+
+def chunk_numbers(
+    manifest: Manifest, split: str, field: Field, numbers: object, spans: Spans
+) -> Numbers:
+    return spans["offset"] // Grid.of(manifest.layout, split, field).chunk
 
 
 def fetched_files(
