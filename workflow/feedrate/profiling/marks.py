@@ -53,22 +53,24 @@ def _pictures(watch: Stopwatch) -> None:
 
 
 def _clips(watch: Stopwatch) -> None:
-    from feedrate.workloads import frames, png
+    from feedrate.workloads import frames
+    from feedrate.workloads.subjects import COLOUR
 
-    def copying(flips: tuple[bool, bool]) -> str:
-        return "flip" if any(flips) else COLLATE
+    def placing(choice: frames.Choice, jittered: bool = False) -> str:
+        return "jitter" if jittered else "flip" if choice.flip_x or choice.flip_y else COLLATE
 
-    def painting(*given: Any) -> str:
-        return copying(given[3]) if given[-1] == UNCHANGED else "jitter"
+    def put(*given: Any, untimed: Any = frames.put) -> float | None:
+        role, choice, spent_s = given[1], given[3], untimed(*given, timed=True)
+        jittered = role == COLOUR and choice.jitters[0] != UNCHANGED
+        watch.reassign(placing(choice, jittered), spent_s or 0)
+        return spent_s
 
     _pillow(watch)
+    vars(frames)["put"] = watch.timing(put, DECODE)
     watch.mark(DECODE, modalities, "colours values")
-    watch.mark(lambda *given: DECODE if given[-1] == UNCHANGED else "jitter", clips, "_colours")
-    watch.mark(lambda *given: copying(given[1]), clips, "_flip")
-    watch.mark(DECODE, png, "decode")
-    watch.mark(DECODE, frames, "colours")
-    watch.mark(painting, frames, "put_colours")
-    watch.mark(lambda *given: copying(given[3]), frames, "put_depth put_flow")
+    watch.mark(lambda *given: DECODE if given[-1] == UNCHANGED else "jitter", Clips, "_colours")
+    watch.mark(lambda *given: placing(given[1], given[-1] != UNCHANGED), frames, "paint")
+    watch.mark(lambda *given: placing(given[1]), clips, "_flip")
 
 
 def _sound(watch: Stopwatch) -> None:

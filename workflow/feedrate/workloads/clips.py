@@ -1,26 +1,24 @@
 """`train` and `eval` for a window of frames: colour jitter and flips, alike in every modality."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
+from PIL import Image
 
 from feedrate.durable import Buffer
 from feedrate.records.fields import Field
-from feedrate.workloads import modalities
+from feedrate.workloads import frames, modalities
 from feedrate.workloads.assembly import Assembly
-from feedrate.workloads.jitter import UNCHANGED, Jitter
+from feedrate.workloads.frames import Choice as Choice
+from feedrate.workloads.frames import Room
+from feedrate.workloads.jitter import STEPS, UNCHANGED, Jitter
 from feedrate.workloads.modalities import mask_name
 from feedrate.workloads.subjects import COLOUR, FLOW, role_of
-
-
-class Choice(NamedTuple):
-    flip_x: bool
-    flip_y: bool
-    jitters: tuple[Jitter, ...]  # one for each frame
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Clips:
     fields: tuple[Field, ...]
     frames: int
     jitter: str
-    with_opencv: bool  # else Pillow does the colours
+    ours: bool  # else it does what a DataLoader's user would, with Pillow and NumPy
 
     @cached_property
     def roles(self) -> list[str]:
@@ -48,40 +46,54 @@ class Clips:
         return Choice(*flips, (shared,) * self.frames)
 
     def __call__(self, parts: Any, random: Random | None, position: int, out: Assembly) -> Choice:
-        choice, rooms = self.choose(random), dict[str, Any]()
-        for field, role, frames in zip(self.fields, self.roles, parts, strict=True):
-            for number, (data, jitter) in enumerate(zip(frames, choice.jitters, strict=True)):
-                if role == COLOUR:
-                    decoded = {field.name: self._colours(field, data, jitter)}
-                else:
-                    decoded = modalities.values(field, role, data)
-                for name, pixels in decoded.items():
-                    if not number:
-                        shape = (self.frames, *pixels.shape)
-                        rooms[name] = out.slot(name, position, shape, pixels.dtype)
-                    _flip(name, pixels, choice, rooms[name][number])
-            if role == FLOW:
-                for axis in (axis for axis in (0, 1) if choice[axis]):
-                    np.negative(rooms[field.name][..., axis], out=rooms[field.name][..., axis])
+        def room(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+            return out.slot(name, position, (self.frames, *shape), dtype)
+
+        choice = self.choose(random)
+        for field, role, stored in zip(self.fields, self.roles, parts, strict=True):
+            if not self.ours or frames.put(field, role, stored, choice, room) is None:
+                self._put(field, role, stored, choice, room)
         return choice
 
-    def _colours(self, field: Field, data: Buffer, jitter: Jitter) -> NDArray[Any]:
-        image = modalities.colours(field, data)
+    def _put(
+        self, field: Field, role: str, stored: Sequence[Buffer], choice: Choice, room: Room
+    ) -> None:
+        rooms, paints = dict[str, Any](), self.ours and role == COLOUR and frames.available()
+        for number, (data, jitter) in enumerate(zip(stored, choice.jitters, strict=True)):
+            if role == COLOUR:
+                image = modalities.colours(field, data)
+                decoded = {field.name: self._colours(image, UNCHANGED if paints else jitter)}
+            else:
+                decoded = modalities.values(field, role, data)
+            for name, pixels in decoded.items():
+                if not number:
+                    rooms[name] = room(name, pixels.shape, pixels.dtype)
+                _check_alike(name, pixels, own := rooms[name][number])
+                if paints:
+                    frames.paint(pixels, choice, own, jitter)
+                else:
+                    _flip(pixels, choice, own)
+        if role == FLOW:
+            for axis in (axis for axis in (0, 1) if choice[axis]):
+                np.negative(rooms[field.name][..., axis], out=rooms[field.name][..., axis])
+
+    def _colours(self, image: Image.Image, jitter: Jitter) -> NDArray[Any]:
         if jitter == UNCHANGED:
             return np.asarray(image)
-        if not self.with_opencv:
-            return np.asarray(image.convert("RGB", tuple(jitter.matrix.flat)))
-        import cv2
-
-        return cv2.transform(np.asarray(image), jitter.matrix)
+        # In whole steps Pillow's sums are exact, and so are the kernel's.
+        matrix = [n / STEPS for n in jitter.in_steps] if self.ours else jitter.matrix.flat
+        return np.asarray(image.convert("RGB", tuple(matrix)))
 
 
-def _flip(name: str, pixels: NDArray[Any], choice: Choice, room: NDArray[Any]) -> None:
+def _check_alike(name: str, pixels: NDArray[Any], room: NDArray[Any]) -> None:
     if (pixels.shape, pixels.dtype) != (room.shape, room.dtype):
         raise ValueError(
             f"{name} changes from {room.dtype}{list(room.shape)} to "
             f"{pixels.dtype}{list(pixels.shape)} within a window"
         )
+
+
+def _flip(pixels: NDArray[Any], choice: Choice, room: NDArray[Any]) -> None:
     pixels = pixels[::-1] if choice.flip_y else pixels
     if not choice.flip_x:
         room[...] = pixels
