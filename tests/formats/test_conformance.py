@@ -17,6 +17,7 @@ from feedrate.errors import FeedrateError, Unsupported
 from feedrate.formats import claim
 from feedrate.formats.convert import Conversion
 from feedrate.formats.manifest import Manifest
+from feedrate.records.blocks import Block
 from feedrate.records.fields import Field, Schema
 from feedrate.sources.reading import Incoming
 from making import (
@@ -198,14 +199,22 @@ def test_verify_names_two_swapped_indices(hundred_and_three, tmp_path, format, c
 @pytest.mark.parametrize("format", ["tar", "tfrecord", "recordio", "tiledb"])
 def test_a_faulty_writer_is_caught_though_its_checksums_agree(out, format, fault, monkeypatch):
     table, module = table_of(out, [b"aaaa", b"bbbb"], [1, 2]), formats.load(format)
-    records, write = table.records, module.write_shard
-    wrong = {"payload": {"image": b"cccc"}, "label": {"label": 7}, "span": {}}[fault]
-    monkeypatch.setattr(table, "records", lambda *a: ((row, r | wrong) for row, r in records(*a)))
+    read, write = Block.read, module.write_shard
+
+    def misread(block, rows, places):
+        read(block, rows, places)
+        target, starts = places["image"]
+        target[starts] = ord("c")
+
+    if fault == "payload":
+        monkeypatch.setattr(Block, "read", misread)
+    elif fault == "label":
+        monkeypatch.setattr(Block, "values", lambda *_: [7, 7])
 
     def write_shard(plan, shard):
         written = write(plan, shard)
         if fault == "span":
-            written.spans["image"].reverse()
+            written.spans["image"] = [np.vstack(written.spans["image"])[::-1]]
         return written
 
     monkeypatch.setattr(module, "write_shard", write_shard)

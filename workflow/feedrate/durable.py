@@ -2,23 +2,26 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import xxhash
-
+from feedrate.errors import FeedrateError
+from feedrate.hashing import xxhash
 from feedrate.storage import Location, S3Path, reading
 from feedrate.storage.uploads import uploading
 
 Buffer = bytes | bytearray | memoryview
 UNFINISHED = ".partial"
+_BEHIND = 32  # steps that a `Finisher` may lag by. Each can hold a descriptor.
 
 
-def checksum(data: Buffer) -> str:
-    return xxhash.xxh3_64_hexdigest(data)
+checksum: Callable[[Buffer], str] = xxhash.xxh3_64_hexdigest
 
 
 def fingerprint(*values: Any) -> str:
@@ -44,14 +47,65 @@ def measure(folder: Location, name: str) -> Stored:
     return Stored(name, size, digest.hexdigest())
 
 
+class Finisher:
+    """While it is entered, this thread's files are flushed and renamed by another thread, in order.
+
+    The device then works while the next file is written. Once a step fails, no later one is taken.
+    """
+
+    def __init__(self) -> None:
+        self._pool, self._steps = ThreadPoolExecutor(1), deque[Future[None]]()
+        self._failure: BaseException | None = None
+
+    def __enter__(self) -> "Finisher":
+        self._token = _finisher.set(self)
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        _finisher.reset(self._token)
+        self._pool.shutdown()
+        if self._failure and not kind:
+            raise self._failure
+
+    def then(self, step: Callable[[], None], held: ExitStack | None = None) -> None:
+        """Take the step after all before it. `held` is closed after it, or told why it failed."""
+
+        def take() -> None:
+            try:
+                with held or ExitStack():
+                    if self._failure:
+                        raise FeedrateError("an earlier file could not be finished")
+                    step()
+            except BaseException as error:
+                self._failure = self._failure or error
+
+        self._steps.append(self._pool.submit(take))
+        if len(self._steps) > _BEHIND:
+            self._steps.popleft().result()
+        if self._failure:
+            raise self._failure
+
+
+_finisher: ContextVar[Finisher | None] = ContextVar("finisher", default=None)
+
+
 def replacing(path: Location) -> AbstractContextManager[BinaryIO]:
-    return uploading(path) if isinstance(path, S3Path) else _renaming(path)
+    return uploading(path) if isinstance(path, S3Path) else _finishing(path)
+
+
+@contextmanager
+def _finishing(path: Path) -> Iterator[BinaryIO]:
+    with ExitStack() as stack:
+        yield (file := stack.enter_context(_renaming(path)))
+        if finisher := _finisher.get():
+            finisher.then(file.flush, stack.pop_all())
 
 
 @contextmanager
 def _renaming(path: Path) -> Iterator[BinaryIO]:
     """Write under a temporary name, flush to the device, then rename."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.path.isdir(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}{UNFINISHED}")
     try:
         with open(temporary, "wb", buffering=1 << 20) as file:

@@ -4,7 +4,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, astuple
+from dataclasses import asdict
 from functools import partial
 from importlib import import_module
 from itertools import accumulate
@@ -15,9 +15,9 @@ import numpy as np
 
 from feedrate import formats
 from feedrate.console import Progress
-from feedrate.durable import Stored, copy, fingerprint, measure, read_json, write_json
+from feedrate.durable import Finisher, copy, fingerprint, measure, read_json, write_json
 from feedrate.errors import FeedrateError, Unsupported
-from feedrate.formats import claim
+from feedrate.formats import claim, receipts
 from feedrate.formats.contract import Plan, Written
 from feedrate.formats.manifest import (
     LABELS,
@@ -34,8 +34,8 @@ from feedrate.formats.verify import verify
 from feedrate.records.fields import LABEL, Field
 from feedrate.records.shards import Shard, part_of, plan_shards
 from feedrate.records.spans import SPAN, store_array
-from feedrate.records.table import ROW_GROUP, Table
-from feedrate.sequences import batched, in_order
+from feedrate.records.table import Table
+from feedrate.sequences import in_order
 from feedrate.storage import Location, concurrency, locate
 
 PLAN = "plan.json"
@@ -95,27 +95,33 @@ class Conversion:
         progress = Progress(
             f"{self.plan.format}, part {part + 1} of {parts}", sum(map(len, shards))
         )
-        for shard in shards:
-            if not self._is_whole(shard):
-                (self.plan.folder / claim.MANIFEST).unlink(missing_ok=True)
-                start = time.perf_counter()
-                written = self._format.write_shard(self.plan, shard)
-                written.seconds = time.perf_counter() - start
-                stored = {key: [*map(astuple, vars(written)[key])] for key in ("files", "samples")}
-                write_json(self._receipt(shard), vars(written) | stored, indent=None)
-            progress.advance(len(shard))
+        noted = 0.0
+
+        def note(shard: Shard, written: Written, start: float) -> None:
+            """A shard is flushed while the next is written, and that time must count only once."""
+            nonlocal noted
+            before, noted = noted, time.perf_counter()
+            written.seconds = noted - max(start, before)
+            receipts.save(self._receipt(shard), written)
+
+        with Finisher() as finisher:
+            for shard in shards:
+                if not self._is_whole(shard):
+                    (self.plan.folder / claim.MANIFEST).unlink(missing_ok=True)
+                    start = time.perf_counter()
+                    written = self._format.write_shard(self.plan, shard)
+                    finisher.then(partial(note, shard, written, start))
+                progress.advance(len(shard))
 
     def _receipt(self, shard: Shard) -> Path:
         return self._work / "shards" / f"{shard.name}.json"
 
     def _written(self, shard: Shard) -> Written:
-        saved = read_json(self._receipt(shard))
-        stored = {key: [Stored(*file) for file in saved[key]] for key in ("files", "samples")}
-        return Written(**(saved | stored))
+        return receipts.load(self._receipt(shard))
 
     def _is_whole(self, shard: Shard) -> bool:
         """Whether an earlier run wrote the shard, and its files are still as written."""
-        if read_json(self._receipt(shard)) is None:
+        if not receipts.is_whole(self._receipt(shard)):
             return False
         written = self._written(shard)
         if is_whole := getattr(self._format, "is_whole", None):
@@ -148,7 +154,7 @@ class Conversion:
 
         def spans(field: Field) -> Iterator[Any]:
             for shard, before in zip(plan.shards, np.cumsum([0, *counts]), strict=False):
-                rows = np.array(self._written(shard).spans[field.name], "<i8")
+                rows = receipts.load_spans(self._receipt(shard), field.name)
                 rows[rows[:, 0] >= 0, :2] += (before, shifts[shard.number])
                 yield rows.view(SPAN)
 
@@ -166,8 +172,7 @@ class Conversion:
         for field in table.schema.payloads:
             files.append(store_array(folder, spans_name(field), SPAN, len(table), spans(field)))
         if table.schema.label:
-            labels = batched((-1 if n is None else n for n in table.column(LABEL)), ROW_GROUP)
-            files.append(store_array(folder, LABELS, "<i8", len(table), labels))
+            files.append(store_array(folder, LABELS, "<i8", len(table), table.integers(LABEL)))
         files.append(copy(table.path, folder, TABLE))
 
         manifest = Manifest(

@@ -2,7 +2,7 @@
 
 import gzip
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, BinaryIO
@@ -12,9 +12,11 @@ from numpy.typing import ArrayLike
 
 from feedrate.durable import Buffer, Sink, Stored, storing
 from feedrate.errors import FeedrateError, quoted
-from feedrate.formats.contract import Fetch, Span
+from feedrate.formats.contract import Fetch, Written
 from feedrate.formats.manifest import Manifest
+from feedrate.formats.rows import Rows
 from feedrate.records import ranges
+from feedrate.records.blocks import Bytes, Integers
 from feedrate.records.fields import Field
 from feedrate.records.shards import Shard
 from feedrate.records.spans import NO_FILE, Spans
@@ -39,14 +41,31 @@ class ShardSink:
         self.offset += len(data)
         self._sink.write(self._deflater.compress(data) if self._deflater else data)
 
-    def write_payload(self, data: Buffer) -> Span:
-        span = (0, self.offset, len(data))
-        if self._deflater:
-            # Nothing after a full flush refers to what came before, so inflating can start here.
-            self._sink.write(self._deflater.flush(zlib.Z_FULL_FLUSH))
-            span = (NO_FILE, self._sink.offset, len(data))
-        self.write(data)
-        return span
+    def write_rows(
+        self, rows: Rows, filled: Iterable[tuple[slice, Bytes]], written: Written
+    ) -> Integers:
+        """Notes the payloads' spans. Gives where each piece starts, by row and column."""
+        starts = self.offset + rows.starts
+        if not self._deflater:
+            for _, data in filled:
+                self.write(data.data)
+            rows.note(written, 0, starts)
+            return starts
+        payloads = np.stack(
+            [(c.sizes >= 0) & isinstance(c.content, Field) for c in rows.columns], 1
+        )
+        offsets, entries = np.zeros_like(starts), []
+        for own, data in filled:
+            first = self.offset
+            for start in starts[own][payloads[own]].tolist():
+                self.write(data.data[self.offset - first : start - first])
+                # Nothing after a full flush refers to what came before: inflating can start here.
+                self._sink.write(self._deflater.flush(zlib.Z_FULL_FLUSH))
+                entries.append(self._sink.offset)
+            self.write(data.data[self.offset - first :])
+        offsets[payloads] = entries
+        rows.note(written, NO_FILE, offsets)
+        return starts
 
     def finish(self) -> None:
         if self._deflater:

@@ -3,18 +3,21 @@
 import struct
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from feedrate.durable import Buffer, Sink, Stored, storing
+from feedrate.durable import Buffer, Sink, Stored, store, storing
 from feedrate.errors import FeedrateError, Unsupported, quoted
 from feedrate.formats.claim import Footprint
 from feedrate.formats.contract import Fetch, Plan, Written, refuse_larger
 from feedrate.formats.manifest import Manifest
 from feedrate.formats.options import Options
+from feedrate.formats.rows import Column, Rows, number_pairs, total
+from feedrate.records.blocks import Block, Integers, blocks
 from feedrate.records.fields import LABEL, Field, Record, Schema, safe_key
 from feedrate.records.shards import Shard
 from feedrate.records.spans import NO_FILE, Spans
@@ -42,12 +45,15 @@ def choose_layout(
 ) -> dict[str, Any]:
     refuse_larger(table, 2**29 - 2**20, "a RecordIO record must be under 512 MiB")
     if is_plain(table.schema) and table.schema.label:
-        for number, label in enumerate(table.column(LABEL)):
-            if label is not None and abs(label) > 2**24 and int(np.float32(label)) != label:
-                raise Unsupported(
-                    f"RecordIO stores labels as float32, which cannot hold the label {label} of "
-                    f"{quoted(next(table.column('name', number)))}"
-                )
+        first = 0
+        for labels in table.integers(LABEL):
+            for row in np.flatnonzero((labels > 2**24) | (labels < -(2**24))).tolist():
+                if int(np.float32(label := int(labels[row]))) != label:
+                    raise Unsupported(
+                        f"RecordIO stores labels as float32, which cannot hold the label {label} "
+                        f"of {quoted(next(table.column('name', first + row)))}"
+                    )
+            first += len(labels)
     return {"packed": not is_plain(table.schema)}
 
 
@@ -60,30 +66,30 @@ def footprint(plan: Plan) -> Footprint:
     return Footprint(shards + [combined_index_name(split.name) for split in plan.table.splits])
 
 
-def _pack(schema: Schema, number: int, record: Record) -> tuple[bytes, dict[str, int]]:
-    """Every field's length (-1 if absent), then their bytes; and where each field starts."""
-    values = []
-    for field in schema.fields:
-        value = record.get(field.name)
-        if value is not None and not field.payload:
-            value = value.encode() if field.kind == "text" else _NUMBERS[field.kind].pack(value)
-        values.append(value)
-    lengths = struct.pack(f"<{len(values)}q", *(-1 if v is None else len(v) for v in values))
-    pieces, places = [HEADER.pack(0, 0, number, 0), lengths], {}
-    position = HEADER.size + len(lengths)
-    for field, value in zip(schema.fields, values, strict=True):
-        if value is not None:
-            places[field.name] = position
-            pieces.append(value)
-            position += len(value)
-    return b"".join(pieces), places
+def _encode(field: Field, value: Any) -> bytes:
+    return value.encode() if field.kind == "text" else _NUMBERS[field.kind].pack(value)
 
 
-def _plain(schema: Schema, number: int, record: Record) -> tuple[bytes, dict[str, int]]:
+def _headers(block: Block, labels: ArrayLike, marks: ArrayLike) -> Column:
+    headers = np.zeros(len(block), "<u4,<f4,<u8,<u8")  # as HEADER
+    numbers = np.arange(block.numbers.start, block.numbers.stop)
+    headers["f1"], headers["f2"], headers["f3"] = labels, numbers, marks
+    return Column.alike(headers)
+
+
+def _pack(schema: Schema, block: Block) -> list[Column]:
+    """Every field's length (-1 if absent), then their bytes."""
+    columns = [Column.field(block, field, partial(_encode, field)) for field in schema.fields]
+    lengths = np.stack([column.sizes for column in columns], axis=1, dtype="<i8")
+    return [_headers(block, 0, 0), Column.alike(lengths), *columns]
+
+
+def _plain(schema: Schema, block: Block) -> list[Column]:
     assert schema.main is not None
-    label = record.get(LABEL) if schema.label else None
-    header = HEADER.pack(0, -1 if label is None else label, number, UNLABELLED * (label is None))
-    return header + record[schema.main.name], {schema.main.name: HEADER.size}
+    labels = np.array(block.values(schema.label) if schema.label else None, np.float64)
+    absent = np.isnan(labels)
+    headers = _headers(block, np.where(absent, -1, labels), UNLABELLED * absent)
+    return [headers, Column(block.sizes[schema.main.name], schema.main)]
 
 
 def unpack(schema: Schema, packed: bool, data: Buffer) -> Record:
@@ -105,7 +111,7 @@ def unpack(schema: Schema, packed: bool, data: Buffer) -> Record:
     return record
 
 
-def _write_record(sink: Sink, data: bytes) -> bool:
+def _write_record(sink: Sink, data: memoryview) -> bool:
     """Readers find records by the magic, so cut it out where it is aligned. True if it was not."""
     words = np.frombuffer(data, "<u4", len(data) // 4)
     cuts = [4 * word for word in (words == MAGIC).nonzero()[0].tolist()]
@@ -113,35 +119,46 @@ def _write_record(sink: Sink, data: bytes) -> bool:
     start = 0
     for kind, stop in zip(kinds, [*cuts, len(data)], strict=True):
         sink.write(FRAME.pack(MAGIC, kind << 29 | stop - start))
-        sink.write(memoryview(data)[start:stop])
+        sink.write(data[start:stop])
         start = stop + 4
     sink.write(bytes(-len(data) % 4))
     return not cuts
 
 
+def _write_block(sink: Sink, block: Block, columns: list[Column], written: Written) -> Integers:
+    """Gives where the records start."""
+    sizes = total(columns)
+    frames = Column.alike(np.stack([np.full(len(sizes), MAGIC), sizes], axis=1).astype("<u4"))
+    rows = Rows(block, [frames, *columns, Column(-sizes % 4)])
+    starts, whole = np.empty(len(block), np.int64), np.ones(len(block), bool)
+    for own, data in rows.filled():
+        inside = rows.starts[own, 0] - rows.starts[own.start, 0]
+        if np.count_nonzero(data.view("<u4") == MAGIC) == len(inside):  # only in the frames
+            starts[own] = sink.offset + inside
+            sink.write(data.data)
+            continue
+        for row, start in enumerate((inside + FRAME.size).tolist(), own.start):
+            starts[row] = sink.offset
+            whole[row] = _write_record(sink, data.data[start : start + sizes[row]])
+    offsets = starts[:, None] + (rows.starts - rows.starts[:, :1]) * whole[:, None]
+    rows.note(written, np.where(whole, 0, NO_FILE), offsets)
+    return starts
+
+
+def _index(shard: Shard, starts: ArrayLike) -> bytes:
+    return number_pairs(b"%d\t%d\n", np.arange(shard.start, shard.stop), starts)
+
+
 def write_shard(plan: Plan, shard: Shard) -> Written:
     schema, written = plan.table.schema, Written(paths=[f"{shard.name}.rec"])
     encode = _pack if plan.layout["packed"] else _plain
-    with (
-        storing(plan.folder, f"{shard.name}.idx") as index,
-        storing(plan.folder, f"{shard.name}.rec") as sink,
-    ):
-        records = plan.table.records(shard.start, shard.stop)
-        for number, (_, record) in enumerate(records, shard.start):
-            data, places = encode(schema, number, record)
-            start = sink.offset
-            whole = _write_record(sink, data)
-            spans = {
-                f.name: (0, start + FRAME.size + places[f.name], len(record[f.name]))
-                if whole
-                else (NO_FILE, start, len(record[f.name]))
-                for f in schema.payloads
-                if f.name in places
-            }
-            index.write(b"%d\t%d\n" % (number, start))
-            written.starts.append(start)
-            written.add(schema.payloads, spans)
-    written.files += [sink.stored, index.stored]
+    with storing(plan.folder, f"{shard.name}.rec") as sink:
+        for block in blocks(plan.table, shard.start, shard.stop):
+            written.starts += _write_block(sink, block, encode(schema, block), written).tolist()
+    written.files += [
+        sink.stored,
+        store(plan.folder, f"{shard.name}.idx", _index(shard, written.starts)),
+    ]
     return written
 
 
@@ -153,8 +170,7 @@ def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]
             before = 0
             for shard in shards:
                 one = written(shard)
-                for number, start in enumerate(one.starts, shard.start):
-                    sink.write(b"%d\t%d\n" % (number, before + start))
+                sink.write(_index(shard, np.add(one.starts, before)))
                 before += one.files[0].size
         indices.append(sink.stored)
     return indices

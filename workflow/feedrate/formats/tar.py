@@ -7,14 +7,19 @@ from functools import cache, lru_cache
 from itertools import groupby
 from typing import Any
 
+import numpy as np
+
 from feedrate.durable import Stored, store
 from feedrate.errors import FeedrateError, quoted
 from feedrate.formats import gzipped
 from feedrate.formats.claim import Footprint
-from feedrate.formats.contract import Plan, Span, Written, refuse_larger
+from feedrate.formats.contract import Plan, Written, refuse_larger
 from feedrate.formats.manifest import Manifest
 from feedrate.formats.options import Options
-from feedrate.records.fields import Field, Record, Schema, extension, safe_key, stored_key
+from feedrate.formats.rows import Column, Rows
+from feedrate.formats.ustar import BLOCK, Members, header, index_lines, keys_of
+from feedrate.records.blocks import Block, blocks
+from feedrate.records.fields import Field, Record, Schema, extension, safe_key
 from feedrate.records.shards import Shard
 from feedrate.records.spans import npy_header
 from feedrate.records.table import Table
@@ -23,21 +28,8 @@ from feedrate.storage import Location
 _SHARDS = gzipped.ShardFiles("tar")
 shard_path, fetcher, fetched_files = _SHARDS.path, _SHARDS.fetcher, _SHARDS.fetched_files
 
-_BLOCK = 512
 _ZEROS = bytes(10240)  # tar files end with two empty blocks, padded to a multiple of this
 _NO_FIELDS = "empty"  # without a member, a record whose fields are all absent would vanish
-
-# Everything but name, size and checksum is the same in all headers: mode 644, owner 0, time 0.
-_MODE_AND_OWNER = b"0000644\0" + b"0000000\0" * 2
-_TIME = b"00000000000\0"
-_TAIL = (b"0" + bytes(100) + b"ustar\x0000").ljust(_BLOCK - 156, b"\0")
-_FIXED_SUM = sum(_MODE_AND_OWNER + _TIME + b" " * 8 + _TAIL)
-
-
-def _header(name: bytes, size: int) -> bytes:
-    octal = b"%011o\0" % size
-    check = b"%06o\0 " % (_FIXED_SUM + sum(name) + sum(octal))
-    return b"".join((name.ljust(100, b"\0"), _MODE_AND_OWNER, octal, _TIME, check, _TAIL))
 
 
 def _wanted_ending(schema: Schema, field: Field, media: str) -> str:
@@ -109,45 +101,46 @@ def footprint(plan: Plan) -> Footprint:
     return Footprint(shards + [wids_name(split.name) for split in plan.table.splits])
 
 
+def _members_of(schema: Schema, block: Block) -> Iterator[tuple[Column, Column, bytes]]:
+    """For each field: its members' endings, their values and their preamble."""
+    bare = np.ones(len(block), bool)
+    for field in schema.fields:
+        known = {media: suffix(schema, field, media).encode() for media in field.media or [""]}
+        if len(known) > 1:
+            endings = Column.mapped(known.get, block.media(field))
+        else:
+            endings = Column.alike(np.array([*known.values()]).repeat(len(block)))
+        values = Column.field(block, field, lambda value: str(value).encode())
+        bare &= values.sizes < 0
+        yield endings, values, _preamble(field)
+    if bare.any():
+        endings = Column.alike(np.full(len(block), _NO_FIELDS.encode()))
+        yield endings, Column(np.where(bare, 0, -1)), b""
+
+
+def _write_block(schema: Schema, block: Block, tar: gzipped.ShardSink, written: Written) -> bytes:
+    """Gives the records' lines of the index."""
+    keys, columns, members = keys_of(block.numbers), list[Column](), []
+    for endings, values, preamble in _members_of(schema, block):
+        assert isinstance(endings.content, np.ndarray)
+        sizes = np.where(values.sizes < 0, -1, values.sizes + len(preamble))
+        members.append(own := Members(keys, endings.content, sizes))
+        columns += (own.headers(preamble), values, Column(-np.maximum(sizes, 0) % BLOCK))
+    rows = Rows(block, columns)
+    return index_lines(members, tar.write_rows(rows, rows.filled(), written)[:, ::3] + BLOCK)
+
+
 def write_shard(plan: Plan, shard: Shard) -> Written:
-    schema, written = plan.table.schema, Written(paths=[_SHARDS.name(plan.layout, shard)])
-    compressed, index = gzipped.is_compressed(plan.layout), [f"v1.2 {len(shard)}"]
-    endings = _endings(schema)
+    written = Written(paths=[_SHARDS.name(plan.layout, shard)])
+    compressed, index = gzipped.is_compressed(plan.layout), [b"v1.2 %d\n" % len(shard)]
     with gzipped.storing_shard(plan.folder, written.paths[0], compressed) as tar:
-
-        def member(key: str, ending: str, data: bytes, payload: Field | None = None) -> str:
-            preamble = _preamble(payload) if payload else b""
-            name, size = f"{key}.{ending}", len(preamble) + len(data)
-            entry = f"{ending} {tar.offset + _BLOCK} {size} {name}"
-            tar.write(_header(name.encode(), size) + preamble)
-            if payload:
-                spans[payload.name] = tar.write_payload(data)
-            else:
-                tar.write(data)
-            tar.write(_ZEROS[: -size % _BLOCK])
-            return entry
-
-        records = plan.table.records(shard.start, shard.stop)
-        for number, (row, record) in enumerate(records, shard.start):
-            key, entries = stored_key(number), []
-            spans: dict[str, Span] = {}
-            for field in schema.fields:
-                value = record.get(field.name)
-                if value is None:
-                    continue
-                if field.payload:
-                    ending = endings[field.name, row.values[field.name].media]
-                    entries.append(member(key, ending, value, field))
-                else:
-                    entries.append(member(key, endings[field.name, ""], str(value).encode()))
-            index.append(" ".join(entries or [member(key, _NO_FIELDS, b"")]))
-            written.add(schema.payloads, spans)
-        tar.write(_ZEROS[: 2 * _BLOCK])
+        for block in blocks(plan.table, shard.start, shard.stop):
+            index.append(_write_block(plan.table.schema, block, tar, written))
+        tar.write(_ZEROS[: 2 * BLOCK])
         tar.write(_ZEROS[: -tar.offset % len(_ZEROS)])
     written.files.append(tar.stored)
     if not compressed:
-        lines = "\n".join([*index, ""]).encode()
-        written.files.append(store(plan.folder, f"{shard.name}.idx", lines))
+        written.files.append(store(plan.folder, f"{shard.name}.idx", b"".join(index)))
     return written
 
 
@@ -163,12 +156,12 @@ def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]
 
 def _members(path: Location) -> Iterator[tuple[str, bytes]]:
     with gzipped.open_shard(path) as file:
-        while (header := file.read(_BLOCK)) != _ZEROS[:_BLOCK]:
-            name, size = header[:100].rstrip(b"\0"), int(header[124:135] or b"0", 8)
-            if header != _header(name, size):
+        while (found := file.read(BLOCK)) != _ZEROS[:BLOCK]:
+            name, size = found[:100].rstrip(b"\0"), int(found[124:135] or b"0", 8)
+            if found != header(name, size):
                 raise FeedrateError(f"{quoted(path)} has a damaged header before {file.tell()}")
             yield name.decode(), file.read(size)
-            file.read(-size % _BLOCK)
+            file.read(-size % BLOCK)
         file.read()  # gzip checks its CRC at the end
 
 

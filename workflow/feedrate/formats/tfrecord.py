@@ -2,9 +2,11 @@
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import google_crc32c
+import numpy as np
 
 from feedrate.durable import Stored, store
 from feedrate.errors import FeedrateError, quoted
@@ -13,6 +15,8 @@ from feedrate.formats.claim import Footprint
 from feedrate.formats.contract import Plan, Written, refuse_larger
 from feedrate.formats.manifest import Manifest
 from feedrate.formats.options import Options
+from feedrate.formats.rows import Column, Rows, number_pairs, scatter, total
+from feedrate.records.blocks import Block, Bytes, blocks
 from feedrate.records.fields import LABEL, Field, Record, Schema
 from feedrate.records.shards import Shard
 from feedrate.records.table import Table
@@ -50,27 +54,29 @@ def varint(value: int) -> bytes:
     return bytes(out)
 
 
+@lru_cache(maxsize=4096)
 def _feature_head(name: bytes, kind: bytes, size: int) -> bytes:
     """All of a map entry that comes before its one value, which is `size` bytes long."""
+    if size < 0:
+        return b""
     head = _FIRST + varint(size)  # the list's value
     head = kind + varint(len(head) + size) + head  # the Feature's list
     head = _FIRST + varint(len(name)) + name + _SECOND + varint(len(head) + size) + head
     return _FIRST + varint(len(head) + size) + head
 
 
-def masked_crc(*pieces: bytes) -> bytes:
-    crc = 0
-    for piece in pieces:
-        crc = google_crc32c.extend(crc, piece)
-    return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
+def _masked(crc: Any) -> Any:
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def masked_crc(data: bytes) -> bytes:
+    return _masked(google_crc32c.value(data)).to_bytes(4, "little")
 
 
 def _encode(field: Field, value: Any) -> bytes:
     if field.kind == "int":
         return varint(value % 2**64)
-    if field.kind == "float":
-        return _DOUBLE.pack(value)
-    return value.encode() if field.kind == "text" else value
+    return _DOUBLE.pack(value) if field.kind == "float" else value.encode()
 
 
 def _decode(field: Field, data: memoryview) -> Any:
@@ -95,38 +101,48 @@ def footprint(plan: Plan) -> Footprint:
     return Footprint([f"{s.name}.{kind}" for s in plan.shards for kind in ("tfrecord", "idx")])
 
 
+def _features(schema: Schema, block: Block) -> list[Column]:
+    columns: list[Column] = []
+    for field in schema.fields:
+        values = Column.field(block, field, partial(_encode, field))
+        if field is schema.label and values.sizes.min() < 0:
+            mark = _feature_head(UNLABELLED, _THIRD, 1) + varint(1)
+            columns.insert(0, Column.mapped({-1: mark}.get, values.sizes.tolist()))
+            labels = [-1 if label is None else label for label in block.values(field)]
+            values = Column.mapped(partial(_encode, field), labels)
+        name, kind = feature_name(schema, field), _THIRD if field.kind == "int" else _FIRST
+        head = partial(_feature_head, name.encode(), kind)
+        columns += (Column.mapped(head, values.sizes.tolist()), values)
+    return columns
+
+
+@lru_cache(maxsize=4096)
+def _record_head(size: int) -> bytes:
+    """All that comes before features of this size."""
+    example = _FIRST + varint(size)
+    length = (len(example) + size).to_bytes(8, "little")
+    return length + masked_crc(length) + example
+
+
+def _with_crcs(rows: Rows) -> Iterator[tuple[slice, Bytes]]:
+    for own, data in rows.filled():
+        view, tails = data.data, rows.sizes[own].cumsum() - TAIL
+        bounds = zip((tails + TAIL + HEAD - rows.sizes[own]).tolist(), tails.tolist(), strict=True)
+        crcs = np.array([google_crc32c.value(view[start:stop]) for start, stop in bounds])
+        scatter(data, tails, _masked(crcs).astype("<u4")[:, None].view(np.uint8))
+        yield own, data
+
+
 def write_shard(plan: Plan, shard: Shard) -> Written:
-    schema, written = plan.table.schema, Written(paths=[_SHARDS.name(plan.layout, shard)])
-    features = [
-        (field, feature_name(schema, field).encode(), _THIRD if field.kind == "int" else _FIRST)
-        for field in schema.fields
-    ]
+    written = Written(paths=[_SHARDS.name(plan.layout, shard)])
     compressed, index = gzipped.is_compressed(plan.layout), []
     with gzipped.storing_shard(plan.folder, written.paths[0], compressed) as sink:
-        for _, record in plan.table.records(shard.start, shard.stop):
-            pieces: list[bytes] = []
-            if schema.label and LABEL not in record:
-                record[LABEL] = -1
-                pieces.append(_feature_head(UNLABELLED, _THIRD, 1) + varint(1))
-            payloads, spans = {}, {}
-            for field, name, kind in features:
-                if (value := record.get(field.name)) is not None:
-                    data = _encode(field, value)
-                    pieces += (_feature_head(name, kind, len(data)), data)
-                    if field.payload:
-                        payloads[len(pieces) - 1] = field.name
-            size = sum(map(len, pieces))
-            start, example = sink.offset, _FIRST + varint(size)
-            length = (len(example) + size).to_bytes(8, "little")
-            sink.write(length + masked_crc(length) + example)
-            for position, piece in enumerate(pieces):
-                if position in payloads:
-                    spans[payloads[position]] = sink.write_payload(piece)
-                else:
-                    sink.write(piece)
-            sink.write(masked_crc(example, *pieces))
-            index.append(b"%d %d\n" % (start, sink.offset - start))
-            written.add(schema.payloads, spans)
+        for block in blocks(plan.table, shard.start, shard.stop):
+            features = _features(plan.table.schema, block)
+            heads = Column.mapped(_record_head, total(features).tolist())
+            rows = Rows(block, [heads, *features, Column(np.full(len(block), TAIL))])
+            starts = sink.write_rows(rows, _with_crcs(rows), written)[:, 0]
+            index.append(number_pairs(b"%d %d\n", starts, rows.sizes))
     written.files.append(sink.stored)
     if not compressed:
         written.files.append(store(plan.folder, f"{shard.name}.idx", b"".join(index)))

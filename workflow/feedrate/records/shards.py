@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
+
+import numpy as np
 
 from feedrate.records.fields import safe_key
-
-if TYPE_CHECKING:  # loaders do without Arrow
-    from feedrate.records.table import Table
+from feedrate.records.table import Split, Table, integers
 
 _LARGEST_AUTO = 256_000_000
 _RECORD_OVERHEAD = 16  # so that records with no payload fill a shard too
@@ -35,25 +35,37 @@ def auto_size(total_bytes: int, records: int) -> int:
     return math.ceil(total / max(wanted, math.ceil(total / _LARGEST_AUTO)))
 
 
-def plan_shards(table: "Table", shard_size: int | None) -> list[Shard]:
+def _cuts(table: Table, split: Split, limit: int, carry: bool) -> list[int]:
+    """Where the shards start: at the group of each row that fills one past the limit."""
+    columns = ["group", *(f"{field.key}.size" for field in table.schema.payloads)]
+    cuts, position, done, full = [split.start], split.start, 0, limit
+    group, group_start, before_group = None, position, 0
+    for block in table.blocks(split.start, split.stop, columns):
+        groups, *payloads = (integers(block[name]) for name in columns)
+        sizes = np.maximum([np.full(len(block), _RECORD_OVERHEAD), *payloads], 0).sum(axis=0)
+        ends, opens = done + sizes.cumsum(), np.append(groups[0] != group, np.diff(groups) != 0)
+        rows = position + np.arange(len(block))
+        starts = np.maximum.accumulate(np.where(opens, rows, group_start))
+        befores = np.maximum.accumulate(np.where(opens, ends - sizes, before_group))
+        while True:
+            row = max(ends.searchsorted(full, "right"), starts.searchsorted(cuts[-1], "right"))
+            if row == len(block):
+                break
+            cuts.append(int(starts[row]))
+            # `auto` is a mean and not a limit: what a shard leaves unused, the next may take, or
+            # the leftovers would add up to one more, tiny shard.
+            full = limit + (full if carry else int(befores[row]))
+        position, done = position + len(block), ends[-1]
+        group, group_start, before_group = groups[-1], starts[-1], befores[-1]
+    return cuts
+
+
+def plan_shards(table: Table, shard_size: int | None) -> list[Shard]:
     """Fill each shard up to `shard_size` bytes of payload, ending between groups and splits."""
     limit = shard_size or auto_size(table.bytes, len(table))
-    columns = ["group", *(f"{field.key}.size" for field in table.schema.payloads)]
     shards: list[Shard] = []
     for split in table.splits:
-        cuts, position = [split.start], split.start
-        filled, group, group_start, group_size = 0, None, position, 0
-        for block in table.blocks(split.start, split.stop, columns):
-            for row_group, *sizes in zip(*block.to_pydict().values(), strict=True):
-                if row_group != group:
-                    group, group_start, group_size = row_group, position, 0
-                size = _RECORD_OVERHEAD + sum(filter(None, sizes))
-                filled, group_size, position = filled + size, group_size + size, position + 1
-                if filled > limit and group_start > cuts[-1]:
-                    cuts.append(group_start)
-                    # `auto` is a mean and not a limit: what a shard leaves unused, the next may
-                    # take, or the leftovers would add up to one more, tiny shard.
-                    filled = group_size if shard_size else filled - limit
+        cuts = _cuts(table, split, limit, carry=not shard_size)
         for count, (start, stop) in enumerate(zip(cuts, [*cuts[1:], split.stop], strict=True)):
             name = f"{safe_key(split.name)}-{count:06d}"
             shards.append(Shard(len(shards), name, split.name, start, stop))

@@ -1,17 +1,17 @@
 """`samples.parquet`: one row a record, in stored order. Later steps trust it alone."""
 
+import builtins
 import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-import pyarrow as pa
-import pyarrow.parquet as pq
+import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
 from feedrate.durable import checksum, replacing
 from feedrate.errors import FeedrateError, quoted
@@ -19,8 +19,11 @@ from feedrate.records.fields import Field, Record, Schema
 from feedrate.sequences import batched, in_order
 from feedrate.storage import Location, S3Path, concurrency, read_range
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 ROW_GROUP = 8192  # readers hold one row group at a time, whatever the size of the table
-_SCALARS = {"int": pa.int64(), "float": pa.float64(), "text": pa.string()}
+_SCALARS = {"int": "int64", "float": "float64", "text": "string"}
 
 
 STAGED = b""  # as a path: the staging file, which holds what the source cannot give by offset
@@ -36,7 +39,7 @@ class Origin(NamedTuple):
     media: str
 
 
-_ORIGIN = (pa.binary(), pa.int64(), pa.int64(), pa.string(), pa.string())
+_ORIGIN = ("binary", "int64", "int64", "string", "string")
 
 
 class Row(NamedTuple):
@@ -53,19 +56,32 @@ class Split:
     stop: int
 
 
-def _columns(field: Field) -> list[str]:
+def columns_of(field: Field) -> list[str]:
     """Payloads take one column for each part of their Origin."""
     if field.payload:
         return [f"{field.key}.{part}" for part in Origin._fields]
     return [field.key]
 
 
+def integers(column: "pa.ChunkedArray") -> NDArray[np.int64]:
+    """With -1 for an absent one. Arrow's own way gives floats then, and imports pandas."""
+    array = column.combine_chunks()
+    (valid, data), rows = array.buffers(), slice(array.offset, array.offset + len(array))
+    values = np.frombuffer(data, np.int64, rows.stop)[rows]
+    if not array.null_count:
+        return values
+    return np.where(np.unpackbits(np.frombuffer(valid, "u1"), bitorder="little")[rows], values, -1)
+
+
 def write_table(path: Path, schema: Schema, rows: Iterable[Row]) -> None:
     """Write rows that are in stored order: each split together, and each group together."""
-    columns = [("name", pa.string()), ("split", pa.string()), ("group", pa.int64())]
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    columns = [("name", "string"), ("split", "string"), ("group", "int64")]
     for field in schema.fields:
         types = _ORIGIN if field.payload else (_SCALARS[field.kind],)
-        columns += zip(_columns(field), types, strict=True)
+        columns += zip(columns_of(field), types, strict=True)
     layout = pa.schema(columns)
     identity = xxhash.xxh3_64(json.dumps(schema.to_json()).encode())
     splits: Counter[str] = Counter()
@@ -93,7 +109,11 @@ class Table:
     def __init__(
         self, path: Location, root: Location | None = None, staging: Path | None = None
     ) -> None:
+        import pyarrow.parquet as pq
+
         self.path, self.root, self.staging = path, root, staging
+        self._prefix = os.fsencode(f"{root}/")  # spares making a Path for each payload
+        self._last: tuple[Any, Any] = (None, None)  # small shards share a row group
         self.borrowed = False  # the root is our own download, which no dataset may point at
         with self._open() as file:
             self._footer = pq.read_metadata(file)
@@ -119,37 +139,51 @@ class Table:
 
     def blocks(
         self, start: int = 0, stop: int | None = None, columns: list[str] | None = None
-    ) -> Iterator[pa.Table]:
+    ) -> Iterator["pa.Table"]:
         """Rows start to stop, at most a row group at a time."""
         stop = len(self) if stop is None else stop
-        with self._open() as file:
-            # Arrow reads ahead in threads of its own, which can abort a process as it exits.
-            ahead = isinstance(self.path, S3Path)
-            parquet = pq.ParquetFile(file, metadata=self._footer, pre_buffer=ahead)
-            for first in range(start - start % ROW_GROUP, stop, ROW_GROUP):
-                block = parquet.read_row_group(first // ROW_GROUP, columns, use_threads=False)
-                skip = max(start - first, 0)
-                yield block.slice(skip, stop - first - skip)
+        for first in range(start - start % ROW_GROUP, stop, ROW_GROUP):
+            skip = max(start - first, 0)
+            yield self._row_group(first // ROW_GROUP, columns).slice(skip, stop - first - skip)
+
+    def _row_group(self, number: int, columns: list[str] | None) -> "pa.Table":
+        import pyarrow.parquet as pq
+
+        asked, block = self._last
+        if asked != (number, columns):
+            with self._open() as file:
+                # Arrow reads ahead in threads of its own, which can abort a process as it exits.
+                ahead = isinstance(self.path, S3Path)
+                parquet = pq.ParquetFile(file, metadata=self._footer, pre_buffer=ahead)
+                block = parquet.read_row_group(number, columns, use_threads=False)
+            self._last = (number, columns and [*columns]), block
+        return block
 
     def column(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[Any]:
         for block in self.blocks(start, stop, [name]):
             yield from block[name].to_pylist()
 
+    def integers(
+        self, name: str, start: int = 0, stop: int | None = None
+    ) -> Iterator[NDArray[np.int64]]:
+        """A column in pieces, with -1 for an absent value."""
+        return (integers(block[name]) for block in self.blocks(start, stop, [name]) if len(block))
+
     def largest(self, field: Field) -> int:
         """The size of the field's largest payload."""
-        return max(filter(None, self.column(f"{field.key}.size")), default=0)
+        return max([0, *(int(sizes.max()) for sizes in self.integers(f"{field.key}.size"))])
 
     def rows(self, start: int = 0, stop: int | None = None) -> Iterator[Row]:
         for block in self.blocks(start, stop):
             yield from self.unpack(block)
 
-    def unpack(self, block: pa.Table) -> Iterator[Row]:
+    def unpack(self, block: "pa.Table") -> Iterator[Row]:
         data = block.to_pydict()
         names = [field.name for field in self.schema.fields]
         columns: list[Iterable[Any]] = []
         for field in self.schema.fields:
             if field.payload:
-                parts = zip(*(data[column] for column in _columns(field)), strict=True)
+                parts = zip(*(data[column] for column in columns_of(field)), strict=True)
                 columns.append([None if part[0] is None else Origin(*part) for part in parts])
             else:
                 columns.append(data[field.key])
@@ -163,19 +197,35 @@ class Table:
         self, start: int, stop: int, fields: Sequence[Field] | None = None
     ) -> Iterator[tuple[Row, Record]]:
         """Rows with their payloads, read from the source and checked against the scan."""
-        root = self.root
-        assert root is not None
-        fetch = partial(_fetch, root, os.fsencode(f"{root}/"), self.staging)
+        assert self.root is not None
         wanted = {field.name for field in (self.schema.fields if fields is None else fields)}
 
         def filled(row: Row) -> tuple[Row, Record]:
             return row, {
-                name: fetch(value) if isinstance(value, Origin) else value
+                name: self.fetch(value) if isinstance(value, Origin) else value
                 for name, value in row.values.items()
                 if name in wanted
             }
 
-        return in_order(filled, self.rows(start, stop), concurrency(root))
+        return in_order(filled, self.rows(start, stop), concurrency(self.root))
+
+    def fetch(self, origin: Origin) -> builtins.bytes:
+        """One payload, checked against the scan."""
+        path: bytes | Location = self._prefix + origin.path
+        if self.staging and origin.path == STAGED:
+            path = self.staging
+        elif isinstance(self.root, S3Path):
+            path = self.root / os.fsdecode(origin.path)
+        try:
+            data = _read(path, origin)
+        except OSError as error:
+            problem = f"cannot be read any more ({error.strerror})"
+        else:
+            if len(data) == origin.size and checksum(data) == origin.checksum:
+                return data
+            problem = "changed after the scan"
+        shown = quoted(os.fsdecode(path) if isinstance(path, bytes) else path)
+        raise FeedrateError(f"{shown} {problem}. Run again with -R scan, to scan the source anew.")
 
 
 def _read(path: bytes | Location, origin: Origin) -> bytes:
@@ -186,22 +236,3 @@ def _read(path: bytes | Location, origin: Origin) -> bytes:
         if origin.offset is None:
             return file.readall()
         return os.pread(file.fileno(), origin.size, origin.offset)
-
-
-def _fetch(root: Location, prefix: bytes, staging: Path | None, origin: Origin) -> bytes:
-    """`prefix` is the root as bytes, which spares making a Path for each payload."""
-    path: bytes | Location = prefix + origin.path
-    if staging and origin.path == STAGED:
-        path = staging
-    elif isinstance(root, S3Path):
-        path = root / os.fsdecode(origin.path)
-    try:
-        data = _read(path, origin)
-    except OSError as error:
-        problem = f"cannot be read any more ({error.strerror})"
-    else:
-        if len(data) == origin.size and checksum(data) == origin.checksum:
-            return data
-        problem = "changed after the scan"
-    shown = quoted(os.fsdecode(path) if isinstance(path, bytes) else path)
-    raise FeedrateError(f"{shown} {problem}. Run again with -R scan, to scan the source anew.")

@@ -3,19 +3,20 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from feedrate.console import counted
 from feedrate.durable import store
 from feedrate.errors import FeedrateError, describe, quoted, some
-from feedrate.formats.foreign import CONTAINERS, recordio, tar, tfrecord
+from feedrate.formats.foreign import CONTAINERS, ordinary, recordio, tar, tfrecord
 from feedrate.formats.foreign.grouping import Looks, group, misread_in_order, split_name
 from feedrate.formats.foreign.members import members
 from feedrate.formats.foreign.opening import is_shard, open_as, starts_like
 from feedrate.formats.foreign.stream import Stream
 from feedrate.formats.recordio import HEADER
+from feedrate.formats.rows import number_pairs
 from feedrate.formats.tar import wids_index
 from feedrate.formats.tfrecord import HEAD, TAIL
 from feedrate.sources import signatures
@@ -36,8 +37,11 @@ class Indexed:
 
 
 def tfrecord_index(stream: Stream) -> bytes:
-    lines = []
-    for start, length in tfrecord.frames(stream):
+    lines, done = [], 0
+    for sizes in ordinary.sound_records(stream):
+        lines.append(number_pairs(b"%d %d\n", done + sizes.cumsum() - sizes, sizes))
+        done += int(sizes.sum())
+    for start, length in tfrecord.frames(stream, done):
         tfrecord.data_at(stream, start, length)  # its readers never check the CRC
         lines.append(b"%d %d\n" % (start, HEAD + length + TAIL))
     return b"".join(lines)
@@ -59,22 +63,29 @@ def dali_misreads(glimpse: recordio.Glimpse) -> str:
     return ""
 
 
+def _with_ext(endings: Iterable[str]) -> str:
+    spellings = defaultdict(set)
+    for ending in endings:
+        spellings[ending.lower()].add(ending)
+    return f", with ext {some([';'.join(sorted(own)) for own in spellings.values()])}"
+
+
 def _tar(stream: Stream) -> tuple[bytes, Indexed]:
+    if index := ordinary.tar_index(stream):
+        return index.data, Indexed(index.samples, stream.stored_size, [], _with_ext(index.endings))
     listed, looks = [*members(stream)], Looks()
     looks.add(listed)
     samples, unread = group(listed, looks.loose)
     if bad := next((one for one in unread if one.bad), None):
         raise stream.error(f"DALI would misread {quoted(bad.name[1:])}: {bad.reason}.")
     lines = [[(split_name(m.name, looks.loose)[1], m) for m in s.members.values()] for s in samples]
-    spellings = defaultdict(set)
     for ending, member in (component for line in lines for component in line):
         if re.search(r"[\s;]", ending, re.ASCII):
             raise stream.error(
                 f'DALI would misread {quoted(member.name)}: its ending has a blank or a ";".'
             )
-        spellings[ending.lower()].add(ending)
     found = Indexed(len(samples), stream.stored_size)
-    found.advice = f", with ext {some([';'.join(sorted(own)) for own in spellings.values()])}"
+    found.advice = _with_ext(ending for line in lines for ending, _ in line)
     if unread:
         found.advice += f"; left out: {some([one.name[1:] for one in unread], 3)}"
     names = {member.name for member in listed}

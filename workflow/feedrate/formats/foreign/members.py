@@ -63,7 +63,7 @@ def _pax(stream: Stream, start: int, data: bytes) -> dict[str, str]:
     return found
 
 
-def _after_zeros(stream: Stream, start: int) -> int | None:
+def after_zeros(stream: Stream, start: int) -> int | None:
     """Where the next header is. Reading on to the end also makes gzip check its CRC."""
     position = start
     while data := stream.at(position, 1 << 16):
@@ -84,7 +84,7 @@ def members(stream: Stream) -> Iterator[Member]:
             after = f", in or after {quoted(last)}" if last else ""
             raise stream.error(f"it is cut short: there is no header at offset {start}{after}")
         if not any(header) and not extended:
-            if (following := _after_zeros(stream, start)) is None:
+            if (following := after_zeros(stream, start)) is None:
                 return
             position, appended = following, True
             continue

@@ -55,9 +55,9 @@ def is_start(head: bytes) -> bool:
     return head[8:HEAD] == masked_crc(head[:8])
 
 
-def frames(stream: Stream) -> Iterator[tuple[int, int]]:
+def frames(stream: Stream, start: int = 0) -> Iterator[tuple[int, int]]:
     """Each record's start and length. The CRC of its data is checked only by `data_at`."""
-    stream.seek(start := 0)
+    stream.seek(start)
     while (length := read_length(stream, stream.name)) is not None:
         try:
             limits.check_sample(length)

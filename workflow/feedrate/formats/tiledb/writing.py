@@ -13,15 +13,18 @@ from feedrate.formats.contract import Plan, Written
 from feedrate.formats.tiledb import framing, layout
 from feedrate.formats.tiledb.fetching import BY_LIBRARY, DENSE_FILE, FRAGMENT_SHIFT
 from feedrate.formats.tiledb.workshop import drop_fragments, keep, schema_files, workshop
-from feedrate.records.fields import Field, Record
+from feedrate.records.blocks import blocks
+from feedrate.records.fields import Field
 from feedrate.records.shards import Shard
 from feedrate.records.spans import ABSENT, NO_FILE
 
+Values = dict[str, list[Any]]  # by field name, with None where it is absent
 
-def _columns(plan: Plan, records: list[Record]) -> dict[str, Any]:
+
+def _columns(plan: Plan, fragment: Values) -> dict[str, Any]:
     columns = {}
     for field in plan.table.schema.fields:
-        values = [record.get(field.name) for record in records]
+        values = fragment[field.name]
         if field.optional:
             columns[layout.flag(field)] = np.array([v is not None for v in values], np.uint8)
         if layout.is_number(field):
@@ -34,23 +37,29 @@ def _columns(plan: Plan, records: list[Record]) -> dict[str, Any]:
     return columns
 
 
-def _cells(field: Field, records: list[Record]) -> Any:
-    data = b"".join(record.get(field.name) or bytes(field.fixed_size or 0) for record in records)
+def _cells(field: Field, values: list[Any]) -> Any:
+    data = b"".join(value or bytes(field.fixed_size or 0) for value in values)
     return np.frombuffer(data, layout.cell(field)[1]).reshape(-1, *layout.axes(field))
 
 
-def _fragments_worth(plan: Plan, shard: Shard) -> Iterator[list[Record]]:
-    optional = [field for field in plan.table.schema.payloads if field.optional]
-    records: list[Record] = []
-    size = 0
-    for _, record in plan.table.records(shard.start, shard.stop):
-        if size >= layout.FRAGMENT_BYTES or len(records) == layout.FRAGMENT_ROWS:
-            yield records
-            records, size = [], 0
-        records.append(record)
-        size += sum(len(value) for value in record.values() if isinstance(value, bytes | str))
-        size += sum(field.fixed_size or 0 for field in optional if field.name not in record)
-    yield records
+def _fragments_worth(plan: Plan, shard: Shard) -> Iterator[tuple[int, Values]]:
+    """With the number of records."""
+    fields = plan.table.schema.fields
+    fragment: Values = {field.name: [] for field in fields}
+    count = size = 0
+    for columns in (c for b in blocks(plan.table, shard.start, shard.stop) for c in b.lists()):
+        sizes = np.zeros(len(columns[fields[0].name]), np.int64)
+        for field in (field for field in fields if not layout.is_number(field)):
+            sizes += [field.fixed_size or 0 if v is None else len(v) for v in columns[field.name]]
+        first = 0
+        for row, own in enumerate(sizes.tolist()):
+            if size >= layout.FRAGMENT_BYTES or count == layout.FRAGMENT_ROWS:
+                yield count, {name: fragment[name] + columns[name][first:row] for name in columns}
+                fragment, first, count, size = {name: [] for name in columns}, row, 0, 0
+            count, size = count + 1, size + own
+        for name, values in columns.items():
+            fragment[name] += values[first:]
+    yield count, fragment
 
 
 class _Array:
@@ -63,11 +72,11 @@ class _Array:
         self._local = stack.enter_context(workshop(plan.folder / self._name))
         self._fragments: dict[Path, tuple[range, list[bool]]] = {}  # and which rows are present
 
-    def write(self, rows: range, records: list[Record], written: Written) -> None:
+    def write(self, rows: range, records: Values, written: Written) -> None:
         import tiledb
 
         plan, dense = self._plan, self._dense
-        values = _cells(dense, records) if dense else _columns(plan, records)
+        values = _cells(dense, records[dense.name]) if dense else _columns(plan, records)
         try:
             with tiledb.open(str(self._local), "w", timestamp=layout.stamp(self._shard)) as target:
                 target[rows.start : rows.stop] = values
@@ -75,11 +84,12 @@ class _Array:
         except tiledb.TileDBError as error:
             raise FeedrateError(f"{quoted(self._local)}: {describe(error)}") from None
         (fragment,) = {*self._local.glob(f"__fragments/{self._start}*")} - {*self._fragments}
-        self._fragments[fragment] = rows, [bool(dense and dense.name in r) for r in records]
+        present = [value is not None for value in records[dense.name]] if dense else []
+        self._fragments[fragment] = rows, present
         for field in () if dense else plan.table.schema.payloads:
             if layout.is_dense(plan.layout, field):
                 continue
-            blobs = [record.get(field.name) for record in records]
+            blobs = records[field.name]
             spans = written.spans.setdefault(field.name, [])
             if "compression" in plan.layout:
                 spans += (ABSENT if v is None else (NO_FILE, 0, len(v)) for v in blobs)
@@ -121,10 +131,10 @@ def write_shard(plan: Plan, shard: Shard) -> Written:
     with ExitStack() as stack:
         holders = layout.holders(plan.layout, plan.table.schema)
         arrays = [_Array(plan, shard, dense, stack) for dense in holders]
-        for records in _fragments_worth(plan, shard):
+        for count, records in _fragments_worth(plan, shard):
             for array in arrays:
-                array.write(range(row, row + len(records)), records, written)
-            row += len(records)
+                array.write(range(row, row + count), records, written)
+            row += count
         for array in arrays:
             array.finish(written)
     return written

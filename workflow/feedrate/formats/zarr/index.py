@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ from numpy.typing import DTypeLike
 from feedrate.durable import Stored, store
 from feedrate.formats.contract import Plan, Written
 from feedrate.formats.zarr.compression import CODECS
-from feedrate.formats.zarr.layout import COLUMN_ROWS, is_flat, joined_file, place, sizes
+from feedrate.formats.zarr.layout import COLUMN_ROWS, is_flat, joined_file, places, sizes
+from feedrate.records.blocks import Integers
 from feedrate.records.fields import Field, safe_key
 from feedrate.records.shards import Shard
-from feedrate.records.table import Split
+from feedrate.records.table import ROW_GROUP, Split
 from feedrate.sequences import batched
 
 Entries = Iterator[tuple[str, bytes]]
@@ -40,14 +42,23 @@ def index_entries(plan: Plan) -> Entries:
         yield name, metadata[name].to_bytes()
 
 
-def _starts(plan: Plan, field: Field, shards: Iterable[Shard]) -> Iterator[int]:
+def _starts(plan: Plan, field: Field, shards: Iterable[Shard]) -> Iterator[Integers]:
     layout = plan.layout["flat"][field.key]
     for shard in shards:
-        position = layout["shard_chunks"][shard.number][0] * layout["chunk"]
-        for size in sizes(plan.table, field, shard.start, shard.stop):
-            position = place(position, size, layout["chunk"])
-            yield position
-            position += max(size, 0)
+        first = layout["shard_chunks"][shard.number][0] * layout["chunk"]
+        for piece, _ in pairwise(places(plan.table, field, shard, layout["chunk"])):
+            yield first + piece
+
+
+def _chunks(pieces: Iterable[Any], dtype: DTypeLike, rows: int) -> Iterator[bytes]:
+    pending, size = bytearray(), rows * np.dtype(dtype).itemsize
+    for piece in pieces:
+        pending += np.asarray(piece, dtype).tobytes()
+        while len(pending) >= size:
+            yield bytes(pending[:size])
+            del pending[:size]
+    if pending:
+        yield bytes(pending.ljust(size, b"\0"))
 
 
 def _split_entries(plan: Plan, split: Split, group: Any) -> Entries:
@@ -67,11 +78,10 @@ def _split_entries(plan: Plan, split: Split, group: Any) -> Entries:
             compressors=[codec] if codec else None,
         )
 
-    def column(name: str, dtype: DTypeLike, values: Iterable[Any]) -> Entries:
+    def column(name: str, dtype: DTypeLike, pieces: Iterable[Any]) -> Entries:
         rows = min(count, COLUMN_ROWS)
         group.create_array(name, shape=(count,), chunks=(rows,), dtype=dtype, compressors=None)
-        for number, piece in enumerate(batched(values, rows)):
-            data = np.array(piece + (0,) * (rows - len(piece)), dtype).tobytes()
+        for number, data in enumerate(_chunks(pieces, dtype, rows)):
             yield f"{group.path}/{name}/c/{number}", data
 
     for field in table.schema.fields:
@@ -86,11 +96,12 @@ def _split_entries(plan: Plan, split: Split, group: Any) -> Entries:
         source = (f"{field.key}.size" if field.payload else field.key, split.start, split.stop)
         if field.optional:
             present = (value is not None for value in table.column(*source))
-            yield from column(f"{field.key}-present", "?", present)
+            yield from column(f"{field.key}-present", "?", batched(present, ROW_GROUP))
         if field.shape is not None:
             dense, shape = plan.layout["dense"][field.key], (count, *field.shape)
             declare(field.key, field.stored_dtype, shape, dense["rows"], dense.get("per_file"))
+        elif field.kind == "int":
+            yield from column(field.key, field.stored_dtype, table.integers(*source))
         else:
-            blank = -1 if field.kind == "int" else np.nan
-            values = (blank if v is None else v for v in table.column(*source))
-            yield from column(field.key, field.stored_dtype, values)
+            values = (np.nan if v is None else v for v in table.column(*source))
+            yield from column(field.key, field.stored_dtype, batched(values, ROW_GROUP))

@@ -1,15 +1,19 @@
 """How large the chunks are, which shard owns each, and which file holds it."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from statistics import median_high
 from typing import Any
 
+import numpy as np
+
 from feedrate.errors import Unsupported
 from feedrate.formats.claim import Footprint
 from feedrate.formats.contract import Plan
 from feedrate.formats.options import Options
+from feedrate.records.blocks import Integers
 from feedrate.records.fields import Field, safe_key
 from feedrate.records.shards import Shard
 from feedrate.records.table import Table
@@ -51,11 +55,12 @@ class Grid:
         return f"{self.path}/c/{number // self.per_file}" + "/0" * self.other_axes
 
 
-def sizes(table: Table, field: Field, start: int, stop: int) -> Iterator[int]:
-    """-1 where the field is absent."""
+def sizes(table: Table, field: Field, start: int, stop: int) -> Iterator[Integers]:
+    """In pieces, with -1 where the field is absent."""
     if field.payload:
-        return (-1 if n is None else n for n in table.column(f"{field.key}.size", start, stop))
-    return (-1 if t is None else len(t.encode()) for t in table.column(field.key, start, stop))
+        return table.integers(f"{field.key}.size", start, stop)
+    texts = (block[0].to_pylist() for block in table.blocks(start, stop, [field.key]))
+    return (np.array([-1 if t is None else len(t.encode()) for t in own]) for own in texts)
 
 
 def place(position: int, size: int, chunk: int) -> int:
@@ -65,8 +70,28 @@ def place(position: int, size: int, chunk: int) -> int:
     return position
 
 
+def places(table: Table, field: Field, shard: Shard, chunk: int) -> Iterator[Integers]:
+    """In pieces, `place` of each value in the shard's chunks. Last, where the values end."""
+    position = 0
+    for piece in sizes(table, field, shard.start, shard.stop):
+        own = np.maximum(piece, 0)
+        ends, gaps, shift = position + own.cumsum(), np.zeros_like(own), 0
+        # Only a value that passes the end of a chunk can move.
+        while (row := ends.searchsorted((position // chunk + 1) * chunk - shift, "right")) < len(
+            own
+        ):
+            start, size = int(ends[row] - own[row]) + shift, int(own[row])
+            gaps[row] = gap = place(start, size, chunk) - start
+            shift, position = shift + gap, start + gap + size
+        position = int(ends[-1]) + shift
+        yield ends - own + gaps.cumsum()
+    yield np.array([position])
+
+
 def _chunk_size(table: Table, field: Field, shards: Sequence[Shard], asked: int | None) -> int:
-    totals = [sum(max(n, 0) for n in sizes(table, field, s.start, s.stop)) for s in shards]
+    totals = [
+        sum(int(own[own > 0].sum()) for own in sizes(table, field, s.start, s.stop)) for s in shards
+    ]
     if asked:  # beyond a shard's bytes, a chunk would hold only padding
         return min(asked, max(*totals, _TINY_CHUNK))
     wanted = min(max(_RECORDS_A_CHUNK * sum(totals) // len(table), _SMALLEST_CHUNK), _LARGEST_CHUNK)
@@ -80,10 +105,8 @@ def _chunk_size(table: Table, field: Field, shards: Sequence[Shard], asked: int 
 
 
 def _chunk_count(table: Table, field: Field, shard: Shard, chunk: int) -> int:
-    position = 0
-    for size in sizes(table, field, shard.start, shard.stop):
-        position = place(position, size, chunk) + max(size, 0)
-    return -(-position // chunk)
+    (end,) = deque(places(table, field, shard, chunk), maxlen=1)
+    return -(-int(end[0]) // chunk)
 
 
 def _flat(table: Table, field: Field, shards: Sequence[Shard], options: Options) -> dict[str, Any]:

@@ -1,0 +1,119 @@
+"""Writing a block of records at a time, and finishing files behind the writer's back."""
+
+import errno
+import json
+import os
+import tarfile
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from feedrate import native
+from feedrate.durable import Finisher, store, storing
+from feedrate.errors import FeedrateError
+from feedrate.formats import receipts, ustar
+from feedrate.formats.convert import Conversion
+from feedrate.formats.options import Options
+from feedrate.records import blocks, shards, table
+from feedrate.records.fields import Field, Schema, stored_key
+from feedrate.sources.reading import Incoming
+from making import MAGIC, convert, snapshot, spool, table_of
+
+
+@pytest.fixture
+def mixed(out):
+    random = np.random.default_rng(0)
+    fields = (
+        Field("image", "bytes"),
+        Field("label", "int"),
+        Field("b", "bytes"),
+        Field("t", "text"),
+    )
+    records = []
+    for n in range(40):
+        values = {"image": random.bytes(random.integers(3000)), "label": n, "t": "é" * n}
+        values["b"] = MAGIC * (n % 9 == 0) * 2 + bytes(n % 2)
+        records.append(
+            Incoming(f"r{n}", {k: v for k, v in values.items() if random.random() < 0.7})
+        )
+    return spool(records, Schema(fields), out / "staging", out / "samples.parquet")
+
+
+@pytest.mark.parametrize(
+    ("format", "options"),
+    [
+        ("tar", Options()),
+        ("tfrecord", Options("gzip")),
+        ("recordio", Options()),
+        ("zarr", Options(None, 2000, "zip")),
+    ],
+)
+def test_no_byte_depends_on_blocks_windows_or_the_kernel(mixed, out, format, options, monkeypatch):
+    whole = snapshot(convert(mixed, format, out / "one", options=options))
+    monkeypatch.setattr(blocks, "_VALUES", 28)
+    monkeypatch.setattr(blocks, "WINDOW", 3000)
+    assert snapshot(convert(mixed, format, out / "small", options=options)) == whole
+    monkeypatch.setattr(native, "load", lambda _: None)
+    assert snapshot(convert(mixed, format, out / "slow", options=options)) == whole
+
+
+@given(st.sampled_from([0, 10**9 - 1]), st.lists(st.integers(0, 8**11 - 1), min_size=2, max_size=2))
+def test_headers_made_together_are_those_of_tarfile(first, sizes):
+    numbers, endings = range(first, first + 2), np.frombuffer(b"jpg\0webp", "u1").reshape(2, 4)
+    made = ustar.Members(ustar.keys_of(numbers), endings, np.array(sizes)).headers(b"").content
+    for row, number, ending, size in zip(made, numbers, ("jpg", "webp"), sizes, strict=True):
+        member = tarfile.TarInfo.frombuf(row.tobytes().ljust(512, b"\0"), "ascii", "strict")
+        assert (member.name, member.size) == (f"{stored_key(number)}.{ending}", size)
+
+
+@pytest.mark.parametrize("limit", [None, 1, 300, 1000])
+def test_shards_are_cut_alike_wherever_a_row_group_ends(out, limit, monkeypatch):
+    sizes = np.random.default_rng(1).integers(200, size=90)
+    records = [
+        Incoming(f"r{n}", {"x": bytes(sizes[n])}, group=f"g{n**2 // 400}") for n in range(90)
+    ]
+    plans = []
+    for rows in (1000, 7):
+        monkeypatch.setattr(table, "ROW_GROUP", rows)
+        made = spool(records, Schema((Field("x", "bytes"),)), out / "s", out / f"{rows}.parquet")
+        plans.append(shards.plan_shards(made, limit))
+    assert plans[0] == plans[1] and len(plans[0]) > 3
+
+
+def test_a_shard_that_cannot_be_flushed_gets_no_name_and_no_receipt(out, monkeypatch):
+    made, fsync = table_of(out, [b"x"] * 50), os.fsync
+    conversion = Conversion.prepare(made, "tar", out / "data", out / "work", 1)
+
+    def failing(descriptor):
+        if any(out.glob("work/shards/train-000001.json")):
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", failing)
+    with pytest.raises(OSError, match=r"train-000002\.tar"):
+        conversion.write_part()
+    stems = {path.stem for path in (*out.glob("data/*.*"), *out.glob("work/shards/*"))}
+    assert stems == {"train-000000", "train-000001"}
+
+
+def test_files_that_were_written_are_finished_though_a_later_one_fails(tmp_path):
+    with pytest.raises(FeedrateError), Finisher():
+        store(tmp_path, "first", b"1")
+        with storing(tmp_path, "second"):
+            raise FeedrateError("the source has changed")
+    assert snapshot(tmp_path) == {"first": b"1"}
+
+
+def test_receipts_with_spans_as_lists_still_serve(out):
+    made = table_of(out, [b"a", b"bc"])
+    folder = convert(made, "tar", out)
+    before = snapshot(folder)
+    (path,) = out.glob("work/tar/shards/*")
+    spans = {"image": receipts.load_spans(path, "image").tolist()}
+    path.write_text(json.dumps(json.loads(path.read_text().splitlines()[0]) | {"spans": spans}))
+    (folder / "_feedrate/spans-image.npy").unlink()
+    (conversion := Conversion(made, out / "work/tar")).write_indices()
+    conversion.finish()
+    assert receipts.is_whole(path) and snapshot(folder) == before
