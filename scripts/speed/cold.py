@@ -10,39 +10,46 @@ from pathlib import Path
 from feedrate import machine
 from feedrate.bench import cache
 from feedrate.bench.cells import COLD
+from feedrate.loaders.buffers import BufferPool
 from speed.cells import Rival
 from speed.data import Bench
 from speed.ratios import Ratio, fastest, in_turns
 
 
-def _read(size: int, path: bytes) -> None:
-    room = bytearray(size)
-    with open(path, "rb", buffering=0) as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_SEQUENTIAL)
-        while file.readinto(room):
-            pass
+def _read(size: int, flags: int, paths: list[bytes]) -> None:
+    room = BufferPool(0).take(size).data
+    for path in paths:
+        with open(os.open(path, os.O_RDONLY | flags), "rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_SEQUENTIAL)
+            while file.readinto(room) == size:
+                pass
 
 
-def in_order(folder: Path, samples: int, threads: int, size: int) -> float:
+def in_order(folder: Path, samples: int, threads: int, size: int, flags: int) -> float:
     paths = sorted(map(os.fsencode, folder.glob("*.tar")))
     if (cache.evict(paths) or 0) >= cache.MOST_WHEN_COLD:
         raise SystemExit(f"{folder} stays in the page cache")
     with ThreadPoolExecutor(threads) as pool:
         start = time.perf_counter()
-        [*pool.map(partial(_read, size), paths)]
+        [*pool.map(partial(_read, size, flags), (paths[n::threads] for n in range(threads)))]
         return samples / (time.perf_counter() - start)
 
 
 def measure(bench: Bench) -> Iterator[Ratio]:
     folder = bench.converted(table := bench.table("L"), "tar")
-    peers: dict[str, Callable[[], float]] = {
-        f"in order, {threads} at once, {size} MB a read": partial(
-            in_order, folder, len(table), threads, size << 20
+    ways = {"through the page cache": 0, "with `O_DIRECT`": os.O_DIRECT}
+    rivals: dict[str, Callable[[], float]] = {
+        f"in order {way}, {threads} at once, {size} MB a read": partial(
+            in_order, folder, len(table), threads, size << 20, flags
         )
-        for threads in (1, machine.cores(), 4 * machine.cores())
+        for way, flags in ways.items()
+        for threads in (machine.cores(), 4 * machine.cores())
         for size in (1, 8)
     }
-    ours = Rival(bench, folder, "feedrate", "raw", cache=COLD)
-    rates = in_turns(peers | {"ours": ours}, bench.rounds)
-    best = fastest({name: rates[name] for name in peers})
-    yield Ratio("raw, cold, tar, L", best, rates["ours"], rates[best], 0.8)
+    rivals["ours"] = ours = Rival(bench, folder, "feedrate", "raw", cache=COLD)
+    rivals["defaults"] = partial(ours.changed, {"direct": False, "shuffle_buffer": 0})
+    rates = in_turns(rivals, bench.rounds)
+    usual, direct = (fastest({n: own for n, own in rates.items() if way in n}) for way in ways)
+    for best in (usual, direct):
+        yield Ratio("raw, cold, tar, L", best, rates["ours"], rates[best], 0.8)
+    yield Ratio("the same with a full shuffle", usual, rates["defaults"], rates[usual])

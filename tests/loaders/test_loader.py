@@ -15,6 +15,7 @@ import pytest
 import torch
 
 import feedrate
+from feedrate.bench import cache
 from feedrate.loaders.buffers import BufferPool
 from feedrate.records.fields import Field, Schema
 from feedrate.sources.reading import Incoming
@@ -271,3 +272,23 @@ def test_a_mapped_shard_that_is_cut_short_raises_with_the_samples_name(out, lost
     os.truncate(shard, offset + length - lost)
     with pytest.raises(feedrate.FeedrateError, match=r'cannot read "r\d".*cut short'):
         loader.dataset.read(loader.dataset.manifest.schema.main, np.array([4]))
+
+
+@pytest.mark.parametrize("options", [{"shuffle_buffer": 30}, {"shuffle": False}])
+def test_direct_reads_give_the_same_batches(hundred_and_three, format, options):
+    def read(direct):
+        loader = feedrate.Loader(hundred_and_three[0][format], 16, "raw", direct=direct, **options)
+        return [(batch["index"].tolist(), [*map(bytes, batch["image"])]) for batch in loader]
+
+    assert read(True) == read(False)
+
+
+def test_direct_reads_leave_the_page_cache_alone_and_notice_a_short_shard(tar, tmp_path):
+    shards = sorted(shutil.copytree(tar, tmp_path / "copy").glob("*.tar"))
+    paths, loader = [*map(os.fsencode, shards)], feedrate.Loader(tmp_path / "copy", direct=True)
+    if not cache.doubts(paths)["cold"]:
+        assert cache.evict(paths) == 0 and sorted(order(loader)) == list(range(103))
+        assert cache.resident(paths) == 0
+    os.truncate(shards[3], 5000)
+    with pytest.raises(feedrate.FeedrateError, match=r'cannot read "class.*cut short'):
+        order(loader)

@@ -7,9 +7,9 @@ from feedrate.bench.plan import CACHED, swept
 from feedrate.bench.runner import Runner
 from feedrate.bench.subject import Offer
 from feedrate.bench.tuning import Settings, tune
-from feedrate.loaders.contract import BUFFER, GPU_DECODING, PARALLELISM, SMOOTH_CHROMA
+from feedrate.loaders.contract import BUFFER, DIRECT, GPU_DECODING, PARALLELISM, SMOOTH_CHROMA
 
-_OF_THE_WORKLOAD = (*PARALLELISM, "prefetch", BUFFER)  # the others are the reader's
+_OF_THE_WORKLOAD = (*PARALLELISM, "prefetch", BUFFER, DIRECT)  # the others are the reader's
 # Shrinking a JPEG while decoding it blurs fine lines, and nvJPEG coarsens the edges of colours.
 # Neither suits all data.
 _EXACT = {"scaled_decoding": False, GPU_DECODING: 0.0, SMOOTH_CHROMA: True}

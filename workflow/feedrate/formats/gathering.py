@@ -1,28 +1,36 @@
 """Reads many records' payloads with few requests, all in flight at once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from functools import cache, partial
-from itertools import pairwise, starmap
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from feedrate.formats import filling
 from feedrate.records import ranges
 from feedrate.records.fields import Field
-from feedrate.records.spans import NO_FILE
+from feedrate.records.spans import NO_FILE, Spans
 
 if TYPE_CHECKING:
     from feedrate.formats.dataset import Dataset
 
 Allocate = Callable[[int], NDArray[np.uint8]]
+Numbers = NDArray[np.int64]
+_Task = tuple[Numbers, Spans, Numbers]  # records, what to fetch for each, and where it goes
 
+_WITH_SLACK = 1.25  # whole chunks may take this much more room, as inflating in place spares a copy
+_BLOCK = 4096  # a direct read's offset, length and memory are multiples of it
 _INFLATED = 1 << 21  # bytes in one task, so that a small window too keeps many cores busy
 
 
 class Gathering:
-    """The reads start at once, in `pool`, which must run its tasks in the order they came."""
+    """The reads start at once, in `pool`, which must run its tasks in the order they came.
+
+    With `direct` they pass the page cache by, if `allocate` gives memory that starts on a page.
+    """
 
     def __init__(
         self,
@@ -31,6 +39,7 @@ class Gathering:
         indices: NDArray[np.int64],
         pool: Executor,
         allocate: Allocate = lambda size: np.empty(size, np.uint8),
+        direct: bool = False,
     ) -> None:
         spans = dataset.spans[field.name].take(indices)
         self.lengths = lengths = spans["length"].copy()
@@ -38,24 +47,26 @@ class Gathering:
         there, no_file = lengths > 0, spans["file"] == NO_FILE
         (spanned,), (spanless,) = (there & ~no_file).nonzero(), (there & no_file).nonzero()
 
-        size, merged = 0, []
+        size, merged, block = 0, [], _BLOCK if direct else 1
         if len(spanned):
-            found, firsts, starts[spanned] = ranges.merge(spans[spanned])
+            found, firsts, starts[spanned] = ranges.merge(spans[spanned], block=block)
             merged = [*zip(found.tolist(), indices[spanned[firsts]].tolist(), strict=True)]
-            size = int(found["length"].sum())
-        spanless = spanless[indices[spanless].argsort()]
-        fetched, sizes = indices[spanless], lengths[spanless]
-        starts[spanless] = places = size + sizes.cumsum() - sizes
-        self._memory = allocate(size + int(sizes.sum()))
+            size = int(ranges.in_blocks(found["offset"], found["length"], block).sum())
+        tasks: list[_Task] = []
+        if len(spanless):
+            spanless = spanless[indices[spanless].argsort()]
+            plan = _plan(dataset, field, indices[spanless], spans.take(spanless), size)
+            tasks, starts[spanless], size = plan
+        self._memory = allocate(size)
 
         reads, at, data = [], 0, self._memory.data
         for (file, offset, length), blamed in merged:
-            reads.append(
-                pool.submit(dataset.read_span, blamed, file, offset, data[at : at + length])
-            )
-            at += length
-        for task in _tasks(dataset, field, fetched, places) if len(fetched) else ():
-            reads.append(pool.submit(dataset.fetch_into, field, fetched[task], places[task], data))
+            room = data[at : (at := at + ranges.in_blocks(offset, length, block))]
+            if direct:
+                reads.append(pool.submit(_read_direct, dataset, blamed, file, offset, length, room))
+            else:
+                reads.append(pool.submit(dataset.read_span, blamed, file, offset, room))
+        reads += (pool.submit(dataset.fetch_into, field, *task, data) for task in tasks)
         finish = partial(_finish, dataset, reads, not len(spanless))
         # On S3 it may take a request. On a disk it would only keep a thread from its work.
         self._wait = pool.submit(finish).result if dataset.manifest.remote else cache(finish)
@@ -75,19 +86,42 @@ class Gathering:
         return ranges.copy(self._memory, self._starts[first:stop], self.lengths[first:stop], target)
 
 
-def _tasks(
-    dataset: "Dataset", field: Field, indices: NDArray[np.int64], places: NDArray[np.int64]
-) -> Iterator[slice]:
-    """Of sorted records. Neighbours stay together, and no chunk is cut."""
-    chunks = dataset.chunk_numbers(field, indices)
+def _read_direct(
+    dataset: "Dataset", index: int, file: int, offset: int, length: int, room: memoryview
+) -> None:
+    """The usual read serves where the file system has no such way, and names what is wrong."""
+    lead = offset % _BLOCK
+    if dataset.files.read_direct(file, offset - lead, room) < lead + length:
+        dataset.read_span(index, file, offset, room[lead : lead + length])
+
+
+def _plan(
+    dataset: "Dataset", field: Field, indices: Numbers, spans: Spans, at: int
+) -> tuple[list[_Task], Numbers, int]:
+    """For sorted records with no span: the tasks, where each payload will be, and where all end."""
+    chunks = filling.chunk_numbers(dataset, field, indices, spans)
+    starts = places = at + spans["length"].cumsum() - spans["length"]
+    if chunks is not None and (size := filling.chunk_bytes(dataset, field)):
+        inside = spans["offset"] - chunks * size
+        owners, nth = ranges.repeats(-(-(inside + spans["length"]) // size))
+        wanted, firsts = np.unique(chunks[owners] + nth, return_index=True)
+        if len(wanted) * size <= _WITH_SLACK * spans["length"].sum():
+            starts = at + wanted.searchsorted(chunks) * size + inside
+            indices, spans, chunks = indices[owners[firsts]], spans[owners[firsts]], wanted
+            spans["offset"], spans["length"] = wanted * size, size
+            places = at + np.arange(len(wanted)) * size
+
+    # Neighbours stay together, and no chunk is cut.
     here = chunks is not None and not dataset.manifest.remote
-    chunks, most = indices if chunks is None else chunks, _INFLATED if here else ranges.LARGEST
-    steps = chunks[1:] - chunks[:-1]
-    (firsts,) = steps.nonzero()
-    cuts = np.diff(places[firsts + 1] // most, prepend=places[0] // most) > 0
+    most = _INFLATED if here else ranges.LARGEST
+    steps = np.diff(indices if chunks is None else chunks)
+    (lasts,) = steps.nonzero()
+    cuts = np.diff(places[lasts + 1] // most, prepend=at // most) > 0
     if not here:  # each gap may mean another request, and those should wait side by side
-        cuts |= steps[firsts] > 1
-    return starmap(slice, pairwise([0, *(firsts[cuts] + 1).tolist(), len(indices)]))
+        cuts |= steps[lasts] > 1
+    bounds = pairwise([0, *(lasts[cuts] + 1).tolist(), len(indices)])
+    tasks = [(indices[a:b], spans[a:b], places[a:b]) for a, b in bounds]
+    return tasks, starts, int(places[-1] + spans["length"][-1])
 
 
 def _finish(dataset: "Dataset", reads: list[Future[None]], spans_only: bool) -> None:

@@ -28,6 +28,7 @@ STORED_LABELS = "proof: labels"  # where a user's function has put others in the
 
 BUFFER = "shuffle_buffer"  # the setting's name, in every loader that has one
 REQUESTS = "requests"  # likewise, for the requests that a reader keeps in flight
+DIRECT = "direct"  # ours, for reading windows past the page cache
 PARALLELISM = ("workers", "threads")  # a loader has one of them
 READER, NATIVE = "reader", "native"  # on S3, a native reader sends one request at a time
 # DALI's external source runs on the consumer's clock. Where one epoch is timed from its start, it

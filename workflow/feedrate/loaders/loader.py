@@ -56,6 +56,7 @@ class Loader:
         scaled_decoding: bool = True,
         shuffle_buffer: int | None = None,
         requests: int = AT_ONCE,
+        direct: bool = False,
         modalities: str | Sequence[str] | None = None,
         num_seq: int = View.num_seq,
         seq_len: int = View.seq_len,
@@ -123,7 +124,9 @@ class Loader:
         self._ahead = prefetch + -(-threads // -(-batch_size // piece)) - 1
         if mover := transfer.choose(device, work, decodes, gpu_decoding):
             self._ahead += 1 + 2 * bool(mover.share)  # which spend time in nvJPEG and in the copy
-        self._windows = Windows.choose(samples, batch_size, shuffle, shuffle_buffer, requests)
+        self._windows = Windows.choose(
+            samples, batch_size, shuffle, shuffle_buffer, requests, direct
+        )
         self._recipe = Recipe(
             *(samples, work, workload, self._seed, batch_size),
             unpadded=unpadded if last_batch == "pad" else None,

@@ -9,13 +9,15 @@ from typing import Any
 from feedrate.errors import Unsupported
 from feedrate.formats import EXISTING
 from feedrate.loaders import gathered
-from feedrate.loaders.contract import BUFFER, GPU_DECODING, REQUESTS, Feed, Settings, Task
+from feedrate.loaders.contract import BUFFER, DIRECT, GPU_DECODING, REQUESTS, Feed, Settings, Task
 from feedrate.loaders.loader import Loader
 from feedrate.loaders.on_demand import Requests
 from feedrate.loaders.parsing import Sample
-from feedrate.loaders.read_ahead import Windows
+from feedrate.loaders.read_ahead import Windows, reads_direct
 from feedrate.records.fields import LABEL
 from feedrate.storage import AT_ONCE
+
+IDLE = {BUFFER: (DIRECT, False)}
 
 
 class Timed(Loader):
@@ -53,7 +55,7 @@ def choices(task: Task) -> dict[str, list[Any]]:
         return {}
     threads = task.parallelism()
     settings: dict[str, list[Any]] = {"threads": threads, "prefetch": [2, 4]}
-    if task.workload == "raw" or not task.work().step:
+    if not (decodes := task.workload != "raw" and bool(task.work().step)):
         threads.append(max(1, task.cores // 2))
     elif task.scales:
         settings["scaled_decoding"] = [True]
@@ -61,15 +63,19 @@ def choices(task: Task) -> dict[str, list[Any]]:
             settings[GPU_DECODING] = [None, 0.0, 0.4, 1.0]
     if task.remote:
         settings = {REQUESTS: [AT_ONCE, 2 * AT_ONCE, AT_ONCE // 2]} | settings
+    if direct := task.cold and reads_direct(task.samples):
+        # Where decoding is the limit it gains nothing, and a full shuffle is then better.
+        settings = {DIRECT: [not decodes, decodes]} | settings
     if task.shuffle:
-        usual = Windows.choose(task.samples, task.batch_size, True, None, AT_ONCE)
-        if usual.size:  # stated, so that a trial lasts for whole epochs or many windows
-            settings[BUFFER] = [usual.size]
+        usual = Windows.choose(task.samples, task.batch_size, True, None, AT_ONCE, direct)
+        if usual.size:  # on a disk, no larger than the others' buffers may be
+            settings[BUFFER] = [usual.size if task.remote else task.buffer(usual.size)]
     return settings
 
 
 def defaults(task: Task) -> Settings:
-    return {name: values[0] for name, values in choices(task).items()}
+    usual = {name: values[0] for name, values in choices(task).items()}
+    return usual | ({DIRECT: False} if DIRECT in usual else {})
 
 
 def prepare(task: Task) -> None:

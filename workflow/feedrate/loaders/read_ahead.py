@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedrate import machine
+from feedrate.formats import BASELINE
+from feedrate.formats.filling import chunk_numbers
 from feedrate.formats.gathering import Allocate, Gathering
 from feedrate.hashing import xxhash
 from feedrate.loaders.order import Runs
@@ -35,7 +37,9 @@ def _chunk_starts(samples: Samples) -> Indices | None:
     records = samples.first_records(np.arange(len(samples)))
     some = records[: 1 << 16]
     field = max(samples.fields, key=lambda field: dataset.ends(field, some)[-1])
-    if (chunks := dataset.chunk_numbers(field, records)) is None:
+    spans = dataset.spans[field.name]
+    chunks = chunk_numbers(dataset, field, records, spans[records] if samples.frames else spans)
+    if chunks is None:
         return None
     # A record that lacks the field has no true number.
     return np.flatnonzero(np.diff(np.maximum.accumulate(chunks), prepend=-1))
@@ -50,6 +54,12 @@ def _whole_chunks(starts: Indices, count: int, run: int, window: int) -> Indices
     return starts[owner] + lengths[owner] * nth // parts[owner]
 
 
+def reads_direct(samples: Samples) -> bool:
+    """Whether it can: from shards on a disk, whose payloads lie there as they are."""
+    manifest = samples.dataset.manifest
+    return not (manifest.remote or manifest.compressed or manifest.format in (BASELINE, "tiledb"))
+
+
 @dataclass(frozen=True)
 class Windows:
     """How an epoch is cut into stretches that are read together. The order depends on them."""
@@ -59,14 +69,21 @@ class Windows:
     run: Runs = 1  # records that are neighbours in storage and come in the same window
     ahead: int = 0
     requests: int = 1
+    direct: bool = False  # past the page cache
 
     @classmethod
     def choose(
-        cls, samples: Samples, batch_size: int, shuffle: bool, buffer: int | None, requests: int
+        cls,
+        samples: Samples,
+        batch_size: int,
+        shuffle: bool,
+        buffer: int | None,
+        requests: int,
+        direct: bool = False,
     ) -> "Windows":
-        remote = samples.dataset.manifest.remote
+        remote, direct = samples.dataset.manifest.remote, direct and reads_direct(samples)
         chunks = None if shuffle and buffer == 0 else _chunk_starts(samples)
-        if not remote and chunks is None and not (shuffle and buffer):
+        if not remote and chunks is None and not (shuffle and buffer) and not direct:
             return cls()
         mean, count = samples.mean_bytes, len(samples)
         usual = max(2 * batch_size, min(_WINDOW_BYTES // mean, _MOST_IN_A_WINDOW))
@@ -76,11 +93,11 @@ class Windows:
                 return cls(0, count, 1, 0, requests)  # one window can hold any order
         if chunks is None and (not shuffle or buffer == 0):
             size = max(requests, min(_WINDOW_BYTES // mean // 4, 8 * batch_size))
-            return cls(0, size, 1, 3, requests)
+            return cls(0, size, 1, 3, requests, direct)
         size = (buffer or usual) if shuffle else max(1, usual // 4)
         run = max(1, min(LARGEST // mean, size // _RUNS))
         runs = run if chunks is None else _whole_chunks(chunks, count, run, size)
-        return cls(size * shuffle, size, runs, -(-requests * run // size), requests)
+        return cls(size * shuffle, size, runs, -(-requests * run // size), requests, direct)
 
     @property
     def chunks(self) -> int:
@@ -103,7 +120,15 @@ class ReadAhead:
         self, samples: Samples, order: NDArray[np.int64], windows: Windows, allocate: Allocate
     ) -> None:
         self._pool = ThreadPoolExecutor(windows.requests, "feedrate-request")
-        self._gather = partial(Gathering, samples.dataset, pool=self._pool, allocate=allocate)
+        usual = min(windows.size, len(order)) * samples.mean_bytes
+
+        def room(size: int) -> NDArray[np.uint8]:
+            """So that any buffer can serve a later window. Untouched pages cost nothing."""
+            return allocate(max(size, usual))[:size]
+
+        self._gather = partial(
+            Gathering, samples.dataset, pool=self._pool, allocate=room, direct=windows.direct
+        )
         self._samples, self._order, self._windows = samples, order, windows
         self._held: deque[_Window] = deque()
 

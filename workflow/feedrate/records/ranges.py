@@ -1,6 +1,6 @@
 """Merges spans that lie near each other into few large reads, and copies them out again."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +18,13 @@ class Merged(NamedTuple):
     starts: NDArray[np.int64]  # for each span, where it is when the ranges are laid back to back
 
 
-def merge(spans: Spans, gap: int = GAP, largest: int = LARGEST) -> Merged:
-    """The spans come in any order, and may repeat."""
+def in_blocks(offset: Any, length: Any, block: int) -> Any:
+    """The bytes of the whole blocks that hold a range."""
+    return -(-(offset % block + length) // block) * block
+
+
+def merge(spans: Spans, gap: int = GAP, largest: int = LARGEST, block: int = 1) -> Merged:
+    """The spans come in any order, and may repeat. Each range is laid out in whole blocks."""
     order = np.lexsort((spans["offset"], spans["file"]))
     files, offsets = spans["file"][order], spans["offset"][order]
     ends, opens = offsets + spans["length"][order], np.ones(len(spans), bool)
@@ -30,7 +35,8 @@ def merge(spans: Spans, gap: int = GAP, largest: int = LARGEST) -> Merged:
     ranges = np.empty(opens.sum(), SPAN)
     ranges["file"], ranges["offset"] = files[opens], offsets[opens]
     ranges["length"] = np.maximum.reduceat(ends, np.flatnonzero(opens)) - ranges["offset"]
-    shifts = np.cumsum(ranges["length"]) - ranges["length"] - ranges["offset"]
+    rooms = in_blocks(ranges["offset"], ranges["length"], block)
+    shifts = np.cumsum(rooms) - rooms - ranges["offset"] // block * block
     starts = np.empty(len(spans), np.int64)
     starts[order] = offsets + shifts[np.cumsum(opens) - 1]
     return Merged(ranges, order[opens], starts)

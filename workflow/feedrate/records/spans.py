@@ -6,6 +6,7 @@ import resource
 import sys
 import threading
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -118,6 +119,16 @@ class SpanFiles:
         finally:
             if not keep:
                 os.close(descriptor)
+
+    def read_direct(self, file: int, offset: int, target: memoryview) -> int:
+        """Whole blocks, past the page cache. Gives the bytes read, or 0 if that fails."""
+        with suppress(OSError, AttributeError):
+            descriptor = os.open(self.path(file), os.O_RDONLY | os.O_DIRECT)
+            try:
+                return os.preadv(descriptor, [target], offset)
+            finally:
+                os.close(descriptor)
+        return 0
 
     def read_whole(self, file: int, target: memoryview) -> None:
         """Read a file that is one span. The user may have edited it, so check its size too."""
