@@ -91,8 +91,9 @@ class Format(Protocol):
     #   is_whole(plan, shard, written), where shards share their files.
     #   fetcher(manifest, split) -> Fetch, where some payloads have no span. Threads share it.
     #   filler(manifest, split) -> Fill, in its place, where that spares work for each payload.
-    #   chunk_numbers(manifest, split, field, numbers, spans), where payloads are compressed
-    #     together: the chunk in which each starts.
+    #   chunk_rows(manifest), the records that are compressed together; or
+    #   chunk_bytes(manifest, split, field), the bytes. The spans' offsets then count in the
+    #     inflated chunks, and the `Fill` takes any span of those.
     #   fetched_files(manifest, split, field, numbers, spans), with either: the files that it
     #     reads, by their paths from `manifest.root`.
     #   joined_file(layout), the name of one file that holds all shards, or None. A shard then

@@ -18,7 +18,7 @@ from feedrate.formats import claim, filling
 from feedrate.formats.gathering import Gathering
 from feedrate.formats.manifest import LABELS, PATH_ENDS, PATHS, Manifest, spans_name
 from feedrate.records.fields import Field
-from feedrate.records.spans import NO_FILE, SpanFiles, SpanObjects, load_array
+from feedrate.records.spans import NO_FILE, SpanFiles, SpanObjects, Spans, load_array
 from feedrate.sequences import in_order
 from feedrate.storage import AT_ONCE, S3Path, concurrency, locate, reach
 
@@ -193,7 +193,7 @@ class Dataset:
             if length > 0 and file != NO_FILE:
                 self.read_span(index, file, offset, target[start : start + length])
         if (spanless := (spans["file"] == NO_FILE) & (lengths > 0)).any():
-            self.fetch_into(field, indices[spanless], places[spanless], target)
+            self.fetch_into(field, indices[spanless], spans[spanless], places[spanless], target)
 
     def read_span(self, index: int, file: int, offset: int, target: memoryview) -> None:
         """An error names the record at `index`."""
@@ -236,28 +236,25 @@ class Dataset:
                 "Open it again."
             )
 
-    def chunk_numbers(self, field: Field, indices: NDArray[np.int64]) -> NDArray[np.int64] | None:
-        spans = self.spans[field.name][indices]
-        return filling.chunk_numbers(self.manifest, self.split, field, indices + self.start, spans)
-
     def fetch_into(
         self,
         field: Field,
         indices: NDArray[np.int64],
+        spans: Spans,
         places: NDArray[np.int64],
         target: memoryview,
     ) -> None:
-        """Put payloads that have no span at their places in `target`."""
+        """Put what these records' spans without a file stand for at its places in `target`."""
         try:
             with self._opening:
                 self._fill = self._fill or filling.filler(self.manifest, self.split)
-            self._fill(field, indices + self.start, self.spans[field.name][indices], places, target)
+            self._fill(field, indices + self.start, spans, places, target)
         except StorageError:
             raise
         except Exception as error:
             reach(self.manifest.folder)
             for n in range(len(indices)) if len(indices) > 1 else ():  # find the sample to blame
-                self.fetch_into(field, indices[n : n + 1], places[n : n + 1], target)
+                self.fetch_into(field, indices[[n]], spans[[n]], places[[n]], target)
             index, problem = int(indices[0]), describe(error)
             if isinstance(error, filling.Lacking):
                 problem = f"{self.place(field, index)} lacks its bytes"

@@ -12,6 +12,7 @@ from feedrate.records.spans import Spans
 
 if TYPE_CHECKING:
     from feedrate.formats.contract import Fetch, Fill
+    from feedrate.formats.dataset import Dataset
 
 
 class Lacking(Exception):
@@ -45,15 +46,26 @@ def one_by_one(fetch: "Fetch") -> "Fill":
 
 
 def chunk_numbers(
-    manifest: Manifest, split: str, field: Field, numbers: NDArray[np.int64], spans: Spans
+    dataset: "Dataset", field: Field, indices: NDArray[np.int64], spans: Spans
 ) -> NDArray[np.int64] | None:
     """For each record, what must be inflated from its start to get at the payload.
 
     None if a payload costs no more alone than beside its neighbours.
     """
+    manifest = dataset.manifest
     if not manifest.compressed:
         return None
     if manifest.format == formats.EXISTING:
-        return np.searchsorted([shard.stop for shard in manifest.shards], numbers, side="right")
-    own = getattr(formats.load(manifest.format), "chunk_numbers", None)
-    return own and own(manifest, split, field, numbers, spans)
+        stops = [shard.stop for shard in dataset.shards]
+        return np.searchsorted(stops, indices + dataset.start, side="right")
+    if size := chunk_bytes(dataset, field):
+        return spans["offset"] // size
+    rows = getattr(formats.load(manifest.format), "chunk_rows", None)
+    return indices // rows(manifest) if rows else None
+
+
+def chunk_bytes(dataset: "Dataset", field: Field) -> int:
+    """0 unless the field is cut into compressed chunks of one size."""
+    manifest = dataset.manifest
+    own = getattr(formats.load(manifest.format), "chunk_bytes", None)
+    return own(manifest, dataset.split, field) if own and manifest.compressed else 0

@@ -112,11 +112,8 @@ def filler(manifest: Manifest, split: str) -> Fill:
     return fill
 
 
-def chunk_numbers(
-    manifest: Manifest, split: str, field: Field, numbers: Numbers, spans: Spans
-) -> Numbers:
-    first = next(shard.start for shard in manifest.shards if shard.split == split)
-    return (numbers - first) // manifest.layout["tile"]
+def chunk_rows(manifest: Manifest) -> int:
+    return manifest.layout["tile"]
 
 
 def fetched_files(

@@ -5,7 +5,7 @@ Bytes, text and arrays of varying shape are *flat*: `<field>/data` holds them ba
 """
 
 from feedrate.formats.zarr.archive import write_tail
-from feedrate.formats.zarr.fetching import chunk_numbers, fetched_files, filler
+from feedrate.formats.zarr.fetching import chunk_bytes, fetched_files, filler
 from feedrate.formats.zarr.index import write_index
 from feedrate.formats.zarr.layout import choose_layout, footprint, joined_file
 from feedrate.formats.zarr.reading import open_split, read_columns, read_shard
@@ -13,7 +13,7 @@ from feedrate.formats.zarr.writing import write_shard
 
 __all__ = [
     "choose_layout",
-    "chunk_numbers",
+    "chunk_bytes",
     "fetched_files",
     "filler",
     "footprint",

@@ -57,11 +57,11 @@ def _inflate(compression: str, data: memoryview, size: int) -> bytes:
 
 
 def decompress(
-    compression: str, data: memoryview, stored: Sequence[int], size: int
-) -> inflation.Bytes:
-    """Raises ValueError unless `data` is chunks of `size` bytes. The next call overwrites them."""
+    compression: str, data: memoryview, stored: Sequence[int], chunks: inflation.Bytes
+) -> None:
+    """Raises ValueError unless `data` is chunks of one size that fill `chunks`."""
+    size = len(chunks) // len(stored)
     frames = [(start, stop, size) for start, stop in pairwise(accumulate(stored, initial=0))]
-    chunks = inflation.room("inflated", size * len(frames))
     try:
         if compression == "zstd":
             inflation.zstd(data, frames, chunks)
@@ -69,4 +69,3 @@ def decompress(
             inflation.one_at_a_time(partial(_inflate, compression), data, frames, chunks)
     except (zlib.error, RuntimeError) as error:
         raise ValueError(error) from None
-    return chunks

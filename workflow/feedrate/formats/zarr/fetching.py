@@ -49,14 +49,14 @@ class _Chunks:
             self._indices[key] = sharding.read_index(self._folder / key, grid.per_file)
         return path, *sharding.look_up(self._indices[key], number % grid.per_file)
 
-    def _inflated(self, grid: Grid, numbers: Sequence[int]) -> inflation.Bytes:
+    def _inflate(self, grid: Grid, numbers: Sequence[int], target: inflation.Bytes) -> None:
         pieces = [self._find(grid, number) for number in numbers]
         data, stored = inflation.read(pieces), [size for *_, size in pieces]
         try:
-            return decompress(self._layout["compression"], data, stored, grid.chunk)
+            decompress(self._layout["compression"], data, stored, target)
         except ValueError as error:
             for number in numbers if len(numbers) > 1 else ():  # find the file to blame
-                self._inflated(grid, [number])
+                self._inflate(grid, [number], target[: grid.chunk])
             path = pieces[0][0]
             raise FeedrateError(f"{quoted(path)} is damaged or cut short ({error})") from None
 
@@ -74,8 +74,13 @@ class _Chunks:
         for first in range(0, len(wanted), step := max(1, inflation.AT_A_TIME // grid.chunk)):
             some = wanted[first : first + step]
             own = slice(*chunks.searchsorted((some[0], some[-1] + 1)))
+            size, place = len(some) * grid.chunk, places[own.start]
             at = some.searchsorted(chunks[own]) * grid.chunk + starts[own]
-            ranges.copy(self._inflated(grid, some.tolist()), at, lengths[own], filled, places[own])
+            if (lengths[own] == grid.chunk).all() and (places[own] - at == place).all():
+                self._inflate(grid, some.tolist(), filled[place : place + size])
+            else:
+                self._inflate(grid, some.tolist(), room := inflation.room("inflated", size))
+                ranges.copy(room, at, lengths[own], filled, places[own])
 
 
 def _parts(spans: Spans, places: Numbers, chunk: int) -> tuple[Numbers, Numbers, Numbers, Numbers]:
@@ -99,10 +104,8 @@ def filler(manifest: Manifest, split: str) -> Fill:
     return _Chunks(manifest, split)
 
 
-def chunk_numbers(
-    manifest: Manifest, split: str, field: Field, numbers: object, spans: Spans
-) -> Numbers:
-    return spans["offset"] // Grid.of(manifest.layout, split, field).chunk
+def chunk_bytes(manifest: Manifest, split: str, field: Field) -> int:
+    return Grid.of(manifest.layout, split, field).chunk
 
 
 def fetched_files(
