@@ -4,22 +4,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from typing import Any
+from unittest.mock import patch
 
 from feedrate.loaders.contract import Feed, Task
 from feedrate.loaders.ours import Timed, choices, defaults
+from feedrate.loaders.passes import Pass
 
 __all__ = ["choices", "defaults", "feed"]
 
 
-class _Slowed(Timed):
-    _pieces = count()
-
-    # A delay in the consumer would be hidden by prefetching, and a sleep overshoots.
-    def _decode(self, *arguments: Any) -> None:
-        for _ in range(2 if next(self._pieces) % 5 == 0 else 1):
-            super()._decode(*arguments)
-
-
 @contextmanager
 def feed(task: Task) -> Iterator[Feed]:
-    yield _Slowed(task)
+    pieces, decode = count(), Pass._decode
+
+    # A delay in the consumer would be hidden by prefetching, and a sleep overshoots.
+    def slowly(*arguments: Any) -> None:
+        for _ in range(2 if next(pieces) % 5 == 0 else 1):
+            decode(*arguments)
+
+    with patch.object(Pass, "_decode", slowly):
+        yield Timed(task)

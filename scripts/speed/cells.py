@@ -37,7 +37,7 @@ class Rival:
         **columns: Any,
     ) -> None:
         """`columns` are further ones of the cell, such as `cache` or `batch_size`."""
-        columns = {"batch_size": 128, "cache": WARM, "tuned": True} | columns
+        columns = {"batch_size": 128, "cache": WARM, "tuned": True, **columns}
         format = Manifest.load(folder).format
         cell = Cell(storage="local", format=format, loader=loader, workload=workload, **columns)
         brief = _Brief([loader], [workload], "standard", cell.batch_size, view=view or {})

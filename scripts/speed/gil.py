@@ -29,7 +29,7 @@ def _spent(folder: Path, workload: str) -> tuple[float, float]:
             return result
 
         setattr(kernel, function, timed)
-    loader, marks = feedrate.Loader(folder, workload=workload), []
+    loader, marks = feedrate.Loader(folder, workload=workload), list[tuple[float, ...]]()
     samples, start = 0, time.perf_counter()
     while len(marks) < 2 or time.perf_counter() - start < _SECONDS:
         for batch in loader:

@@ -22,12 +22,12 @@ def private():
     return 1024 * int(re.search(r"RssAnon:\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
 
 before, start = private(), time.perf_counter()
-loader = Loader(sys.argv[1], workload=sys.argv[2])
+loader = Loader(sys.argv[1])
 batch = next(batches := iter(loader))
 seconds = time.perf_counter() - start
 time.sleep(1)  # so that the batches under way are counted
 assert len(batch["image"]) == 128
-print(seconds, (private() - before) / len(loader.dataset))
+print(seconds, private() - before)
 """
 
 
@@ -47,10 +47,18 @@ def _table(bench: Bench) -> Table:
     return Table(folder / "samples.parquet", small.root)
 
 
+def _opened(folder: Path) -> list[float]:
+    told = subprocess.check_output([sys.executable, "-c", _OPENING, folder])
+    return [*map(float, told.split())]
+
+
 def measure(bench: Bench) -> Iterator[Figure]:
-    folder = bench.converted(table := _table(bench), "tfrecord")
-    command = [sys.executable, "-c", _OPENING, str(folder), "train"]
-    found = [subprocess.check_output(command).split() for _ in range(bench.rounds)]
+    table, few = _table(bench), bench.table("S")
+    found = [_opened(bench.converted(table, "tfrecord")) for _ in range(bench.rounds)]
+    # Both have the same batches under way, which the difference leaves out.
+    _, fixed = _opened(bench.converted(few, "tfrecord"))
+    each = [(private - fixed) / (len(table) - len(few)) for _, private in found]
     what = f"open {len(table):,} samples"
-    yield Figure(f"{what}: the first `train` batch", [float(s) for s, _ in found], "s", 1)
-    yield Figure(f"{what}: private memory", [float(n) for _, n in found], "bytes a sample", 64)
+    yield Figure(f"{what}: the first `train` batch", [seconds for seconds, _ in found], "s", 1)
+    yield Figure(f"{what}: private memory for each", each, "bytes", 64)
+    yield Figure(f"{what}: in all, with its batches", [n / 1e6 for _, n in found], "MB")

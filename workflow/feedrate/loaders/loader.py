@@ -29,7 +29,8 @@ from feedrate.storage import AT_ONCE
 from feedrate.workloads import WORKLOADS
 from feedrate.workloads.work import work_for
 
-PIECE = 16  # samples in a task: enough that handing it to a thread costs little beside them
+# Samples in a task. Each task takes the GIL for a while, so many threads get larger ones.
+PIECE, _LARGEST_PIECE = 16, 64
 
 
 class Loader:
@@ -116,8 +117,9 @@ class Loader:
         unpadded = share(len(samples), batch_size, *ranks, "partial")
         piece, decodes = batch_size, workload != "raw"
         if decodes and work.step:
+            usual = min(max(PIECE, 2 ** (threads - 1).bit_length()), _LARGEST_PIECE)
             even = -(-self._count // threads)  # so that a small dataset has a task for each thread
-            piece = 1 if samples.frames else max(1, min(PIECE, batch_size, even))
+            piece = 1 if samples.frames else max(1, min(usual, batch_size, even))
         else:  # the copy is all the work
             self.dataset.map_if_small()
         # Enough batches under way to give every thread a task.

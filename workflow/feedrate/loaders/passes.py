@@ -147,8 +147,7 @@ class Pass:
             instead = partial(self._with_pillow, records, dice, out)
             decoded = threads.nvjpeg.submit(transfer.decode, planning, out, instead)
         moved = threads.copying.submit(transfer.move, tasks, finish, decoded)
-        waits = [*tasks, *filter(None, [decoded]), moved]
-        return _Begun(lambda: transfer.hand_over(moved.result()), waits)
+        return _Begun(lambda: transfer.hand_over(moved.result()), [moved])
 
     def _known(self, indices: Indices, first: int) -> Batch:
         """The part of a batch that takes no reading."""

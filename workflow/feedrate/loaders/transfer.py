@@ -89,5 +89,5 @@ class Transfer:
     def hand_over(self, batch: Batch) -> Batch:
         """In the consumer's thread, whose stream may still use a tensor after it is dropped."""
         stream = torch.cuda.current_stream(self.device)
-        each_tensor(batch, lambda own: own.is_cuda and own.record_stream(stream))
+        each_tensor(batch, lambda own: own.record_stream(stream) if own.is_cuda else None)
         return batch

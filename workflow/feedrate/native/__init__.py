@@ -26,7 +26,7 @@ def argument(value: Any) -> Any:
         if not value.flags.c_contiguous:
             raise ValueError("a kernel takes only arrays that are in one piece")
         return ctypes.c_void_p(value.ctypes.data)
-    return ctypes.c_int64(value) if isinstance(value, int | np.integer | np.bool_) else value
+    return ctypes.c_int64(int(value)) if isinstance(value, int | np.integer | np.bool_) else value
 
 
 class Kernel:
