@@ -50,12 +50,15 @@ def one_core() -> Iterator[None]:
 @dataclass
 class _Race:
     table: Table
-    folder: Path
+    folder: Path  # of the latest turn
     turns: Counter[str] = field(default_factory=Counter)
 
     def rate(self, write: Callable[[Path], int]) -> float:
-        shutil.rmtree(self.folder, ignore_errors=True)
-        self.folder.mkdir()
+        # The last files are only emptied: on ext4, deleting many slows the making of the next.
+        for path in filter(Path.is_file, self.folder.rglob("*")):
+            os.truncate(path, 0)
+        self.folder = self.folder.with_name(str(int(self.folder.name) + 1))
+        self.folder.mkdir(parents=True)
         os.sync()
         start = time.perf_counter()
         return write(self.folder) / (time.perf_counter() - start)
@@ -87,7 +90,8 @@ class _Race:
 def rivals(table: Table, folder: Path) -> dict[str, Callable[[], float]]:
     for library in ("tiledb", "wds2idx", "webdataset", "zarr"):
         import_module(library)
-    race, files = _Race(table, folder), writers.files_of(table)
+    shutil.rmtree(folder, ignore_errors=True)
+    race, files = _Race(table, folder / "0"), writers.files_of(table)
     largest, a_shard = table.largest(table.schema.payloads[0]), len(plan_shards(table, None)[0])
     buffered = partial(writers.buffered_copy, files, largest)
     race.copy(buffered)  # warms the source

@@ -19,7 +19,7 @@ from feedrate.formats.options import Options
 from feedrate.records import blocks, shards, table
 from feedrate.records.fields import Field, Schema, stored_key
 from feedrate.sources.reading import Incoming
-from making import MAGIC, convert, snapshot, spool, table_of
+from making import MAGIC, class_folders, convert, scan, snapshot, spool, table_of
 
 
 @pytest.fixture
@@ -57,6 +57,20 @@ def test_no_byte_depends_on_blocks_windows_or_the_kernel(mixed, out, format, opt
     assert snapshot(convert(mixed, format, out / "small", options=options)) == whole
     monkeypatch.setattr(native, "load", lambda _: None)
     assert snapshot(convert(mixed, format, out / "slow", options=options)) == whole
+
+
+def test_a_source_on_s3_gives_the_bytes_that_its_folder_gives(source, out, prefix, monkeypatch):
+    monkeypatch.setattr(blocks, "WINDOW", 3000)
+    for name, data in class_folders(source, 20).items():
+        store(prefix, name, data)
+    here, _ = scan(source, out)
+    there = table.Table(here.path, prefix)
+    for format, options in (("tar", Options()), ("zarr", Options(None, 3000))):
+        one, other = (
+            snapshot(convert(own, format, out / name, options=options))
+            for name, own in (("here", here), ("there", there))
+        )
+        assert one == other
 
 
 @given(st.sampled_from([0, 10**9 - 1]), st.lists(st.integers(0, 8**11 - 1), min_size=2, max_size=2))

@@ -36,8 +36,8 @@ def _groups(base: int) -> NDArray[np.uint32]:
 def _digits(numbers: Integers, base: int, count: int) -> Bytes:
     groups = np.empty((len(numbers), -(-count // 4)), np.uint32)
     for place in reversed(range(groups.shape[1])):
-        numbers, rest = np.divmod(numbers, base**4)
-        groups[:, place] = _groups(base)[rest]
+        left = numbers // base**4  # several times as fast as divmod
+        groups[:, place], numbers = _groups(base).take(numbers - left * base**4), left
     return groups.view(np.uint8)[:, -count:]
 
 

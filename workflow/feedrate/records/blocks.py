@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
 from itertools import accumulate, islice, pairwise
 from pathlib import Path
 from typing import Any
@@ -67,8 +66,10 @@ class _Payloads:
         spans, places, view = self._spans[rows], np.ascontiguousarray(places), target.data
         present = spans["length"] >= 0
         starts, stops = places[present].tolist(), (places + spans["length"])[present].tolist()
-        odd = self._odd[rows].any()
-        if not odd and self._files.read_many(spans, places, target, self._whole) == len(spans):
+        done = self._files.read_many(spans, places, target, self._whole)
+        if not self._whole:  # many fields would run out of descriptors
+            self._files.close()
+        if done == len(spans) and not self._odd[rows].any():
             found = "".join([checksum(view[a:b]) for a, b in zip(starts, stops, strict=True)])
             wanted = self._checksums[self._bounds[rows.start] : self._bounds[rows.stop]]
             if found.encode() == wanted.tobytes():
@@ -80,9 +81,6 @@ class _Payloads:
 
     def fetch(self, row: int) -> bytes:
         return self._table.fetch(Origin(*(part[row].as_py() for part in self._origins)))
-
-    def close(self) -> None:
-        self._files.close()
 
 
 class Block:
@@ -151,18 +149,14 @@ class Block:
 def blocks(
     table: Table, start: int, stop: int, fields: Sequence[Field] | None = None
 ) -> Iterator[Block]:
-    """A block serves until the next one is asked for."""
+    """Read all of a block before asking for the next."""
     fields = table.schema.fields if fields is None else fields
     payloads, step = [field for field in fields if field.payload], _VALUES // max(len(fields), 1)
     # On S3, requests must stay in flight from one read to the next.
     remote = None if isinstance(table.root, Path) else table.records(start, stop, payloads)
-    for group in table.blocks(start, stop):
+    for group in table.blocks(start, stop, [name for f in fields for name in columns_of(f)]):
         for columns in (group.slice(first, step) for first in range(0, len(group), step)):
-            with ExitStack() as stack:
-                source = remote or {
-                    f.name: stack.enter_context(
-                        closing(_Payloads(table, columns.select(columns_of(f))))
-                    )
-                    for f in payloads
-                }
-                yield Block(range(start, start := start + len(columns)), columns, fields, source)
+            source = remote or {
+                f.name: _Payloads(table, columns.select(columns_of(f))) for f in payloads
+            }
+            yield Block(range(start, start := start + len(columns)), columns, fields, source)
