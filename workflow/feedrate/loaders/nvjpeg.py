@@ -57,7 +57,7 @@ def decode(postponed: Sequence[Postponed], device: torch.device) -> Decoded:
     positions, files, own = zip(*postponed, strict=True)
     encoded: Any = [torch.frombuffer(file, dtype=torch.uint8) for file in files]
     pictures = decode_jpeg(encoded, ImageReadMode.RGB, device=device)
-    plans, shapes = np.array(own, turbo.PLAN), np.array([picture.shape for picture in pictures])
+    plans, shapes = np.array([*own], turbo.PLAN), np.array([picture.shape for picture in pictures])
     ends = plans["stored"][:, :2] + plans["stored"][:, 2:]
     if (shapes[:, 0] != 3).any() or (ends > shapes[:, [2, 1]]).any():
         raise RuntimeError("a picture is not as its header says")
