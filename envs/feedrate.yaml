@@ -7,6 +7,7 @@ dependencies:
   - pip:
       - botocore==1.45.8
       - braceexpand==0.1.7
+      - deflate==0.9.0
       - google-crc32c==1.9.1
       - h5py==3.16.0
       - jinja2==3.1.6
