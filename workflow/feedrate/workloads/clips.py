@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from PIL import Image
 
 from feedrate.durable import Buffer
 from feedrate.records.fields import Field
@@ -61,8 +60,7 @@ class Clips:
         rooms, paints = dict[str, Any](), self.ours and role == COLOUR and frames.available()
         for number, (data, jitter) in enumerate(zip(stored, choice.jitters, strict=True)):
             if role == COLOUR:
-                image = modalities.colours(field, data)
-                decoded = {field.name: self._colours(image, UNCHANGED if paints else jitter)}
+                decoded = {field.name: self._colours(field, data, UNCHANGED if paints else jitter)}
             else:
                 decoded = modalities.values(field, role, data)
             for name, pixels in decoded.items():
@@ -77,7 +75,8 @@ class Clips:
             for axis in (axis for axis in (0, 1) if choice[axis]):
                 np.negative(rooms[field.name][..., axis], out=rooms[field.name][..., axis])
 
-    def _colours(self, image: Image.Image, jitter: Jitter) -> NDArray[Any]:
+    def _colours(self, field: Field, data: Buffer, jitter: Jitter) -> NDArray[Any]:
+        image = modalities.colours(field, data)
         if jitter == UNCHANGED:
             return np.asarray(image)
         # In whole steps Pillow's sums are exact, and so are the kernel's.
