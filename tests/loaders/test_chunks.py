@@ -8,7 +8,7 @@ import pytest
 
 import feedrate
 from feedrate.bench import shuffling
-from feedrate.formats import inflation
+from feedrate.formats import gathering, inflation
 from feedrate.formats.options import COMPRESSIONS, Options
 from feedrate.formats.tiledb import fetching, layout, tiles
 from feedrate.loaders import read_ahead
@@ -45,8 +45,11 @@ def raw(folder, **how):
     return feedrate.Loader(folder, 16, "raw", **how)
 
 
+@pytest.mark.parametrize("small", [0, 1000])
 @pytest.mark.parametrize("how", [{}, {"shuffle_buffer": 7}, {"shuffle": False}])
-def test_ranks_get_each_sample_once_with_its_bytes(folder, table, how):
+def test_ranks_get_each_sample_once_with_its_bytes(folder, table, how, small, monkeypatch):
+    monkeypatch.setattr(gathering, "SMALL", small)
+    monkeypatch.setattr(inflation, "AT_A_TIME", 5000)
     stored, seen = [PAYLOADS[int(name[1:])] for name in table.column("name")], []
     for rank in range(3):
         for batch in raw(folder, rank=rank, world_size=3, last_batch="pad", **how):

@@ -21,6 +21,7 @@ Allocate = Callable[[int], NDArray[np.uint8]]
 Numbers = NDArray[np.int64]
 _Task = tuple[Numbers, Spans, Numbers]  # records, what to fetch for each, and where it goes
 
+SMALL = 1 << 13  # up to this size, copying a payload costs less than handing over a view of it
 _WITH_SLACK = 1.25  # whole chunks may take this much more room, as inflating in place spares a copy
 _BLOCK = 4096  # a direct read's offset, length and memory are multiples of it
 _INFLATED = 1 << 21  # bytes in one task, so that a small window too keeps many cores busy
@@ -53,9 +54,13 @@ class Gathering:
             merged = [*zip(found.tolist(), indices[spanned[firsts]].tolist(), strict=True)]
             size = int(ranges.in_blocks(found["offset"], found["length"], block).sum())
         tasks: list[_Task] = []
+        self._ends: Numbers | None = None  # where the payloads lie back to back as they were asked
         if len(spanless):
-            spanless = spanless[indices[spanless].argsort()]
-            plan = _plan(dataset, field, indices[spanless], spans.take(spanless), size)
+            spanless, places = spanless[indices[spanless].argsort()], None
+            sizes = np.maximum(lengths, 0)
+            if not merged and (ends := sizes.cumsum())[-1] <= SMALL * len(ends):
+                self._ends, places = ends, (ends - sizes)[spanless]
+            plan = _plan(dataset, field, indices[spanless], spans.take(spanless), size, places)
             tasks, starts[spanless], size = plan
         self._memory = allocate(size)
 
@@ -80,6 +85,13 @@ class Gathering:
         )
         return [None if length < 0 else data[start : start + length] for start, length in places]
 
+    def joined(self, first: int, stop: int) -> NDArray[np.uint8] | None:
+        """Wait, then give those payloads' bytes, if they lie back to back already."""
+        self._wait()
+        if (ends := self._ends) is None:
+            return None
+        return self._memory[ends[first - 1] if first else 0 : ends[min(stop, len(ends)) - 1]]
+
     def copy(self, first: int, stop: int | None, target: NDArray[np.uint8]) -> int:
         """Wait, then lay those payloads back to back in `target`. Gives their bytes."""
         self._wait()
@@ -96,12 +108,15 @@ def _read_direct(
 
 
 def _plan(
-    dataset: "Dataset", field: Field, indices: Numbers, spans: Spans, at: int
+    dataset: "Dataset", field: Field, indices: Numbers, spans: Spans, at: int, given: Numbers | None
 ) -> tuple[list[_Task], Numbers, int]:
-    """For sorted records with no span: the tasks, where each payload will be, and where all end."""
+    """For sorted records with no span: the tasks, where each payload will be, and where all end.
+
+    Unless their places are `given`, they are laid out from `at` in the order of storage.
+    """
     chunks = filling.chunk_numbers(dataset, field, indices, spans)
     starts = places = at + spans["length"].cumsum() - spans["length"]
-    if chunks is not None and (size := filling.chunk_bytes(dataset, field)):
+    if given is None and chunks is not None and (size := filling.chunk_bytes(dataset, field)):
         inside = spans["offset"] - chunks * size
         owners, nth = ranges.repeats(-(-(inside + spans["length"]) // size))
         wanted, firsts = np.unique(chunks[owners] + nth, return_index=True)
@@ -120,8 +135,10 @@ def _plan(
     if not here:  # each gap may mean another request, and those should wait side by side
         cuts |= steps[lasts] > 1
     bounds = pairwise([0, *(lasts[cuts] + 1).tolist(), len(indices)])
-    tasks = [(indices[a:b], spans[a:b], places[a:b]) for a, b in bounds]
-    return tasks, starts, int(places[-1] + spans["length"][-1])
+    end = int(places[-1] + spans["length"][-1])
+    if given is not None:
+        starts = places = given
+    return [(indices[a:b], spans[a:b], places[a:b]) for a, b in bounds], starts, end
 
 
 def _finish(dataset: "Dataset", reads: list[Future[None]], spans_only: bool) -> None:

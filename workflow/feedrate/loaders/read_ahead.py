@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from feedrate import machine
 from feedrate.formats import BASELINE
 from feedrate.formats.filling import chunk_numbers
-from feedrate.formats.gathering import Allocate, Gathering
+from feedrate.formats.gathering import SMALL, Allocate, Gathering
 from feedrate.hashing import xxhash
 from feedrate.loaders.order import Runs
 from feedrate.loaders.samples import Indices, Samples
@@ -26,7 +26,6 @@ Read = Callable[[], Sequence[Any]]
 _WINDOW_BYTES, _MOST_IN_A_WINDOW = 1 << 28, 1 << 17
 _RUNS = 16  # the least in a window, so that a batch mixes many parts of the dataset
 _LONGEST = 4  # a chunk is one run even so, unless a window would hold fewer than this
-_SMALL = 1 << 13  # up to this size, copying a payload costs less than handing over a view of it
 
 
 def _chunk_starts(samples: Samples) -> Indices | None:
@@ -138,8 +137,10 @@ class ReadAhead:
         end = (start // size + 1) * size
         if isinstance(runs, int) or end >= len(order):
             return min(end, len(order))
-        around = np.searchsorted(runs, order[start : end + size // _LONGEST], side="right")
-        begun = np.flatnonzero(np.isin(around[end - start :], around[: end - start]))
+        around = runs.searchsorted(order[start : end + size // _LONGEST], side="right")
+        seen = np.zeros(len(runs) + 1, bool)
+        seen[around[: end - start]] = True
+        (begun,) = seen[around[end - start :]].nonzero()
         return end + (int(begun[-1]) + 1 if len(begun) else 0)
 
     def readers(self, first: int, stop: int) -> list[Read]:
@@ -160,8 +161,11 @@ class ReadAhead:
 
         def read(field: Field) -> Sequence[Any]:
             pieces = [(own[field], first, stop) for own, first, stop in parts]
+            own, first, stop = pieces[0]
+            if len(pieces) == 1 and (data := own.joined(first, stop)) is not None:
+                return Blobs(data, own.lengths[first:stop])
             lengths = np.concatenate([own.lengths[first:stop] for own, first, stop in pieces])
-            if (size := int(np.maximum(lengths, 0).sum())) > _SMALL * len(lengths):
+            if (size := int(np.maximum(lengths, 0).sum())) > SMALL * len(lengths):
                 return [view for own, first, stop in pieces for view in own.views(first, stop)]
             data, at = np.empty(size, np.uint8), 0
             for own, first, stop in pieces:

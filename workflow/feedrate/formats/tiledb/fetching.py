@@ -105,7 +105,7 @@ def filler(manifest: Manifest, split: str) -> Fill:
             with opening:
                 if field not in inflaters:
                     inflaters[field] = Inflater(manifest, split, field, files)
-            if inflaters[field].fill(numbers, places, target):
+            if inflaters[field].fill(numbers, spans, places, target):
                 return
         otherwise(field, numbers, spans, places, target)
 

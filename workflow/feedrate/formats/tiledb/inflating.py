@@ -1,7 +1,8 @@
 """Reads compressed blobs by whole tiles, without the library."""
 
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +13,19 @@ from feedrate.formats.manifest import Manifest, spans_name
 from feedrate.formats.tiledb import layout, tiles
 from feedrate.records import ranges
 from feedrate.records.fields import Field
-from feedrate.records.spans import load_array
+from feedrate.records.spans import Spans, load_array
 from feedrate.storage import Location
 
 Numbers = NDArray[np.int64]
 _Fragment = tuple[Location, tiles.Tiles]
+
+
+class _Stretch(NamedTuple):
+    """Tiles that follow each other in one fragment."""
+
+    piece: inflation.Piece
+    rows: range  # those that the fragment has in them
+    wanted: int
 
 
 class Inflater:
@@ -32,7 +41,7 @@ class Inflater:
         self._manifest, self._files, self._array = manifest, files, layout.array_name(split)
         self._shards = [shard for shard in manifest.shards if shard.split == split]
         self._first, stop = self._shards[0].start, self._shards[-1].stop
-        self._stops = np.array([shard.stop for shard in self._shards]) - self._first
+        self._stops = [shard.stop - self._first for shard in self._shards]
         self._tile = min(manifest.layout["tile"], stop - self._first)
         self._lengths = load_array(manifest.folder / spans_name(field), self._first, stop)["length"]
         attributes = []
@@ -60,38 +69,60 @@ class Inflater:
             row = own.rows.stop
         return found if row == shard.stop - self._first else []
 
-    def fill(self, numbers: Numbers, places: Numbers, target: memoryview) -> bool:
+    def _stretches(self, rows: Numbers) -> Iterator[_Stretch | None]:
+        """Of sorted rows. None, where the fragments are not as we expect."""
+        tile, listed, at = self._tile, rows.tolist(), 0
+        (gaps,) = (np.diff(rows // tile) > 1).nonzero()
+        for end in (*(gaps + 1).tolist(), len(listed)):
+            while at < end:
+                if (shard := bisect_right(self._stops, listed[at])) not in self._known:
+                    self._known[shard] = self._fragments(shard)
+                if not (found := [f for f in self._known[shard] if listed[at] in f[1].rows]):
+                    yield None
+                    return
+                path, own = found[0]
+                after, zero = bisect_left(listed, own.rows.stop, at, end), own.rows.start // tile
+                first, stop = listed[at] // tile, listed[after - 1] // tile + 1
+                start, finish = own.bounds.item(first - zero), own.bounds.item(stop - zero)
+                held = range(max(first * tile, own.rows.start), min(stop * tile, own.rows.stop))
+                yield _Stretch((path, start, finish - start), held, after - at)
+                at = after
+
+    def fill(self, numbers: Numbers, spans: Spans, places: Numbers, target: memoryview) -> bool:
         """False, if the library must do it."""
-        order = np.argsort(numbers, kind="stable")
+        order = numbers.argsort(kind="stable")
         rows, places = numbers[order] - self._first, places[order]
-        for shard in np.unique(self._stops.searchsorted(rows, side="right")).tolist():
-            if shard not in self._known:
-                self._known[shard] = self._fragments(shard)
-            if not self._known[shard]:
+        most = inflation.AT_A_TIME * len(rows) // int(spans["length"].sum())
+        some: list[_Stretch] = []
+        first = stop = held = 0
+        for stretch in self._stretches(rows):
+            if not stretch:
                 return False
-            for path, own in self._known[shard]:
-                first, stop = rows.searchsorted((own.rows.start, own.rows.stop)).tolist()
-                gaps = np.flatnonzero(np.diff(rows[first:stop] // self._tile) > 1) + first + 1
-                for a, b in pairwise([first, *gaps.tolist(), stop]) if stop > first else ():
-                    self._stretch(path, own, rows[a:b], places[a:b], target)
+            some.append(stretch)
+            stop, held = stop + stretch.wanted, held + len(stretch.rows)
+            if held >= most or stop == len(rows):
+                self._inflate(some, rows[first:stop], places[first:stop], target)
+                some, first, held = [], stop, 0
         return True
 
-    def _stretch(
-        self, path: Location, own: tiles.Tiles, rows: Numbers, places: Numbers, target: memoryview
+    def _inflate(
+        self, stretches: list[_Stretch], rows: Numbers, places: Numbers, target: memoryview
     ) -> None:
-        """These rows' tiles follow each other."""
-        tile = self._tile
-        first, stop = int(rows[0]) // tile, int(rows[-1]) // tile + 1
-        start, end = own.bounds[np.array((first, stop)) - own.rows.start // tile].tolist()
-        # A row of these tiles that is not the fragment's holds a fill value of one byte.
-        held = range(max(first * tile, own.rows.start), min(stop * tile, own.rows.stop))
-        lengths = np.maximum(self._lengths[held.start : held.stop], 0)
-        starts = np.cumsum(lengths) - lengths + (held.start - first * tile)
-        data = inflation.room("inflated", int(lengths.sum()) + (stop - first) * tile - len(held))
+        parts: list[Any] = []
+        shifts, count = [], 0
+        for _, held, _ in stretches:
+            # A row of these tiles that is not the fragment's holds a fill value of one byte.
+            before, after = held.start % self._tile, -held.stop % self._tile
+            parts += ((before,), self._lengths[held.start : held.stop], (after,))
+            shifts.append(count + 1 - held.start)
+            count += len(held) + 2
+        lengths = np.maximum(np.concatenate(parts), 0)
+        ends, own = lengths.cumsum(), rows + np.repeat(shifts, [s.wanted for s in stretches])
+        data = inflation.room("inflated", ends.item(-1))
         try:
-            stored = inflation.read([(path, start, end - start)])
+            stored = inflation.read([stretch.piece for stretch in stretches])
             tiles.inflate(self._manifest.layout["compression"], stored, data)
-        except ValueError as error:
+        except ValueError as error:  # the caller will try each record alone
+            path = stretches[0].piece[0]
             raise FeedrateError(f"{quoted(path)} is damaged or cut short ({error})") from None
-        rows = rows - held.start
-        ranges.copy(data, starts[rows], lengths[rows], np.frombuffer(target, np.uint8), places)
+        ranges.copy(data, ends[own - 1], lengths[own], np.frombuffer(target, np.uint8), places)

@@ -70,7 +70,10 @@ class _Chunks:
                 path, offset, _ = self._find(grid, chunk)
                 target[place : place + length] = inflation.read([(path, offset + start, length)])
             return
-        wanted, filled = np.unique(chunks), np.frombuffer(target, np.uint8)
+        wanted, filled = (
+            chunks[np.append(True, chunks[1:] != chunks[:-1])],
+            np.frombuffer(target, np.uint8),
+        )
         for first in range(0, len(wanted), step := max(1, inflation.AT_A_TIME // grid.chunk)):
             some = wanted[first : first + step]
             own = slice(*chunks.searchsorted((some[0], some[-1] + 1)))
