@@ -1,7 +1,6 @@
 """`raw` and shuffled on TileDB and compressed Zarr, against their libraries reading in order."""
 
 import itertools
-import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
@@ -15,10 +14,16 @@ import numpy as np
 
 import feedrate
 from feedrate import formats, machine
+from feedrate.bench import shuffling
 from feedrate.formats.options import Options
+from feedrate.loaders.contract import BUFFER
+from feedrate.loaders.read_ahead import Windows
+from feedrate.loaders.samples import Samples
 from speed.cells import Rival
 from speed.data import Bench
 from speed.ratios import Ratio, fastest, in_turns
+
+Reading = Callable[[], float]
 
 _COPIES = {
     "Zarr with zstd": ("zarr", "zstd"),
@@ -26,7 +31,7 @@ _COPIES = {
     "TileDB with zstd": ("tiledb", "zstd"),
 }
 _READ_BYTES = (1 << 21, 1 << 23, 1 << 25)
-_TRY_S, _ROUND_S = 0.25, 0.7
+_TRY_S, _ROUND_S = 0.2, 0.5
 
 
 @cache
@@ -86,18 +91,24 @@ def _library(
     return rate
 
 
-def _at_its_best(processes: list[Executor], folder: Path, rows: int) -> Callable[[], float]:
-    """In one process with the library's own threads, or in one for each core."""
-    tries = {
-        f"{count} processes, reads of {size >> 20} MiB": partial(
-            _library, processes[:count], folder, rows, size
-        )
-        for count in {1, len(processes)}
-        for size in _READ_BYTES
-    }
-    best = fastest(in_turns({name: partial(own, _TRY_S) for name, own in tries.items()}, 1))
-    print(f"the library on {folder.name}: {best}", file=sys.stderr)
-    return partial(tries[best], _ROUND_S)
+def _at_its_best(processes: list[Executor], folder: Path, rows: int) -> dict[str, Reading]:
+    """In one process with the library's own threads, and in one for each core."""
+    best: dict[str, Reading] = {}
+    for count in {1, len(processes)}:
+        read = partial(_library, processes[:count], folder, rows)
+        size = max(_READ_BYTES, key=partial(read, seconds=_TRY_S))
+        where = f"{count} processes" if count > 1 else "one process"
+        best[f"{size >> 20} MiB at a time, {where}"] = partial(read, size, _ROUND_S)
+    return best
+
+
+def _with_default_window(ours: Rival, samples: Samples) -> Reading:
+    """What a user gets. In a cell the window holds only a tenth of the samples that are timed."""
+    settings = {BUFFER: Windows.choose(samples, ours.cell.batch_size, True, None, 1).size}
+    checked = ours.runner.check(ours.cell, ours.settings | settings)
+    if checked.status == "ok" and not shuffling.admitted(checked.value["shuffle_quality"]):
+        raise SystemExit(f"{ours.cell.id} shuffles too weakly in its default window")
+    return partial(ours.changed, settings)
 
 
 def measure(bench: Bench) -> Iterator[Ratio]:
@@ -111,8 +122,13 @@ def measure(bench: Bench) -> Iterator[Ratio]:
             table, options = bench.table(size), Options(compression)
             folder = bench.converted(table, format, compression or "", options)
             ours = Rival(bench, folder, "feedrate", "raw")
-            rows = len(ours.runner.subject(ours.cell, ours.settings).task().samples)
-            library = _at_its_best(processes, folder, rows)
-            rates = in_turns({"ours": ours, "library": library}, bench.rounds)
-            what = f"{name}, shuffled; {size}"
-            yield Ratio(what, f"`{format}` in order", rates["ours"], rates["library"], 0.7)
+            samples = ours.runner.subject(ours.cell, ours.settings).task().samples
+            rivals: dict[str, Reading] = {"": ours}
+            if format == "zarr":
+                rivals[", default window"] = _with_default_window(ours, samples)
+            peers = _at_its_best(processes, folder, len(samples))
+            rates = in_turns(rivals | peers, bench.rounds)
+            best = fastest({peer: rates[peer] for peer in peers})
+            for how in rivals:
+                what, against = f"{name}, shuffled{how}; {size}", f"`{format}` in order, {best}"
+                yield Ratio(what, against, rates[how], rates[best], 0.7)
