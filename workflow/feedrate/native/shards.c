@@ -145,7 +145,8 @@ AVX2 static int64_t walk(Reader *reader, int64_t largest, int64_t *sizes, int64_
 EXPORT sound_records(int64_t file, int64_t start, int64_t largest, uint8_t *buffer, int64_t room,
                      int64_t *sizes, int64_t most) {
 #ifdef AVX2
-  if (HAS_AVX2()) return walk(&(Reader){file, start, room, 0, buffer, buffer}, largest, sizes, most);
+  Reader reader = {file, start, room, 0, buffer, buffer};
+  if (HAS_AVX2()) return walk(&reader, largest, sizes, most);
 #endif
   return 0;
 }
