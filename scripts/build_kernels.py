@@ -1,4 +1,4 @@
-"""The install builds the C kernels. Where there is no compiler, it fetches one from PyPI for that."""
+"""The install builds the C kernels. Without a compiler, it fetches one from PyPI."""
 
 import runpy
 from pathlib import Path
@@ -11,10 +11,14 @@ _BUILD = runpy.run_path(str(Path(__file__).parents[1] / "workflow/feedrate/nativ
 
 class Kernels(BuildHookInterface):
     def dependencies(self) -> list[str]:
-        return [] if _BUILD["can_build"]() else ["ziglang>=0.14,<0.18"]
+        try:
+            _BUILD["build_all"]()
+        except OSError:  # there is none, or it is too old, or it lacks the C library's headers
+            return ["ziglang>=0.14,<0.18"]
+        return []
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        built = [_BUILD["build"](name, _BUILD["BUILT"]) for name in _BUILD["names"]()]
+        built = _BUILD["build_all"]()
         if version != "editable":
             build_data["force_include"] |= {
                 str(path): f"feedrate/native/built/{path.name}" for path in built

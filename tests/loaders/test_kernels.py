@@ -125,8 +125,8 @@ def test_a_processor_without_avx2_gives_the_same_pixels(tmp_path, monkeypatch):
     files = [noise(size, 7) for size in ((50, 30), (500, 375), (440, 3000))] * 3
     _, fast = made(files, range(9))
     monkeypatch.setattr(build, "_FLAGS", (*build._FLAGS, "-DWITHOUT_AVX2"))
-    plain = native.Kernel(build.build("pictures", tmp_path)), turbo._library()[1]
-    monkeypatch.setattr(turbo, "_library", lambda: plain)
+    plain = native.Kernel(build.build("pictures", tmp_path)), turbo.libraries()[1]
+    monkeypatch.setattr(turbo, "libraries", lambda: plain)
     assert np.array_equal(made(files, range(9))[1], fast)
 
 

@@ -119,7 +119,9 @@ class Loader:
         if decodes and work.step:
             usual = min(max(PIECE, 2 ** (threads - 1).bit_length()), _LARGEST_PIECE)
             even = -(-self._count // threads)  # so that a small dataset has a task for each thread
-            piece = 1 if samples.frames else max(1, min(usual, batch_size, even))
+            if samples.frames:  # they are large, so a batch must do for all threads
+                usual = min(usual // 2 // samples.frames, batch_size // threads)
+            piece = max(1, min(usual, batch_size, even))
         else:  # the copy is all the work
             self.dataset.map_if_small()
         # Enough batches under way to give every thread a task.

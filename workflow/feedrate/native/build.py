@@ -15,7 +15,7 @@ from pathlib import Path
 SOURCES = Path(__file__).parent
 BUILT = SOURCES / "built"
 # No fused multiply-add, so that every compiler and processor gives the same pixels.
-_FLAGS = ("-O3", "-shared", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off")
+_FLAGS = ("-std=gnu11", "-O3", "-shared", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off")
 
 
 def names() -> list[str]:
@@ -55,8 +55,9 @@ def build(name: str, folder: Path) -> Path:
     raise OSError(problem)
 
 
-def can_build() -> bool:
-    """A compiler may be there without the C library's headers."""
-    with tempfile.TemporaryDirectory() as folder, suppress(OSError):
-        return bool(build("spans", Path(folder)))
-    return False
+def build_all() -> list[Path]:
+    """For the install. What is there from another version is removed."""
+    wanted = {name: BUILT / file_name(name) for name in names()}
+    for old in {*BUILT.glob(f"*-{sys.platform}-{platform.machine()}-*.so")} - {*wanted.values()}:
+        old.unlink(missing_ok=True)
+    return [path if path.exists() else build(name, BUILT) for name, path in wanted.items()]

@@ -21,10 +21,7 @@ static int read_rows(const Library *library, Frame frame, uint8_t *strip, Target
     library->destroy(&decoder);
     return 0;
   }
-  library->create(&decoder, library->version, library->size);
-  library->from_memory(&decoder, frame.data, frame.size);
-  library->read_header(&decoder, 1);
-  decoder.wanted_colours = AS_RGB;
+  open_as_rgb(library, &decoder, frame.data, frame.size);
   library->start(&decoder);
   if (decoder.out_height != height || decoder.out_width != pitch / 3 || decoder.out_components != 3)
     escape(&decoder);

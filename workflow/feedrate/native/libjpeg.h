@@ -61,6 +61,14 @@ static void catch_errors(const Library *library, Decoder *decoder, Errors *error
   errors->on_message = escape_if_warned;
 }
 
+static void open_as_rgb(const Library *library, Decoder *decoder, const uint8_t *data,
+                        size_t size) {
+  library->create(decoder, library->version, library->size);
+  library->from_memory(decoder, data, size);
+  library->read_header(decoder, 1);
+  decoder->wanted_colours = AS_RGB;
+}
+
 // Whether the library takes this version and size. If not, `wanted` is its own value of the first
 // that is wrong.
 static int accepts(const Library *library, int64_t *wanted) {
@@ -76,7 +84,7 @@ static int accepts(const Library *library, int64_t *wanted) {
   return 1;
 }
 
-static int introduce(Library *library) {
+static inline int introduce(Library *library) {
   int64_t unused;
   library->version = library->size = 0;
   accepts(library, &library->version);

@@ -9,7 +9,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 #ifdef __linux__
-#include <linux/magic.h>
 #include <sys/vfs.h>
 #endif
 
@@ -38,11 +37,11 @@ static uint8_t *map_file(int descriptor, int64_t size) {
   struct statfs system;
   if (fstatfs(descriptor, &system)) return NULL;
   switch ((unsigned)system.f_type) {
-    case EXT4_SUPER_MAGIC:
-    case XFS_SUPER_MAGIC:
-    case BTRFS_SUPER_MAGIC:
-    case TMPFS_MAGIC:
-    case OVERLAYFS_SUPER_MAGIC: {
+    case 0xEF53:        // ext4
+    case 0x58465342:    // XFS
+    case 0x9123683E:    // Btrfs
+    case 0x01021994:    // tmpfs
+    case 0x794C7630: {  // overlayfs
       void *map = mmap(NULL, size, PROT_READ, MAP_SHARED, descriptor, 0);
       return map == MAP_FAILED ? NULL : map;
     }

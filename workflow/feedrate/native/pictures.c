@@ -1,7 +1,5 @@
 // `train` and `eval` for many JPEGs in one call: choose the crop, decode only that, and resize it
 // straight into the batch. See workloads/turbo.py.
-#include <time.h>
-
 #include "header.h"
 #include "libjpeg.h"
 #include "resize.h"
@@ -28,7 +26,9 @@ static uint64_t mixed(uint64_t bits) {
   return bits ^ bits >> 31;
 }
 
-static double draw(uint64_t *state) { return (mixed(*state += 0x9E3779B97F4A7C15) >> 11) * 0x1p-53; }
+static double draw(uint64_t *state) {
+  return (mixed(*state += 0x9E3779B97F4A7C15) >> 11) * 0x1p-53;
+}
 
 static double between(uint64_t *state, double low, double high) {
   return low + (high - low) * draw(state);
@@ -84,10 +84,7 @@ static int decode(const Library *library, const uint8_t *data, int64_t size, Hea
     library->destroy(&decoder);
     return 0;
   }
-  library->create(&decoder, library->version, library->size);
-  library->from_memory(&decoder, data, size);
-  library->read_header(&decoder, 1);
-  decoder.wanted_colours = AS_RGB;
+  open_as_rgb(library, &decoder, data, size);
   decoder.scale_numerator = 1, decoder.scale_denominator = shrink;
   library->start(&decoder);
   if (decoder.out_width != (unsigned)(header.width + shrink - 1) / shrink ||
@@ -127,12 +124,6 @@ static void transpose(uint8_t (*pixels)[SIDE][3]) {
     }
 }
 
-static int64_t cpu_ns(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-  return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
 static int make_picture(const Library *library, const uint8_t *data, int64_t size, Header header,
                         const Plan *plan, int scaled, Pixels *pixels, uint8_t *out) {
   Box crop = plan->stored;
@@ -142,15 +133,15 @@ static int make_picture(const Library *library, const uint8_t *data, int64_t siz
   double top = (double)crop.y / shrink, bottom = (double)(crop.y + crop.height) / shrink;
   Box window = {left, top, ceil(right) - (int)left, ceil(bottom) - (int)top};
   if (!decode(library, data, size, header, shrink, window, pixels)) return 0;
-  pixels->resizing_ns -= cpu_ns();
+  pixels->resizing_ns -= thread_ns();
   Filter across = {0}, down = {0};
-  int made =
-      make_filter(&across, left - window.x, right - window.x, window.width, plan->reverse_columns) &&
-      make_filter(&down, top - window.y, bottom - window.y, window.height, plan->reverse_rows) &&
-      resize(pixels->corner, pixels->stride, window.width, &across, &down, out);
+  left -= window.x, right -= window.x, top -= window.y, bottom -= window.y;
+  int made = make_filter(&across, left, right, window.width, plan->reverse_columns) &&
+             make_filter(&down, top, bottom, window.height, plan->reverse_rows) &&
+             resize(pixels->corner, pixels->stride, window.width, &across, &down, out);
   free(across.weights), free(down.weights);
   if (made && plan->swap) transpose((void *)out);
-  pixels->resizing_ns += cpu_ns();
+  pixels->resizing_ns += thread_ns();
   return made;
 }
 

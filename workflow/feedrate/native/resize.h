@@ -70,7 +70,7 @@ AVX2 static void blend_rows_avx2(const uint8_t *rows, size_t stride, int bytes,
       const uint8_t *upper = rows + row * stride + at;
       __m256i one = _mm256_loadu_si256((const void *)upper);
       __m256i two = _mm256_loadu_si256((const void *)(row + 1 < count ? upper + stride : upper));
-      __m256i pair = _mm256_broadcastd_epi32(_mm_loadu_si32(weights + row));
+      __m256i pair = load_repeated(weights + row);
       __m256i both[2] = {_mm256_unpacklo_epi8(one, two), _mm256_unpackhi_epi8(one, two)};
       for (int n = 0; n < 4; n++) {
         __m256i wide = n % 2 ? _mm256_unpackhi_epi8(both[n / 2], zero)
@@ -98,9 +98,9 @@ AVX2 static inline void blend_columns_avx2(const uint8_t *upper, const uint8_t *
       const int16_t *weights = filter->weights + (n + k) * taps;
       __m256i sum = _mm256_set1_epi32(HALF);
       for (int tap = 0, at = 3 * filter->first[n + k]; tap < taps; tap += 4, at += 12) {
-        __m256i four = _mm256_loadu2_m128i((const void *)(lower + at), (const void *)(upper + at));
-        __m256i first = _mm256_broadcastd_epi32(_mm_loadu_si32(weights + tap));
-        __m256i second = _mm256_broadcastd_epi32(_mm_loadu_si32(weights + tap + 2));
+        __m256i four = load_halves(upper + at, lower + at);
+        __m256i first = load_repeated(weights + tap);
+        __m256i second = load_repeated(weights + tap + 2);
         sum = _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_shuffle_epi8(four, near), first));
         sum = _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_shuffle_epi8(four, far), second));
       }
@@ -110,10 +110,7 @@ AVX2 static inline void blend_columns_avx2(const uint8_t *upper, const uint8_t *
                                          _mm256_packs_epi32(sums[2], sums[3]));
     pixels = _mm256_shuffle_epi8(pixels, tight);
     __m128i halves[2] = {_mm256_castsi256_si128(pixels), _mm256_extracti128_si256(pixels, 1)};
-    for (int row = 0; row < 2; row++) {
-      _mm_storeu_si64(out + row * 3 * SIDE, halves[row]);
-      _mm_storeu_si32(out + row * 3 * SIDE + 8, _mm_srli_si128(halves[row], 8));
-    }
+    for (int row = 0; row < 2; row++) memcpy(out + row * 3 * SIDE, halves + row, 12);
   }
 }
 

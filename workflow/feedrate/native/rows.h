@@ -1,7 +1,6 @@
 // Puts decoded rows of a frame into its batch, jittered or unpacked and flipped in the same pass.
 #pragma once
 #include <string.h>
-#include <time.h>
 
 #include "kernel.h"
 
@@ -62,8 +61,7 @@ AVX2 static int64_t paint_eights(const uint8_t *row, int64_t width, int64_t step
   int64_t x = 0;
   for (; x + 8 <= width; x += 8, out += 24) {
     const uint8_t *eight = row + (mirrored ? width - 8 - x : x) * step;
-    __m256i bytes =
-        _mm256_loadu2_m128i((const __m128i *)(eight + second), (const __m128i *)(eight + first));
+    __m256i bytes = load_halves(eight + first, eight + second);
     __m256i pair = _mm256_shuffle_epi8(bytes, pairs), blue = _mm256_shuffle_epi8(bytes, blues);
     __m256i made[3];
     for (int channel = 0; channel < 3; channel++) {
@@ -129,12 +127,6 @@ INLINE void put_as_stored(const uint8_t *row, int64_t width, int step, int swapp
 static int64_t out_step(const Target *target) {
   int64_t steps[] = {target->form.channels * target->form.value_bytes, 3, 4, 8};
   return steps[target->meaning];
-}
-
-static int64_t thread_ns(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-  return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
 // `count` rows from row `top` on, which lie `pitch` bytes apart and have `step` bytes a pixel.

@@ -52,7 +52,7 @@ def _libdeflate() -> bytes | None:
 
 
 def _libjpeg() -> NDArray[np.uint64] | None:
-    return found[1] if (found := turbo._library()) else None
+    return found[1] if (found := turbo.libraries()) else None
 
 
 def _output(role: str, channels: int, value_bytes: int) -> tuple[int, int, DTypeLike] | None:

@@ -29,7 +29,8 @@ class Made(NamedTuple):
 
 
 @cache
-def _library() -> tuple[native.Kernel, NDArray[np.uint64]] | None:
+def libraries() -> tuple[native.Kernel, NDArray[np.uint64]] | None:
+    """The kernel, and the table of libjpeg's functions that it is to be given."""
     from PIL import _imaging
 
     if not (kernel := native.load("pictures")):
@@ -47,7 +48,7 @@ def _library() -> tuple[native.Kernel, NDArray[np.uint64]] | None:
 
 
 def available() -> bool:
-    return _library() is not None
+    return libraries() is not None
 
 
 def make(files: Blobs, keys: Any, scaled: bool, out: image.Pixels, postpone: int = 0) -> Made:
@@ -56,7 +57,7 @@ def make(files: Blobs, keys: Any, scaled: bool, out: image.Pixels, postpone: int
     Those of the first `postpone` that suit a GPU's decoder are only planned.
     """
     count, plans = len(files), np.zeros(len(files), PLAN)
-    if not (found := _library()):
+    if not (found := libraries()):
         return Made(plans, 0.0)
     if out.shape != (count, *image.SHAPE) or (keys is not None and len(keys) != count):
         raise ValueError("each picture needs a key and a row")
