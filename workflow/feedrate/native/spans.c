@@ -21,14 +21,23 @@ typedef struct {
 #define LOAD(place) __atomic_load_n(place, __ATOMIC_ACQUIRE)
 #define STORE(place, value) __atomic_store_n(place, value, __ATOMIC_RELEASE)
 
-static int open_file(const char *root, const char *paths, const int64_t *ends, int64_t file) {
+// The root is opened for the second file, since walking down to it costs a part of each open.
+typedef struct {
+  const char *root, *paths;
+  const int64_t *ends;
+  int opened, folder;
+} Names;
+
+static int open_file(Names *names, int64_t file) {
   char path[PATH_MAX];
-  size_t start = file ? ends[file - 1] : 0, size = ends[file] - start, prefix = strlen(root);
+  if (++names->opened == 2) names->folder = open(names->root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  size_t start = file ? names->ends[file - 1] : 0, size = names->ends[file] - start;
+  size_t prefix = names->folder < 0 ? strlen(names->root) : 0;
   if (size >= sizeof path || prefix + size >= sizeof path) return -1;
-  memcpy(path, root, prefix);
-  memcpy(path + prefix, paths + start, size);
+  memcpy(path, names->root, prefix);
+  memcpy(path + prefix, names->paths + start, size);
   path[prefix + size] = 0;
-  return open(path, O_RDONLY | O_CLOEXEC);
+  return openat(names->folder < 0 ? AT_FDCWD : names->folder, path, O_RDONLY | O_CLOEXEC);
 }
 
 // Reads suit a cold file better. Once as much as its size has been read, it is likely in memory.
@@ -38,11 +47,9 @@ static void count_towards_mapping(Kept *file, int64_t length) {
   if (before < size && before + length >= size) STORE(&file->map, map_file(file->descriptor, size));
 }
 
-// Gives how many spans it has read. It stops at any surprise, and leaves that span to its caller.
-// `kept` is for the first `keeps` files.
-EXPORT read_spans(const Span *spans, const int64_t *places, int64_t count, uint8_t *target,
-                  int64_t room, const char *root, const char *paths, const int64_t *ends,
-                  int64_t files, Kept *kept, int64_t keeps, int64_t whole, int64_t may_map) {
+static int64_t read_each(const Span *spans, const int64_t *places, int64_t count, uint8_t *target,
+                         int64_t room, Names *names, int64_t files, Kept *kept, int64_t keeps,
+                         int64_t whole, int64_t may_map) {
   may_map = may_map && !whole && guarded();
   for (int64_t n = 0; n < count; n++) {
     Span span = spans[n];
@@ -54,7 +61,7 @@ EXPORT read_spans(const Span *spans, const int64_t *places, int64_t count, uint8
 
     int64_t descriptor = file ? LOAD(&file->descriptor) : -1, none = -1;
     if (descriptor < 0) {
-      if ((descriptor = open_file(root, paths, ends, span.file)) < 0) return n;
+      if ((descriptor = open_file(names, span.file)) < 0) return n;
       if (file && __atomic_compare_exchange_n(&file->descriptor, &none, descriptor, 0,
                                               __ATOMIC_RELEASE, __ATOMIC_RELAXED))
         STORE(&file->size, lseek(descriptor, 0, SEEK_END));
@@ -69,6 +76,17 @@ EXPORT read_spans(const Span *spans, const int64_t *places, int64_t count, uint8
     if (done != span.length) return n;
     if (file && may_map) count_towards_mapping(file, span.length);
   }
+  return count;
+}
+
+// Gives how many spans it has read. It stops at any surprise, and leaves that span to its caller.
+// `kept` is for the first `keeps` files.
+EXPORT read_spans(const Span *spans, const int64_t *places, int64_t count, uint8_t *target,
+                  int64_t room, const char *root, const char *paths, const int64_t *ends,
+                  int64_t files, Kept *kept, int64_t keeps, int64_t whole, int64_t may_map) {
+  Names names = {root, paths, ends, .folder = -1};
+  count = read_each(spans, places, count, target, room, &names, files, kept, keeps, whole, may_map);
+  if (names.folder >= 0) close(names.folder);
   return count;
 }
 
