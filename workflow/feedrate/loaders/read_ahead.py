@@ -88,6 +88,9 @@ class Windows:
         usual = max(2 * batch_size, min(_WINDOW_BYTES // mean, _MOST_IN_A_WINDOW))
         if chunks is not None and not remote:
             requests = min(requests, machine.cores())  # more would only queue for the GIL
+            if shuffle:  # no latency to hide, and a smaller window starts sooner
+                enough = max(_WINDOW_BYTES // 4 // mean, _RUNS * count // len(chunks))
+                usual = max(2 * batch_size, min(usual, enough))
             if shuffle and buffer is None and count <= usual:
                 return cls(0, count, 1, 0, requests)  # one window can hold any order
         if chunks is None and (not shuffle or buffer == 0):
