@@ -186,12 +186,12 @@ def test_a_killed_conversion_keeps_its_finished_shards(table, out, format, optio
     conversion.write_part(0, 2)
     half = stamps(work / "shards")
 
-    def dying(*arguments, records=table.records):
-        yield next(records(*arguments))
+    def dying(*arguments, blocks=table.blocks):
+        yield next(blocks(*arguments))
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(table, "records", dying)
+        patch.setattr(table, "blocks", dying)
         conversion.write_part(1, 2)
     assert contents(convert(table, format, out, SHARD, options=options)) == EXPECTED
     assert half and half.items() <= stamps(work / "shards").items()

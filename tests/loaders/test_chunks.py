@@ -100,6 +100,13 @@ def test_a_saved_state_resumes_inside_a_window(folder, begun):
         assert one["index"].equal(other["index"]) and [*one["image"]] == [*other["image"]]
 
 
+def test_a_state_whose_windows_ignored_the_chunks_is_refused(folder, table, out):
+    state = raw(convert(table, "tar", out), shuffle_buffer=WINDOW).state_dict()
+    for saved in (state, {key: value for key, value in state.items() if key != "chunks"}):
+        with pytest.raises(ValueError, match="chunks=0"):
+            raw(folder, shuffle_buffer=WINDOW).load_state_dict(saved)
+
+
 def test_a_damaged_chunk_is_named_among_its_neighbours(folder, out):
     copy = shutil.copytree(folder, out / "copy")
     path = max(copy.glob("train/image/data/c/2?"), default=None) or min(copy.rglob("a0_var.tdb"))

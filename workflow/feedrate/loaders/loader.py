@@ -161,6 +161,7 @@ class Loader:
             "world_size": self._world_size,
             "last_batch": self._last_batch,
             "shuffle_buffer": self._windows.shuffle_buffer,
+            "chunks": self._windows.chunks,
         }
 
     def state_dict(self) -> dict[str, Any]:
@@ -168,7 +169,7 @@ class Loader:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """The next pass goes on after the last batch that was delivered."""
-        state = {"shuffle_buffer": 0} | state
+        state = {"shuffle_buffer": 0, "chunks": 0} | state
         for key, value in self._identity().items():
             if state[key] != value:  # the order would differ, and samples be lost or repeated
                 raise ValueError(f"the state was saved with {key}={state[key]!r}, not {value!r}")

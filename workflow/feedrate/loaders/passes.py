@@ -120,7 +120,10 @@ class Pass:
             records = samples.records(indices[start:stop])
             return [partial(self._read, field, records, pooled) for field in samples.fields]
 
-        out, tasks = Assembly(len(indices), recipe.take), []
+        if recipe.workload == "raw" and self._ahead and not transfer:
+            # The window's own threads do the work. Cutting a batch from it costs less than a task.
+            return _Begun(partial(self._fill, readers(0, len(indices), True), batch), [])
+        out, tasks = Assembly(len(indices), recipe.take), list[Future[Any]]()
         records, dice = samples.first_records(indices), Dice()
         if recipe.workload == "raw":
             tasks.append(threads.working.submit(self._fill, readers(0, len(indices), True), batch))
@@ -171,10 +174,11 @@ class Pass:
         take = self._recipe.buffers[field].take if pooled else None
         return Blobs(*self._recipe.samples.dataset.read(field, records, take))
 
-    def _fill(self, reads: list[Read], batch: Batch) -> None:
+    def _fill(self, reads: list[Read], batch: Batch) -> Batch:
         samples = self._recipe.samples
         for own, read in zip(samples.fields, reads, strict=True):
             batch[own.name] = by_clip(read(), samples.frames)
+        return batch
 
     def _decode(
         self,

@@ -97,7 +97,7 @@ def _loaders(watch: Stopwatch) -> None:
 
     watch.mark(READ, Pass, "_read")
     watch.mark(READ, ReadAhead, "readers")
-    watch.mark(READ, Gathering, "views")
+    watch.mark(READ, Gathering, "views copy joined")
     watch.mark(READ, Dataset, "read_span fetch_into", waits=True)
     watch.mark(COLLATE, Pass, "_begin _fill _decode")
 
