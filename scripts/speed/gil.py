@@ -5,6 +5,7 @@ That is an upper bound on the time with the GIL, as it includes NumPy's and the 
 
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +21,15 @@ _SECONDS = 1.5
 def _spent(folder: Path, workload: str) -> tuple[float, float]:
     """CPU seconds for a sample: outside the kernels, and in all."""
     inside: list[float] = []
+
+    def timed(call: Any, *given: Any) -> int:
+        start, result = time.thread_time(), call(*given)
+        inside.append(time.thread_time() - start)
+        return result
+
     for name, function in (("spans", "read_spans"), ("pictures", "make_pictures")):
         kernel = native.load(name)
-
-        def timed(*given: Any, call: Any = getattr(kernel, function)) -> int:
-            start, result = time.thread_time(), call(*given)
-            inside.append(time.thread_time() - start)
-            return result
-
-        setattr(kernel, function, timed)
+        setattr(kernel, function, partial(timed, getattr(kernel, function)))
     loader, marks = feedrate.Loader(folder, workload=workload), list[tuple[float, ...]]()
     samples, start = 0, time.perf_counter()
     while len(marks) < 2 or time.perf_counter() - start < _SECONDS:
