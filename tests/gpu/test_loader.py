@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -101,7 +102,7 @@ def test_damage_raises_with_the_samples_name(tar, tmp_path, share):
 
 
 def test_lists_of_tensors_and_clips_arrive_too(stored):
-    for content in ("coco", "clips", "arrays"):
+    for content in ("coco", "arrays", *["clips"] * bool(find_spec("cv2"))):
         folder = stored(content, "tar")
         (moved, *_), (plain, *_) = on_gpu(folder, 0), feedrate.Loader(folder, 8)
         for name in plain.keys() - {"index"}:

@@ -1,8 +1,10 @@
 """`feedrate.Loader`."""
 
+import copy
 import json
 import multiprocessing
 import os
+import pickle
 import shutil
 import sys
 import threading
@@ -204,6 +206,22 @@ def test_an_epoch_that_was_begun_ahead_is_the_one_that_a_new_loader_gives(tar):
     loader = feedrate.Loader(tar, 16)
     for epoch in (0, 1, 1, 5, 6):
         assert torch.equal(pixels(loader, epoch), pixels(feedrate.Loader(tar, 16), epoch))
+
+
+@pytest.mark.parametrize(
+    "twin_of", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
+def test_a_copy_that_is_made_between_epochs_has_a_whole_epoch_of_its_own(tar, twin_of):
+    loader = feedrate.Loader(tar, 50)
+    order(loader)
+    twin = twin_of(loader)
+    assert len(second := order(loader)) == 103 and order(twin) == second
+
+
+def test_numbers_may_be_numpys(tar):
+    loader = feedrate.Loader(tar, np.int64(50), threads=np.int64(2))
+    loader.load_state_dict(loader.state_dict() | {"epoch": np.int64(3), "batches": np.int64(2)})
+    assert len(order(loader)) == 3
 
 
 @pytest.mark.filterwarnings("ignore:TileDB is a multithreading")

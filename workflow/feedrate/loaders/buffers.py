@@ -4,6 +4,7 @@ import mmap
 import weakref
 from collections import deque
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,9 @@ from numpy.typing import NDArray
 class BufferPool:
     def __init__(self, spare: int) -> None:
         self._free: deque[mmap.mmap] = deque(maxlen=spare)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BufferPool, (self._free.maxlen,)
 
     def take(self, size: int) -> NDArray[np.uint8]:
         """Bytes that come back only when nothing refers to them, so a held batch never changes."""

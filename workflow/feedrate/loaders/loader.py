@@ -1,5 +1,6 @@
 """`feedrate.Loader`: its arguments, its epochs, and where in one it is."""
 
+import operator
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -37,7 +38,7 @@ class Loader:
     """Yields each sample of a converted dataset once an epoch, as dicts of batches.
 
     Every pass is a new epoch unless `set_epoch` says which. A seed gives the same batches whatever
-    the format or the number of threads. `docs/python.md` describes the arguments and the batches.
+    the number of threads. `docs/python.md` describes the arguments and the batches.
     """
 
     def __init__(
@@ -94,6 +95,7 @@ class Loader:
         ):
             if value < 1:
                 raise ValueError(f"{name} must be at least 1, but is {value}")
+        batch_size, threads = operator.index(batch_size), operator.index(threads)  # as NumPy's
         if (shuffle_buffer or 0) < 0:
             raise ValueError(f"shuffle_buffer must be at least 0, but is {shuffle_buffer}")
         self.dataset = path if isinstance(path, datasets.Dataset) else datasets.open(path, split)
@@ -144,6 +146,10 @@ class Loader:
         self._foreseen: Pass | None = None  # the next epoch, with its first batches under way
         self._epoch, self._delivered, self._started = 0, 0, False
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy that shared the next epoch's pass would get only what the other had left of it."""
+        return vars(self) | {"_foreseen": None}
+
     def __len__(self) -> int:
         return -(-self._count // self._batch_size)
 
@@ -173,7 +179,8 @@ class Loader:
         for key, value in self._identity().items():
             if state[key] != value:  # the order would differ, and samples be lost or repeated
                 raise ValueError(f"the state was saved with {key}={state[key]!r}, not {value!r}")
-        self._epoch, self._delivered, self._started = state["epoch"], state["batches"], False
+        self._epoch, self._delivered = int(state["epoch"]), int(state["batches"])
+        self._started = False
 
     def __iter__(self) -> Iterator[Batch]:
         if self._started:  # the last pass was left early

@@ -1,9 +1,9 @@
 """Brings `feedrate.Loader`'s batches to a GPU: from pinned memory, on a stream of their own."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -48,9 +48,18 @@ class Transfer:
         self._copying, self._decoding = torch.cuda.Stream(device), torch.cuda.Stream(device)
         self._one_decoder = threading.Lock()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Transfer, (self.device, self._pictures, self.share)
+
     def pinned(self, size: int) -> NDArray[np.uint8]:
         with torch.cuda.device(self.device):  # or a new thread would open the first GPU too
             return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
+
+    @contextmanager
+    def _on(self, stream: torch.cuda.Stream) -> Iterator[None]:
+        """Leaving a stream selects the GPU from before, which in a new thread is the first."""
+        with torch.cuda.device(self.device), torch.cuda.stream(stream):
+            yield
 
     def for_nvjpeg(self, samples: int) -> int:
         return round(self.share * samples)
@@ -61,7 +70,7 @@ class Transfer:
         """What these tasks postpone. If nvJPEG refuses, each goes to `instead`."""
         for task in tasks:
             task.result()
-        with suppress(RuntimeError), self._one_decoder, torch.cuda.stream(self._decoding):
+        with suppress(RuntimeError), self._one_decoder, self._on(self._decoding):
             return nvjpeg.decode(out.postponed, self.device) if out.postponed else None
         for position, data, _ in out.postponed:
             instead(position, data)
@@ -77,7 +86,7 @@ class Transfer:
         for task in tasks:
             task.result()
         decoded, batch = decoding.result() if decoding else None, finish()
-        with torch.cuda.stream(self._copying):
+        with self._on(self._copying):
             moved = each_tensor(batch, lambda own: own.to(self.device, non_blocking=True))
             if decoded:
                 nvjpeg.resize(decoded, moved[self._pictures])
