@@ -3,11 +3,15 @@
 import copy
 import json
 import multiprocessing
+import operator
 import os
 import pickle
 import shutil
+import signal
 import sys
 import threading
+from _thread import interrupt_main
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -160,6 +164,18 @@ def test_memory_that_nothing_refers_to_is_used_again():
     assert not pool.take(100).any()
     del first
     assert (pool.take(100) == 7).all()
+
+
+def test_an_interrupt_is_not_lost_while_a_batch_is_dropped():
+    held, usual = (
+        [BufferPool(1).take(100)],
+        signal.signal(signal.SIGUSR1, signal.default_int_handler),
+    )
+    try:
+        with pytest.raises(KeyboardInterrupt):  # no Python runs between these two calls
+            list(map(operator.call, (partial(interrupt_main, signal.SIGUSR1), held.clear)))
+    finally:
+        signal.signal(signal.SIGUSR1, usual)
 
 
 def test_leaving_a_loop_early_ends_the_threads(tar):

@@ -4,15 +4,20 @@ import mmap
 import weakref
 from collections import deque
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 
+class _Memory(mmap.mmap):
+    lease: weakref.ref[Any]  # its callback is called only if it is kept
+
+
 class BufferPool:
     def __init__(self, spare: int) -> None:
-        self._free: deque[mmap.mmap] = deque(maxlen=spare)
+        self._free: deque[_Memory] = deque(maxlen=spare)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BufferPool, (self._free.maxlen,)
@@ -25,10 +30,11 @@ class BufferPool:
             memory = None
         if memory is None or len(memory) < size:
             # Batches differ in size. The margin costs nothing until it is touched.
-            memory = mmap.mmap(-1, size + size // 2 + 1, flags=mmap.MAP_PRIVATE)
+            memory = _Memory(-1, size + size // 2 + 1, flags=mmap.MAP_PRIVATE)
             with suppress(AttributeError, OSError):  # a fault then brings 2 MB, and not 4 KB
                 memory.madvise(mmap.MADV_HUGEPAGE)
         # Every view, tensor and memoryview made from this array keeps the array itself alive.
         lease = np.frombuffer(memory, np.uint8, size)
-        weakref.finalize(lease, self._free.append, memory).atexit = False
+        # The callback runs no Python, as a Ctrl-C that is raised in a callback is lost.
+        memory.lease = weakref.ref(lease, partial(next, map(self._free.append, [memory])))
         return lease
