@@ -68,7 +68,7 @@ def test_where_py_spy_may_not_attach_the_rest_is_written(stored, tmp_path):
     found = Profiler(0.01, 120).profile(replace(subject, cache="unknown"), [])
     assert {*NAMES} - {*found.texts} == {"flame.svg"}
     assert "There is no flame.svg" in found.notes[0] and "SYS_PTRACE" in found.notes[0]
-    assert "feedrate.loaders.loader: Loader._read" in found.texts["lines.txt"]
+    assert "feedrate.loaders.passes: Pass._read" in found.texts["lines.txt"]
     assert "locked: run" in found.texts["lines.txt"]
 
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 
 from feedrate.durable import checksum, replacing
 from feedrate.errors import FeedrateError, quoted
+from feedrate.hashing import xxhash
 from feedrate.records.fields import Field, Record, Schema
 from feedrate.sequences import batched, in_order
 from feedrate.storage import Location, S3Path, concurrency, read_range
