@@ -1,6 +1,7 @@
 """Cells as the pipeline treats them: tuned, checked, and timed in a fresh process."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from feedrate.bench.cells import PRESETS, WARM, Cell, Preset
 from feedrate.bench.isolation import Outcome
 from feedrate.bench.plan import Brief
 from feedrate.bench.runner import Runner
+from feedrate.bench.subject import Subject
 from feedrate.bench.trials import TrialLog
 from feedrate.formats.manifest import Manifest
 from speed.data import Bench
@@ -58,6 +60,9 @@ class Rival:
 
     def __call__(self) -> float:
         return self.changed({})
+
+    def run(self, function: Callable[[Subject], float]) -> float:
+        return self._sound(self.runner.run(function, self.cell, self.settings))
 
     def changed(self, settings: dict[str, Any]) -> float:
         """The rate with other settings, which must pass the check too."""

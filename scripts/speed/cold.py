@@ -10,6 +10,9 @@ from pathlib import Path
 from feedrate import machine
 from feedrate.bench import cache
 from feedrate.bench.cells import COLD
+from feedrate.bench.subject import Subject
+from feedrate.bench.trial import consume
+from feedrate.errors import FeedrateError
 from feedrate.loaders.buffers import BufferPool
 from speed.cells import Rival
 from speed.data import Bench
@@ -35,6 +38,17 @@ def in_order(folder: Path, samples: int, threads: int, size: int, flags: int) ->
         return samples / (time.perf_counter() - start)
 
 
+def _second_epoch(subject: Subject) -> float:
+    """Evicted like the first. A trial also pays for the first touch of the loader's memory."""
+    task = subject.task()
+    with subject.adapter.feed(task) as feed:
+        sum(map(consume, feed))
+        if (cache.evict(task.dataset.data_files(task.indices)) or 0) >= cache.MOST_WHEN_COLD:
+            raise FeedrateError("the shards stay in the page cache")
+        start = time.perf_counter()
+        return sum(map(consume, feed)) / (time.perf_counter() - start)
+
+
 def measure(bench: Bench) -> Iterator[Ratio]:
     folder = bench.converted(table := bench.table("L"), "tar")
     ways = {"through the page cache": 0, "with `O_DIRECT`": os.O_DIRECT}
@@ -48,8 +62,10 @@ def measure(bench: Bench) -> Iterator[Ratio]:
     }
     rivals["ours"] = ours = Rival(bench, folder, "feedrate", "raw", cache=COLD)
     rivals["defaults"] = partial(ours.changed, {"direct": False, "shuffle_buffer": 0})
+    rivals["later"] = partial(ours.run, _second_epoch)
     rates = in_turns(rivals, bench.rounds)
     usual, direct = (fastest({n: own for n, own in rates.items() if way in n}) for way in ways)
     for best in (usual, direct):
         yield Ratio("raw, cold, tar, L", best, rates["ours"], rates[best], 0.8)
+        yield Ratio("the same in a second cold epoch", best, rates["later"], rates[best])
     yield Ratio("the same with a full shuffle", usual, rates["defaults"], rates[usual])
