@@ -65,7 +65,7 @@ def choices(task: Task) -> dict[str, list[Any]]:
         settings = {REQUESTS: [AT_ONCE, 2 * AT_ONCE, AT_ONCE // 2]} | settings
     if direct := task.cold and reads_direct(task.samples):
         # Where decoding is the limit it gains nothing, and a full shuffle is then better.
-        settings = {DIRECT: [not decodes, decodes], REQUESTS: [4, AT_ONCE]} | settings
+        settings = {DIRECT: [not decodes, decodes], REQUESTS: [4, AT_ONCE], **settings}
     if task.shuffle:
         usual = Windows.choose(task.samples, task.batch_size, True, None, AT_ONCE, direct)
         if usual.size:  # on a disk, no larger than the others' buffers may be
