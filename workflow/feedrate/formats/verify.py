@@ -130,8 +130,7 @@ def _payloads(
         yield f"{quoted(dataset.manifest.folder / spans_name(field))} differs from the table"
         return
     ends = dataset.ends(field, indices).tolist()
-    data = np.empty(ends[-1], np.uint8).data
-    dataset.read_into(field, indices, data)
+    data = dataset.read(field, indices)[0].data
     for index, origin, end in zip(indices.tolist(), origins, ends, strict=True):
         if origin and checksum(data[end - origin.size : end]) != origin.checksum:
             place, name = dataset.place(field, index), quoted(dataset.name(index))

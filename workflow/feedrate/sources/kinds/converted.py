@@ -99,10 +99,7 @@ class _Payloads:
         return Blob(part or bytes(data), media=origin.media)
 
     def _read(self, field: Field, first: int, count: int) -> memoryview:
-        indices = np.arange(first, first + count)
-        data = np.empty(self._dataset.ends(field, indices)[-1], np.uint8).data
-        self._dataset.read_into(field, indices, data)
-        return data
+        return self._dataset.read(field, np.arange(first, first + count))[0].data
 
     def _fetched(self, field: Field, index: int) -> memoryview:
         """Neighbours share a compressed chunk, which should be inflated once for all of them."""
