@@ -11,7 +11,7 @@ min_version("9.27")
 if Path(workflow.basedir, "workflow", "feedrate").is_dir():
     sys.path.insert(0, str(Path(workflow.basedir, "workflow")))
 
-from feedrate.formats import ALL_FORMATS
+from feedrate.formats import format_names
 from feedrate.pipeline import hooks, outdir, resources as needs
 
 # Defaults are in the package, and a key that is not given comes from the outdir's last run.

@@ -13,7 +13,7 @@ from running import command
 PACKAGE = ROOT / "workflow" / "feedrate"
 LAYERS = [
     "records",
-    "sources formats workloads",
+    "sources formats workloads plugins peers",
     "loaders",
     "bench",
     "profiling",

@@ -8,12 +8,14 @@ from feedrate.errors import FeedrateError
 if TYPE_CHECKING:
     from feedrate.formats.dataset import open
     from feedrate.loaders.loader import Loader
+    from feedrate.loaders.taken_home import plugin_loader
 
 __version__ = "0.1.0"
-__all__ = ["FeedrateError", "Loader", "open"]
+__all__ = ["FeedrateError", "Loader", "open", "plugin_loader"]
 
 # Loaded on first use, so that parsing the Snakefile does not import torch.
 _HOMES = {"open": "feedrate.formats.dataset", "Loader": "feedrate.loaders.loader"}
+_HOMES["plugin_loader"] = "feedrate.loaders.taken_home"
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import feedrate
 from feedrate.console import counted, say
-from feedrate.errors import FeedrateError, describe
+from feedrate.errors import FeedrateError, describe, unknown
 from feedrate.formats import EXISTING
 
 _MOST_PROBLEMS = 50
@@ -93,6 +93,22 @@ def index(paths: Sequence[str], force: bool) -> int:
     return int(failed)
 
 
+def install(names: Sequence[str]) -> int:
+    from feedrate.plugins import environments, registry
+
+    known, failed = registry.plugins(), False
+    for name in (name for name in names if name not in known):
+        raise FeedrateError(unknown("peer", name, known))
+    for plugin in map(known.__getitem__, names):
+        try:
+            done = "installed in" if environments.install(plugin) else "is up to date in"
+            print(f"{plugin.name} {done} {environments.home() / plugin.name}", flush=True)
+        except FeedrateError as error:
+            say(f"feedrate: {error}")
+            failed = True
+    return int(failed)
+
+
 def loader(outdir: str, cell: str) -> int:
     from feedrate.pipeline import take_home
 
@@ -135,6 +151,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     indexing.add_argument("paths", nargs="+", metavar="FILE", help="a shard, or a folder of them")
     indexing.add_argument("--force", action="store_true", help="replace an index that differs")
+    installing = commands.add_parser(
+        "install", help="give a format or loader such as ffcv an environment of its own"
+    )
+    installing.add_argument("names", nargs="+", metavar="NAME", help="as in formats or loaders")
     taking = commands.add_parser("loader", help="print the code of a loader that was measured")
     taking.add_argument("outdir", metavar="OUTDIR", help="the results of a run")
     taking.add_argument(
@@ -169,6 +189,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         given = _parser().parse_args(arguments)
         if given.command == "compare":
             return compare(given.earlier, given.later, given.threshold, given.all)
+        if given.command == "install":
+            return install(given.names)
         if given.command == "loader":
             return loader(given.outdir, " ".join(given.cell))
         return index(given.paths, given.force) if given.command == "index" else verify(given.folder)

@@ -1,6 +1,6 @@
 # Timed jobs take the whole `machine` resource, so nothing runs beside them.
 
-for name in ALL_FORMATS:
+for name in format_names():
 
     rule:
         name:

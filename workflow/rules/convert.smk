@@ -5,7 +5,7 @@
 
 wildcard_constraints:
     storage=r"[\w-]+",
-    dataset=rf"({'|'.join(ALL_FORMATS)})(-[\w-]+)?",
+    dataset=rf"({'|'.join(format_names())})(-[\w-]+)?",
     encoding=r"[\w-]+",
     token=r"[0-9a-f-]+",
 

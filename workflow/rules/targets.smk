@@ -7,7 +7,7 @@ rule convert:
         plan.verified(*plan.formats),
 
 
-for name in ALL_FORMATS:
+for name in format_names():
 
     rule:
         name:

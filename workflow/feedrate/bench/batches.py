@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from feedrate.loaders.contract import CHOSEN, STORED, STORED_LABELS, Batch
+from feedrate.loaders.contract import CHOSEN, RESIZING, STORED, STORED_LABELS, Batch
 from feedrate.records.fields import LABEL
 from feedrate.workloads.raw import Blobs
 
-_NOT_DATA = ("index", "padding", STORED, CHOSEN, STORED_LABELS)
+_NOT_DATA = ("index", "padding", STORED, CHOSEN, RESIZING, STORED_LABELS)
 
 
 def outputs(batch: Batch) -> list[Any]:

@@ -8,6 +8,7 @@ from typing import Any
 from feedrate.bench import shuffling
 from feedrate.bench.isolation import Wrong
 from feedrate.errors import some
+from feedrate.formats.plugged_records import image_of
 from feedrate.loaders.contract import NATIVE, READER, Task
 from feedrate.records.fields import LABEL
 
@@ -35,6 +36,12 @@ class Census:
         first, last, wanted = int(records.min()), int(records.max()), {*records.tolist()}
         rows = dataset.table.rows(dataset.start + first, dataset.start + last + 1)
         held = {index: row for index, row in enumerate(rows, first) if index in wanted}
+        if (pixels := dataset.pixel_checksums) is not None and (
+            image := image_of(dataset.manifest.schema)
+        ):
+            for index in filter(pixels.__getitem__, held):
+                values = held[index].values
+                values[image.name] = values[image.name]._replace(checksum=f"{pixels[index]:016x}")
         for start in sorted(samples.first_records(task.indices).tolist()):
             own = [held[start + frame] for frame in range(samples.frames or 1)]
             origins = (row.values.get(field.name) for field in samples.fields for row in own)

@@ -15,6 +15,7 @@ from feedrate.bench.meter import Meter
 from feedrate.bench.subject import Subject
 from feedrate.durable import checksum
 from feedrate.errors import FeedrateError, Unsupported, quoted, some
+from feedrate.formats.plugged_records import is_pixels, pixel_checksum
 from feedrate.loaders.contract import STORED, STORED_LABELS, Batch, Feed, Task
 from feedrate.loaders.gpu import each_tensor
 from feedrate.records.fields import LABEL, Field
@@ -51,6 +52,7 @@ class _Check:
         self._expectations = Expectations(task)
         self._likeness: dict[str, float] = {}
         self._plain: dict[str, bool] = {}
+        self._misnumbered = False
 
     def run(self, feed: Feed, count: int) -> dict[str, Any]:
         epochs: list[Epoch] = []
@@ -70,6 +72,7 @@ class _Check:
                 identities = self._identities(batch)
                 if self._task.workload != "raw":
                     self._compare(batch, identities, compared * len(epochs) // count)
+                self._misnumbered |= not self._numbered_rightly(batch, identities)
                 epoch.samples += identities
                 epoch.sizes.append(len(identities))
                 (recent if first else first).append((delivered, batches.digest(batch)))
@@ -81,6 +84,8 @@ class _Check:
         found = self._census.judge([epochs]) if self._task.world_size == 1 else {"epochs": epochs}
         for held in (*first, *recent):
             _unchanged(*held)
+        if self._misnumbered:
+            raise Wrong("a sample came with another one's index")
         if unlike := sorted(name for name, db in self._likeness.items() if db < pixels.LEAST_DB):
             # Right on plain pictures and not on odd colours: a limit of the decoder, and no fault.
             if any(self._plain.values()) and not any(self._plain[name] for name in unlike):
@@ -117,6 +122,17 @@ class _Check:
         digests = (" ".join(map(_checksums, fields, parts)) for parts in stored)
         return list(zip(digests, labels, strict=True))
 
+    def _numbered_rightly(self, batch: Batch, identities: Sequence[Identity]) -> bool:
+        """Samples that are not in the dataset are left to the census."""
+        if "index" not in batch or self._task.on_demand:
+            return True
+        stored = self._census.stored
+        return all(
+            identity[0] not in self._names
+            or (0 <= index < len(stored) and stored[index] == identity)
+            for index, identity in zip(batch["index"].tolist(), identities, strict=True)
+        )
+
     def _compare(self, batch: Batch, identities: Sequence[Identity], enough: int) -> None:
         """What was made of the samples that are new to the check, until it has seen `enough`."""
         for position, (digest, _) in enumerate(identities):
@@ -133,6 +149,8 @@ class _Check:
 def _checksums(field: Field, data: Any) -> str:
     if isinstance(data, list):
         return " ".join(_checksums(field, frame) for frame in data)
+    if field.kind == "bytes" and is_pixels(data):
+        return pixel_checksum(data)
     if isinstance(data, np.ndarray):  # the reader has parsed it
         data = field.to_bytes(data if field.shape is None else data.reshape(field.shape))
     return ABSENT if data is None else checksum(data)

@@ -8,11 +8,13 @@ import torch
 from feedrate.bench import batches, pixels, waves
 from feedrate.bench.isolation import Wrong
 from feedrate.errors import Unsupported, quoted
-from feedrate.loaders.contract import CHOSEN, STORED, Batch, Task
+from feedrate.formats.plugged_records import is_pixels
+from feedrate.loaders.contract import CHOSEN, RESIZING, STORED, Batch, Task
 from feedrate.records.fields import Field
 from feedrate.workloads import modalities
 from feedrate.workloads.clips import Choice, Clips
-from feedrate.workloads.crops import SIZE, Crop, centre_crop
+from feedrate.workloads.crops import BILINEAR, SIZE, Crop, centre_crop
+from feedrate.workloads.opening import upright
 from feedrate.workloads.pictures import Pictures
 from feedrate.workloads.sound import Sound, decode
 from feedrate.workloads.subjects import BOXES, COLOUR, FLOW
@@ -77,12 +79,13 @@ class Expectations:
         if isinstance(step, Sound):
             self._sound(first, data, step.rate, choice, name)
             return None, True
-        whole, plain = pixels.upright(data)
+        whole, plain = (data, True) if is_pixels(data) else upright(data)
         if not self._augments and choice != centre_crop(*whole.shape[1::-1]):
             raise Wrong(f"the crop of {name} is not its centre")
         if objects := {field.name: _plain(field, stored[field]) for field in step.fields[1:]}:
             _check_boxes(objects, choice, made, name)
-        return pixels.likeness(first.transpose(1, 2, 0), pixels.reference(whole, choice)), plain
+        reference = pixels.reference(whole, choice, batch.get(RESIZING, BILINEAR))
+        return pixels.likeness(first.transpose(1, 2, 0), reference), plain
 
     def _sound(self, made: Any, data: Any, rate: int, start: int, name: str) -> None:
         wave, stored_rate = decode(data)

@@ -18,11 +18,9 @@ import psutil
 from feedrate.errors import FeedrateError, StorageError, Unsupported, describe, log_traceback
 from feedrate.storage.retries import NOT_ANSWERING
 
-_THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "OPENCV_FOR_THREADS_NUM",
+# A loader's parallelism must come from its settings, not from what Snakemake gave the job.
+ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
 )
 _pulse: Any = None
 _parent: Connection | None = None  # in a process that is one of several ranks
@@ -63,18 +61,24 @@ def meet() -> None:
 
 @cache
 def _context() -> Any:
-    # A loader's parallelism must come from its settings, not from what Snakemake gave the job.
-    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
+    os.environ.update(ONE_THREAD)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["feedrate.bench.preload"])
     return context
 
 
 def isolated(
-    function: Callable[..., Any], *arguments: Any, timeout: float, job: Connection | None = None
+    function: Callable[..., Any],
+    *arguments: Any,
+    timeout: float,
+    job: Connection | None = None,
+    fork: bool = False,
 ) -> Outcome:
-    """For one of several ranks, `job` is the line over which they meet, or are stopped."""
-    context = _context()
+    """For one of several ranks, `job` is the line over which they meet, or are stopped.
+
+    With `fork`, this process is itself as clean as the fork server.
+    """
+    context = multiprocessing.get_context("fork") if fork else _context()
     receiver, sender = context.Pipe()
     pulse = context.RawValue("q", 0)
     work = (function, arguments, dict(os.environ))  # the fork server's is that of its start
@@ -106,7 +110,7 @@ def isolated(
         with suppress(EOFError, ConnectionError):
             if receiver.poll() and isinstance(message := receiver.recv(), Outcome):
                 return message
-        return Outcome("failed", _death(process.exitcode))
+        return Outcome("failed", death(process.exitcode))
     finally:
         _end_tree(process.pid)
         process.kill()
@@ -129,7 +133,7 @@ def _end_tree(pid: int) -> None:
                 time.sleep(0.002)
 
 
-def _death(code: int | None) -> str:
+def death(code: int | None) -> str:
     if code is None or code >= 0:
         return f"the process exited with status {code} and no result"
     name = signal.Signals(-code).name

@@ -9,7 +9,8 @@ from multiprocessing.connection import Connection, answer_challenge, deliver_cha
 
 from feedrate import machine
 from feedrate.bench import team
-from feedrate.bench.isolation import attempt, isolated
+from feedrate.bench.hosts import isolated
+from feedrate.bench.isolation import attempt
 from feedrate.loaders.order import detect_rank
 
 

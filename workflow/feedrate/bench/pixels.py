@@ -5,23 +5,20 @@ import math
 import numpy as np
 from PIL import Image
 
-from feedrate.durable import Buffer
-from feedrate.workloads.crops import SIZE, Crop
+from feedrate.workloads.crops import AREA_FILTER, BILINEAR, SIZE, Crop
 from feedrate.workloads.image import Pixels
-from feedrate.workloads.opening import open_image, to_rgb
 
 LEAST_DB = 30.0
 
 
-def upright(data: Buffer) -> tuple[Pixels, bool]:
-    """The whole picture, and whether its colours are plain RGB or grey, on which decoders agree."""
-    image, turn = open_image(data)
-    return turn.apply(np.asarray(to_rgb(image))), image.mode in ("RGB", "L")
-
-
-def reference(whole: Pixels, crop: Crop) -> Pixels:
+def reference(whole: Pixels, crop: Crop, resizing: str = BILINEAR) -> Pixels:
     window = whole[crop.y : crop.y + crop.height, crop.x : crop.x + crop.width]
-    pixels = np.asarray(Image.fromarray(window).resize((SIZE, SIZE), Image.Resampling.BILINEAR))
+    if resizing == AREA_FILTER:
+        import cv2
+
+        pixels = cv2.resize(np.ascontiguousarray(window), (SIZE, SIZE), None, 0, 0, cv2.INTER_AREA)
+    else:
+        pixels = np.asarray(Image.fromarray(window).resize((SIZE, SIZE), Image.Resampling.BILINEAR))
     return pixels[:, ::-1] if crop.flip else pixels
 
 

@@ -4,7 +4,7 @@ import gc
 from contextlib import suppress
 from importlib import import_module
 
-from feedrate.formats import ALL_FORMATS
+from feedrate.formats import EXISTING, FORMATS, MEMMAP
 from feedrate.loaders import LOADERS
 
 _LIBRARIES: tuple[str, ...] = (
@@ -34,7 +34,7 @@ _OURS = (
 gc.disable()
 for _name in (
     *_LIBRARIES,
-    *ALL_FORMATS.values(),
+    *(f"feedrate.formats.{name}" for name in (*FORMATS, MEMMAP, EXISTING)),
     *LOADERS.values(),
     *(f"feedrate.{n}" for n in _OURS),
 ):

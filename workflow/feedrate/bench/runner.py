@@ -9,7 +9,8 @@ from typing import Any
 from feedrate import machine
 from feedrate.bench import entry
 from feedrate.bench.cells import COLD, FAULTS, WARM, Cell, CopyKey
-from feedrate.bench.isolation import LOST, Outcome, isolated
+from feedrate.bench.hosts import isolated
+from feedrate.bench.isolation import LOST, Outcome
 from feedrate.bench.plan import Brief, swept
 from feedrate.bench.reference import Reference
 from feedrate.bench.staging import Staged
@@ -20,7 +21,7 @@ from feedrate.bench.trial import Consumer, doubt, run_trial
 from feedrate.bench.trials import Trial, TrialLog
 from feedrate.bench.tuning import Settings
 from feedrate.errors import StorageError
-from feedrate.loaders import CPU
+from feedrate.loaders import CPU, OURS, mismatch, plugin_of
 from feedrate.records.windows import View
 from feedrate.storage import Location, S3Path
 
@@ -54,7 +55,9 @@ class Runner:
     def subject(self, cell: Cell, settings: Settings, rank: int = 0, cores: int = 0) -> Subject:
         """Unless its `cores` are given, that of several ranks starts their team."""
         cores = cores or (self._team(cell).cores if cell.world_size > 1 else self._cores)
-        work = (cell.loader, cell.workload, cell.batch_size, self.brief.seed, cores, settings)
+        plugin = plugin_of(cell.format, cell.loader)
+        loader = plugin.name if plugin else cell.loader
+        work = (loader, cell.workload, cell.batch_size, self.brief.seed, cores, settings)
         how = (cell.access, cell.cache, rank, cell.world_size)
         read = (View(**self.brief.view), self.brief.train_function)
         return Subject(self.folders[cell.copy], *work, *how, *read, cell.device)
@@ -82,6 +85,8 @@ class Runner:
         return self._fairly(cell, lambda: self._team(cell).run(orders))
 
     def offer(self, cell: Cell) -> Outcome:
+        if reason := mismatch(cell.format, cell.loader):
+            return Outcome("unsupported", reason)
         return self.run(offer, cell, {})
 
     def doubts(self, cell: Cell) -> dict[str, str]:
@@ -90,7 +95,8 @@ class Runner:
             return dict.fromkeys(
                 (COLD, WARM), "an S3 server's cache can be neither emptied nor seen"
             )
-        outcome = self.run(entry.doubts, replace(cell, device=CPU), {})
+        subject = replace(self.subject(cell, {}), loader=OURS, device=CPU)  # it only reads files
+        outcome = isolated(entry.doubts, subject, timeout=self.timeout)
         if outcome.status in FAULTS:
             return dict.fromkeys((COLD, WARM), f"the cache could not be probed: {outcome.reason}")
         return outcome.value or {}

@@ -1,7 +1,7 @@
 """What a fresh process needs in order to build the loader under test."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from feedrate import loaders
@@ -15,10 +15,8 @@ from feedrate.loaders import CPU
 from feedrate.loaders.access import SHUFFLED, slice_of
 from feedrate.loaders.contract import NATIVE, READER, REQUESTS, Adapter, Settings, Task
 from feedrate.loaders.samples import Samples
-from feedrate.records.fields import DETECTION
 from feedrate.records.windows import View
 from feedrate.storage import Location, S3Path
-from feedrate.workloads.subjects import TIMED_FOR_DETECTION
 
 
 def enough(samples: Samples, cores: int, batch_size: int) -> int:
@@ -38,7 +36,7 @@ def choose_sample(manifest: Manifest, cores: int, samples: int) -> tuple[str, in
 @dataclass(frozen=True)
 class Subject:
     folder: Location | Staged
-    loader: str
+    loader: str  # or the plugin that stands in for it
     workload: str
     batch_size: int
     seed: int
@@ -60,7 +58,10 @@ class Subject:
     @property
     def caches(self) -> bool:
         caching = getattr(self.adapter, "CACHING", {})
-        return isinstance(self.folder, S3Path) and bool(caching.items() & self.settings.items())
+        always = getattr(self.adapter, "ALWAYS_CACHES", False)
+        return isinstance(self.folder, S3Path) and bool(
+            always or caching.items() & self.settings.items()
+        )
 
     @property
     def adapter(self) -> Adapter:
@@ -70,20 +71,17 @@ class Subject:
         manifest = Manifest.load(
             self.folder.here() if isinstance(self.folder, Staged) else self.folder
         )
-        view, names = self.view, [field.name for field in manifest.schema.payloads]
-        if manifest.schema.content == DETECTION and not self.function:
-            view = replace(view, modalities=[name for name in names if name in TIMED_FOR_DETECTION])
         records = slice_of(self.access)
         readers = self.cores * self.world_size
         wanted = records.stop if records else enough_samples(readers, self.batch_size)
         if self.is_serial(manifest):
             readers, wanted = 1, self.batch_size * self.world_size
         dataset = Dataset(manifest, *choose_sample(manifest, readers, wanted))
-        samples = Samples(dataset, view)
+        samples = Samples.timed(dataset, self.view, bool(self.function))
         if (fewer := enough(samples, readers, self.batch_size)) < wanted and not records:
             smaller = Dataset(manifest, *choose_sample(manifest, readers, fewer))
             with suppress(Unsupported):  # its videos may all be too short
-                samples = Samples(smaller, view)
+                samples = Samples(smaller, samples.view)
         if len(samples) < self.world_size:
             raise Unsupported(f"{self.world_size} ranks cannot share {len(samples)} samples")
         if records and records.stop > len(samples):

@@ -184,7 +184,8 @@ def run_trial(
     payload, stored = task.samples.bytes_of(records), task.samples.bytes_of(np.unique(records))
     paths = [] if task.remote else task.dataset.data_files(np.unique(records))
     least_read = 1.0  # how far some samples shrank is not known, so for them any read has to do
-    if subject.cache == COLD and not (task.dataset.manifest.compressed or consumer):
+    manifest = task.dataset.manifest
+    if subject.cache == COLD and not (manifest.compressed or manifest.plugged or consumer):
         least_read = cache.FROM_THE_DEVICE * min(stored, cache.size(paths))
     resident = None if task.remote else cache.evict(paths) if task.cold else cache.warm(paths)
     meet()

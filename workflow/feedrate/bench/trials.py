@@ -14,7 +14,8 @@ from feedrate import machine
 from feedrate.bench.cells import FAULTS, WARM, Cell
 from feedrate.bench.isolation import Outcome
 from feedrate.durable import write_text
-from feedrate.loaders import CPU
+from feedrate.loaders import CPU, plugin_of
+from feedrate.plugins import environments
 from feedrate.spreadsheets import guarded, unguarded
 
 Trial = dict[str, Any]
@@ -59,6 +60,7 @@ COLUMNS: dict[str, Callable[[str], Any]] = {
     "memory_bytes": int,
     "time": str,
     "conditions": str,  # a fingerprint of the data, settings, machine and versions
+    "libraries": json.loads,  # the versions of a plugin's
 }
 
 
@@ -134,7 +136,7 @@ class TrialLog:
         return any(row["status"] != "ok" and row["stage"] != "tuning" for row in self.of(cell))
 
     def add(self, cell: Cell, stage: str, settings: dict[str, Any], outcome: Outcome) -> Trial:
-        values = dict(outcome.value or {})
+        values, plugin = dict(outcome.value or {}), plugin_of(cell.format, cell.loader)
         reason = values.pop("note", "") or outcome.reason
         row = dict.fromkeys(COLUMNS) | cell.columns() | self._constant | values
         row |= {
@@ -143,6 +145,7 @@ class TrialLog:
             "status": outcome.status,
             "reason": reason,
             "settings": settings,
+            "libraries": plugin and environments.versions(plugin),
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
         }
         self.rows.append(row)

@@ -34,16 +34,17 @@ from feedrate.config.values import (
     some_of,
 )
 from feedrate.errors import FeedrateError, quoted, unknown
-from feedrate.formats import ALL_FORMATS, BASELINE, FORMATS
+from feedrate.formats import BASELINE, EXISTING, FORMATS, MEMMAP, format_names
 from feedrate.formats.options import COMPRESSIONS, STORES, Options, refusal
 from feedrate.formats.variants import DEFAULT, IMAGES, ORIGINAL, Variant
-from feedrate.loaders import CPU, CUDA, LOADERS
+from feedrate.loaders import CPU, CUDA, LOADERS, loader_names
 from feedrate.loaders import access as patterns
 from feedrate.storage import Location
 from feedrate.storage.scratch import Scratch
 from feedrate.workloads import WORKLOADS
 
 TIMEOUT_S = 300.0
+_VARIED = [name for name in format_names() if name not in (MEMMAP, EXISTING)]
 
 
 def _named(values: Mapping[Any, Any]) -> dict[str, Any]:
@@ -96,7 +97,7 @@ class Recipe(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    formats: Annotated[tuple[str, ...], some_of("format", FORMATS)] | None = None
+    formats: Annotated[tuple[str, ...], some_of("format", _VARIED)] | None = None
     shard_size: Size = None
     chunk_size: Size = None
     compression: Annotated[str, BeforeValidator(one_of("compression", COMPRESSIONS))] | None = None
@@ -130,8 +131,8 @@ class Settings(BaseModel):
     source: Annotated[Source, BeforeValidator(as_mapping)] = Source(kind=DEMO)
     outdir: Folder = Field(default=Path("results"), validate_default=True)
     storage: Annotated[dict[str, Storage], BeforeValidator(_storage)] = {}
-    formats: Annotated[tuple[str, ...], some_of("format", ALL_FORMATS)] = tuple(FORMATS)
-    loaders: Annotated[tuple[str, ...], some_of("loader", LOADERS)] = tuple(LOADERS)
+    formats: Annotated[tuple[str, ...], some_of("format", format_names())] = tuple(FORMATS)
+    loaders: Annotated[tuple[str, ...], some_of("loader", loader_names())] = tuple(LOADERS)
     workloads: Annotated[tuple[str, ...], some_of("workload", WORKLOADS)] = ("raw", "train")
     train_function: Function | None = None
     device: Annotated[str, BeforeValidator(one_of("device", (CPU, CUDA)))] = CPU
@@ -186,7 +187,7 @@ class Settings(BaseModel):
         """The format as it usually is, then its variants."""
         found = [Variant(format, shard_size=self.shard_size)]
         for name, recipe in self.variants.items():
-            if format in (recipe.formats or FORMATS) and not recipe.refusal(format):
+            if format in (recipe.formats or _VARIED) and not recipe.refusal(format):
                 how = (recipe.shard_size or self.shard_size, recipe.options)
                 found.append(Variant(format, name, *how, recipe.images, recipe.short_side))
         return found

@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from feedrate.config.values import listed
 from feedrate.errors import quoted, unknown
-from feedrate.formats import ALL_FORMATS
+from feedrate.formats import format_names
 from feedrate.loaders import LOADERS
 from feedrate.report.choosing import words_of
 
@@ -37,7 +37,7 @@ def _cell(value: Any) -> str:
 
 def _format_in(words: Iterable[str]) -> str:
     names = (word.partition("-")[0].lower() for word in words)
-    return next((name for name in names if name in ALL_FORMATS), "")
+    return next((name for name in names if name in format_names()), "")
 
 
 class Profile(BaseModel):

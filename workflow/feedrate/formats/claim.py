@@ -14,7 +14,7 @@ from feedrate.storage.uploads import abort_leftovers
 MANIFEST = "dataset.json"
 INDEX = "_feedrate"  # the folder, inside a dataset, for our own files
 CLAIM = f"{INDEX}/claim.json"
-_OUR_INDICES = r"samples\.parquet|labels\.npy|paths\.npy|path-ends\.npy|spans-\w+\.npy"
+_OUR_INDICES = r"samples\.parquet|(labels|paths|path-ends|pixels|spans-\w+)\.npy"
 
 _AT_A_GLANCE = 512
 
@@ -109,6 +109,14 @@ def claim(folder: Location, dataset_id: str, footprint: Footprint) -> None:
             )
     release(folder)
     write_json(folder / CLAIM, {"id": dataset_id, "footprint": asdict(footprint)})
+
+
+def name_files(folder: Location, names: list[str]) -> None:
+    """For a format whose files' names were not known when it made its claim. They must be free."""
+    saved = read_json(folder / CLAIM)
+    for name in {*names}.intersection(names_under(folder)):
+        raise FeedrateError(f"{quoted(folder / name)} is in the way, and feedrate did not make it.")
+    write_json(folder / CLAIM, saved | {"footprint": saved["footprint"] | {"files": names}})
 
 
 def release(folder: Location) -> None:

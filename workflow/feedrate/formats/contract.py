@@ -45,7 +45,8 @@ class Written:
     spans: dict[str, list[Any]] = field(default_factory=dict)
     starts: list[int] = field(default_factory=list)  # of records, where an index needs them
     members: list[Member] = field(default_factory=list)  # where an archive's directory needs them
-    seconds: float = 0.0
+    seconds: float = 0.0  # a format may time itself
+    verify_s: float = 0.0  # where it is read back as it is written
 
     def add(self, payloads: Sequence[Field], spans: dict[str, Span]) -> None:
         """Note one record's spans."""
@@ -83,9 +84,10 @@ class Format(Protocol):
         """What the ecosystem's readers need beside the shards. `written` leaves the spans out."""
 
     def read_shard(self, manifest: Manifest, shard: Shard) -> Iterator[Record]:
-        """Parse the shard as another tool would, without our span index."""
+        """Parse the shard as another tool would, without our span index. Plugins do without."""
 
     # Optional:
+    #   obstacle() -> str, why it cannot be written on this machine.
     #   LIBRARY, the name of a module that it imports lazily in order to write.
     #   create(plan), run before the first shard; it must leave a begun dataset as it is.
     #   is_whole(plan, shard, written), where shards share their files.

@@ -74,6 +74,8 @@ class Conversion:
             plan_shards(table, shard_size),
             folder.absolute(),
         )
+        if reason := getattr(module, "obstacle", str)():  # a copy that exists is then left alone
+            raise Unsupported(reason)
         try:
             layout = module.choose_layout(table, shards, folder, options) | options.layout
         except Unsupported:
@@ -101,7 +103,7 @@ class Conversion:
             """A shard is flushed while the next is written, and that time must count only once."""
             nonlocal noted
             before, noted = noted, time.perf_counter()
-            written.seconds = noted - max(start, before)
+            written.seconds = written.seconds or noted - max(start, before)
             receipts.save(self._receipt(shard), written)
 
         with Finisher() as finisher:
@@ -138,12 +140,14 @@ class Conversion:
         plan, start = self.plan, time.perf_counter()
         folder, table = plan.folder, plan.table
         files, counts, sizes, seconds, sample_bytes = [], [], [], [], 0
+        verify_s = 0.0
         for shard in plan.shards:
             written = self._written(shard)
             files += written.files
             counts.append(len(written.paths))
             sizes.append(sum(len(os.fsencode(path)) for path in written.paths))
             seconds.append(written.seconds)
+            verify_s += written.verify_s
             sample_bytes += sum(sample.size for sample in written.samples)
 
         shifts = [0] * len(plan.shards)
@@ -181,6 +185,7 @@ class Conversion:
         cost = {
             "write_s": sum(seconds),
             "index_s": time.perf_counter() - start,
+            "verify_s": verify_s,
             "disk_bytes": sample_bytes + sum(file.size for file in files),
             "writing": fingerprint(self.id, seconds),  # changes when a shard is written anew
         }
@@ -204,7 +209,7 @@ class Conversion:
         indexed = read_json(self._work / "indexed.json")
         write_json(self.plan.folder / claim.MANIFEST, indexed["manifest"])
         return indexed["cost"] | {
-            "verify_s": seconds,
+            "verify_s": seconds + indexed["cost"].get("verify_s", 0),
             "seal": indexed["manifest"]["seal"],
             "shards": len(self.plan.shards),
             "in_place": "source" in self.plan.layout,

@@ -16,7 +16,7 @@ from feedrate.durable import checksum
 from feedrate.errors import FeedrateError, StorageError, describe, quoted
 from feedrate.formats import claim, filling
 from feedrate.formats.gathering import Gathering
-from feedrate.formats.manifest import LABELS, PATH_ENDS, PATHS, Manifest, spans_name
+from feedrate.formats.manifest import LABELS, PATH_ENDS, PATHS, PIXELS, Manifest, spans_name
 from feedrate.records.fields import Field
 from feedrate.records.spans import NO_FILE, SpanFiles, SpanObjects, Spans, load_array
 from feedrate.sequences import in_order
@@ -108,6 +108,12 @@ class Dataset:
     @property
     def table(self) -> "Table":
         return self.manifest.table
+
+    @cached_property
+    def pixel_checksums(self) -> NDArray[np.uint64] | None:
+        """Where a plugin stores images decoded."""
+        stored = any(file.name == PIXELS for file in self.manifest.files)
+        return load_array(self.manifest.folder / PIXELS, self.start, self.stop) if stored else None
 
     @cached_property
     def _rows(self) -> Any:
@@ -271,4 +277,5 @@ class Dataset:
 def open(path: str | os.PathLike[str] | S3Path, split: str | None = None) -> Dataset:
     """A `data/<format>` folder or S3 URL. `split=None` means the only split, or else `train`."""
     manifest = Manifest.load(locate(path))
+    manifest.refuse_if_plugged()
     return Dataset(manifest, manifest.find_split(split))

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from feedrate.durable import Stored, fingerprint, read_json
 from feedrate.errors import FeedrateError, quoted, unknown
-from feedrate.formats import ALL_FORMATS
+from feedrate.formats import format_names
 from feedrate.formats.claim import INDEX, MANIFEST, claimed_id
 from feedrate.records.fields import Field, Schema
 from feedrate.records.shards import Shard
@@ -24,6 +24,8 @@ TABLE = f"{INDEX}/samples.parquet"
 LABELS = f"{INDEX}/labels.npy"
 PATHS = f"{INDEX}/paths.npy"
 PATH_ENDS = f"{INDEX}/path-ends.npy"
+PIXELS = f"{INDEX}/pixels.npy"  # for each image that a plugin stores decoded, a checksum; else 0
+PLUGIN = "plugin"  # in the layout of a plugin's format: the versions that wrote it
 
 
 def spans_name(field: Field) -> str:
@@ -53,6 +55,11 @@ class Manifest:
     def compressed(self) -> bool:
         return "compression" in self.layout
 
+    @property
+    def plugged(self) -> bool:
+        """Whether only a plugin can read it."""
+        return PLUGIN in self.layout
+
     @cached_property
     def table(self) -> "Table":
         from feedrate.records.table import Table  # loaders do without Arrow
@@ -65,6 +72,13 @@ class Manifest:
         for shard in self.shards:
             counts[shard.split] = counts.get(shard.split, 0) + len(shard)
         return counts
+
+    def refuse_if_plugged(self) -> None:
+        if self.plugged:
+            raise FeedrateError(
+                f"{quoted(self.folder)} is in the format {self.format}, which only its own library "
+                f"reads. For the code, run: feedrate loader OUTDIR {self.format}"
+            )
 
     def shards_of(self, numbers: ArrayLike) -> list[Shard]:
         """The shards that hold these records, each once."""
@@ -139,7 +153,7 @@ def _why_not_a_dataset(folder: Location) -> str:
         return f"{quoted(folder)} does not exist."
     if claimed_id(folder):
         return f"{quoted(folder)} is unfinished: it has no {MANIFEST}. Run the pipeline again."
-    inside = (parent / name for parent in (folder, folder / "data") for name in ALL_FORMATS)
+    inside = (parent / name for parent in (folder, folder / "data") for name in format_names())
     nearby = next((path for path in inside if (path / MANIFEST).exists()), None)
     hint = f"Did you mean {quoted(nearby)}?" if nearby else "Give a data/<format> folder."
     return f"{quoted(folder)} has no {MANIFEST}. {hint}"

@@ -26,6 +26,7 @@ _BYTES_AT_ONCE = 1 << 24
 def verify(manifest: Manifest, part: int = 0, parts: int = 1) -> list[str]:
     """What is wrong, each on a line that names the file. Nothing, if the part is whole."""
     files, shards = part_of(manifest.files, part, parts), part_of(manifest.shards, part, parts)
+    shards = () if manifest.plugged else shards  # these very files were read back when written
     # A damaged file would only be reported a second time, less clearly, by its records.
     return list(_damaged_files(manifest, files)) or list(_damaged_records(manifest, shards))
 

@@ -24,6 +24,7 @@ Settings = dict[str, Any]
 # Extra outputs of a batch for the delivery check. The pipeline is otherwise the one that is timed.
 STORED = "proof: stored"  # each sample's stored bytes, by field
 CHOSEN = "proof: chosen"  # what was chosen at random for each sample, such as its crop
+RESIZING = "proof: filter"  # that of its pictures, unless it is bilinear
 STORED_LABELS = "proof: labels"  # where a user's function has put others in their place
 
 BUFFER = "shuffle_buffer"  # the setting's name, in every loader that has one
@@ -169,5 +170,5 @@ class Adapter(Protocol):
     # Optional:
     #   undecodable(task, beat) -> list[str], the samples to blame when the decoder fails.
     #   prepare(task), which imports what it needs before any clock starts.
-    #   CACHING: the settings with which it keeps a copy of remote data.
+    #   CACHING: the settings with which it keeps a copy of remote data; or ALWAYS_CACHES.
     #   IDLE: for a setting, the other setting and its value that leave it without effect.

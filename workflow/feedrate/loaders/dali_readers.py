@@ -21,7 +21,7 @@ from feedrate.records.fields import DETECTION, LABEL, Field
 from feedrate.records.spans import npy_header
 from feedrate.sequences import in_order
 from feedrate.storage import AT_ONCE, S3Path, download, reading
-from feedrate.storage.libraries import export_for_dali
+from feedrate.storage.libraries import export_server
 from feedrate.workloads.subjects import TIMED_FOR_DETECTION
 
 
@@ -224,5 +224,5 @@ def obstacle(task: Task) -> str:
 
 def native(task: Task, scratch: Path) -> Reader:
     if isinstance(folder := task.dataset.manifest.folder, S3Path):
-        export_for_dali(folder)
+        export_server(folder)
     return READERS[container(task.dataset.manifest)](task, scratch)

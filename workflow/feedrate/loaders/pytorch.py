@@ -1,7 +1,5 @@
 """The `torch` column: each format's own library under a DataLoader, as a skilled user would."""
 
-import math
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,7 +9,6 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from feedrate import console
 from feedrate.errors import Unsupported
 from feedrate.formats import EXISTING
 from feedrate.loaders import gathered, indexed, streams
@@ -21,8 +18,7 @@ from feedrate.loaders.dealing import Deal, request_choices
 from feedrate.loaders.gpu import Copier
 from feedrate.loaders.on_demand import Requests
 from feedrate.loaders.parsing import Sample, container
-from feedrate.workloads import image
-from feedrate.workloads.sound import Sound
+from feedrate.loaders.workers import RankSampler, shared_memory_shortage, worker_choices
 
 IDLE = {"prefetch": ("workers", 0), BUFFER: ("library", "wids")}
 CACHING = {"library": "wids"}
@@ -44,13 +40,7 @@ def choices(task: Task) -> dict[str, list[Any]]:
     if task.on_demand:
         return {}
     settings: dict[str, list[Any]] = {"library": _libraries(task)} if _libraries(task) else {}
-    settings |= {"workers": task.parallelism(), "prefetch": [2, 4]}
-    settings |= request_choices(task)
-    if task.workload == "raw" or not task.work().step:
-        # Handing a batch to another process can cost more than reading it.
-        settings["workers"].insert(0 if task.cores <= 2 else 2, 0)
-    elif task.scales:
-        settings["scaled_decoding"] = [True]
+    settings |= worker_choices(task) | request_choices(task)
     if task.shuffle and streams.is_stream(task.dataset.manifest):
         settings[BUFFER] = task.buffers(readers=task.cores)
     return settings
@@ -74,45 +64,11 @@ class _Stream(IterableDataset[Sample]):
         return self.deal.samples(self._epoch, *((worker.id, worker.num_workers) if worker else ()))
 
 
-class _RankSampler:
-    """DistributedSampler would repeat samples to even the ranks out, and not say which."""
-
-    def __init__(self, task: Task) -> None:
-        self._task, self._epoch = task, -1
-
-    def __iter__(self) -> Iterator[int]:
-        self._epoch += 1
-        yield from self._task.order(self._epoch)
-
-
-def _shared_memory_shortage(task: Task, queue: int) -> str:
-    """Without room, as in a default container, workers would die of a bus error."""
-    if not sys.platform.startswith("linux"):
-        return ""
-    sample = 1.5 * task.samples.mean_bytes
-    if task.scales:
-        sample = math.prod(image.SHAPE)
-    elif task.workload != "raw" and (step := task.work().step):
-        sample = 4 * step.length if isinstance(step, Sound) else 4 * sample  # as PNGs unpack
-    # The consumer holds batches too: the delivery check keeps a few.
-    needed = sample * min(task.batch_size, len(task.samples)) * (min(queue, task.batches) + 4)
-    try:
-        free = shutil.disk_usage("/dev/shm").free
-    except OSError:
-        free = 0
-    if free >= needed:
-        return ""
-    return (
-        f"batches went through pipes, which is slower: shared memory (/dev/shm) has "
-        f"{console.size(free)} free, and they need {console.size(needed)}"
-    )
-
-
 class _Feed:
     def __init__(self, task: Task, dataset: Any) -> None:
         workers, prefetch = task.settings["workers"], task.settings.get("prefetch", 2)
         self.queue = workers * prefetch
-        self.note = _shared_memory_shortage(task, self.queue) if workers else ""
+        self.note = shared_memory_shortage(task, self.queue) if workers else ""
         self._task, self._dataset = task, dataset
         stream = isinstance(dataset, _Stream)
         self._collation = Collation(task, shared=bool(workers and not self.note))
@@ -137,7 +93,7 @@ class _Feed:
             }
         if not stream:
             alone = task.world_size == 1
-            options |= {"shuffle": task.shuffle} if alone else {"sampler": _RankSampler(task)}
+            options |= {"shuffle": task.shuffle} if alone else {"sampler": RankSampler(task)}
         self._loader: Any = DataLoader(
             dataset,
             task.batch_size,

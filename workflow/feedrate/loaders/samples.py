@@ -1,5 +1,6 @@
 """What a loader yields from a dataset: some fields of each record, or of each window of them."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -8,8 +9,9 @@ from numpy.typing import NDArray
 
 from feedrate.errors import Unsupported
 from feedrate.formats.dataset import Dataset
-from feedrate.records.fields import CLIPS, Field
+from feedrate.records.fields import CLIPS, DETECTION, Field
 from feedrate.records.windows import View, window_starts
+from feedrate.workloads.subjects import TIMED_FOR_DETECTION
 
 Indices = NDArray[np.int64]
 
@@ -33,6 +35,15 @@ class Samples:
                     f"no video has {self.frames} frames running with all of "
                     f"{', '.join(f.name for f in self.fields)}. Lower seq_len, or set modalities"
                 )
+
+    @classmethod
+    def timed(cls, dataset: Dataset, view: View, custom: bool) -> "Samples":
+        """Of a dataset for detection, only the fields that every loader can give."""
+        schema = dataset.manifest.schema
+        if schema.content == DETECTION and not custom:
+            names = [field.name for field in schema.payloads if field.name in TIMED_FOR_DETECTION]
+            view = replace(view, modalities=names)
+        return cls(dataset, view)
 
     def __len__(self) -> int:
         return len(self.dataset if self.starts is None else self.starts)

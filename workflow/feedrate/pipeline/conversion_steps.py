@@ -62,8 +62,14 @@ def _earlier(job: Job, stage: str) -> Receipt:
 
 
 def _refusal(job: Job) -> Receipt:
-    """What `prepare` left: empty, unless the format refused the data."""
-    return _earlier(job, "prepared")
+    """Empty, unless the format refused the data: beforehand, or once it had met some record."""
+    stages = ("prepared", *(f"part{part}" for part in range(job.parts)))
+    return next(filter(None, (_earlier(job, stage) for stage in stages)), {})
+
+
+def _refused(job: Job, refusal: Unsupported) -> Receipt:
+    say(f"{job.dataset}: unsupported: {refusal}")
+    return {"refused": str(refusal)}
 
 
 def prepare(job: Job) -> Receipt:
@@ -73,16 +79,18 @@ def prepare(job: Job) -> Receipt:
     try:
         conversion = Conversion.prepare(_table(job), variant.format, *where, size, variant.options)
     except Unsupported as refusal:
-        say(f"{job.dataset}: unsupported: {refusal}")
-        return {"refused": str(refusal)}
+        return _refused(job, refusal)
     provenance = read_json(Path(job.scan))["provenance"]
     job.outdir.note_provenance(conversion.id, _work(job).name, provenance)
     return {}
 
 
 def convert(job: Job) -> Receipt:
-    if not _refusal(job):
-        Conversion(_table(job), _work(job)).write_part(int(job.part), job.parts)
+    try:
+        if not _refusal(job):
+            Conversion(_table(job), _work(job)).write_part(int(job.part), job.parts)
+    except Unsupported as refusal:
+        return _refused(job, refusal)
     return {}
 
 

@@ -17,7 +17,7 @@ from feedrate.config import Settings
 from feedrate.console import say
 from feedrate.durable import read_json, write_json
 from feedrate.errors import FeedrateError, describe, quoted
-from feedrate.formats import ALL_FORMATS
+from feedrate.formats import format_names
 from feedrate.pipeline import (
     admission,
     closing,
@@ -130,7 +130,7 @@ def _prepare_outdir(run: Run, submits: bool, server: str | None) -> None:
 
 def begin(run: Run) -> None:
     """Now that jobs will run, drop the trials that the user wants measured afresh."""
-    again = [name for name in ALL_FORMATS if run.remeasures(name)]
+    again = [name for name in format_names() if run.remeasures(name)]
     if run.invocation.decides:
         again += filter(run.invocation.forces, (FINAL, DIAGNOSE))
     for name in again:

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from feedrate.errors import FeedrateError, describe, quoted, unknown
-from feedrate.formats import ALL_FORMATS
+from feedrate.formats import format_names
 
 _PATH_KEYS = ("source", "outdir", "storage")
 SCANNING = ("list_source", "scan_part", "scan")
@@ -46,11 +46,11 @@ class Invocation:
             step, _, format = target.rpartition("_")
             if benchmarked and "convert" in (target, step):
                 continue
-            if format in ALL_FORMATS and step in ("", "convert", "bench"):
+            if format in format_names() and step in ("", "convert", "bench"):
                 wanted.add(format)
             elif target not in _BEFORE_AND_AFTER:
                 wanted.update(configured)
-        return tuple(name for name in ALL_FORMATS if name in wanted)
+        return tuple(name for name in format_names() if name in wanted)
 
     @property
     def decides(self) -> bool:
@@ -90,8 +90,8 @@ def _refuse_unknown_profile(name: str | None, home: Path) -> None:
 
 
 def _refuse_unknown(targets: list[str]) -> None:
-    public = ["all", "scan", "convert", "report", "profile", *ALL_FORMATS]
-    named = [f"{step}_{format}" for step in ("convert", "bench") for format in ALL_FORMATS]
+    public = ["all", "scan", "convert", "report", "profile", *format_names()]
+    named = [f"{step}_{format}" for step in ("convert", "bench") for format in format_names()]
     inner = (
         "recode",
         "prepare",
@@ -105,7 +105,7 @@ def _refuse_unknown(targets: list[str]) -> None:
         if target.isidentifier() and target not in (*public, *named, *inner):
             step, _, format = target.partition("_")
             if step in ("convert", "bench") and format:
-                raise FeedrateError(unknown("format", format, ALL_FORMATS))
+                raise FeedrateError(unknown("format", format, format_names()))
             raise FeedrateError(unknown("target", target, public))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from feedrate.durable import measure, read_json, write_json
 from feedrate.errors import FeedrateError, quoted
-from feedrate.formats import ALL_FORMATS
+from feedrate.formats import format_names
 from feedrate.formats.claim import claimed_id
 from feedrate.storage import Location
 
@@ -33,14 +33,14 @@ def trials_name(format: str) -> str:
 
 def dataset_folders(locations: Iterable[Location]) -> list[Location]:
     """Each format's folder, and those of the variants that were made there at some time."""
-    usual = [location / name for location in locations for name in ALL_FORMATS]
+    usual = [location / name for location in locations for name in format_names()]
     local = (folder for folder in usual if isinstance(folder, Path))
     variants = (path for folder in local for path in folder.parent.glob(f"{folder.name}-*"))
     return [*usual, *filter(claimed_id, variants)]
 
 
 _OUTPUTS = [TABLE, SKIPPED, SUMMARY, RECOMMENDATION, LOADER, REPORT, MARKDOWN]
-_OUTPUTS += map(trials_name, [*ALL_FORMATS, FINAL, DIAGNOSE])
+_OUTPUTS += map(trials_name, [*format_names(), FINAL, DIAGNOSE])
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 from feedrate.bench.cells import COLD, WARM, copy_key, measured_split
 from feedrate.bench.trials import Trial, other_load, read_trials
 from feedrate.durable import read_json, write_json, write_text
-from feedrate.formats import ALL_FORMATS, EXISTING
+from feedrate.formats import EXISTING, format_names
 from feedrate.loaders import CPU
 from feedrate.pipeline import take_home
 from feedrate.pipeline.job import Job
@@ -38,7 +38,7 @@ _ADVICE = ("words", "gain", "gain_ci_low", "gain_ci_high", "config", "lossy")
 
 def gather(job: Job, with_final: bool) -> tuple[list[Trial], Conversions, str]:
     """The trials, the copies, and the cache state that training would meet."""
-    formats = [name for name in ALL_FORMATS if name in job.benchmarks]
+    formats = [name for name in format_names() if name in job.benchmarks]
     names = map(trials_name, formats + [FINAL] * with_final)
     trials = [trial for name in names for trial in read_trials(job.outdir.path / name)]
     receipts = [read_json(Path(job.benchmarks[name])) for name in formats]

@@ -8,9 +8,9 @@ deleted, or a cell failed), we give it a new token.
 
 import json
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,7 +19,7 @@ from feedrate import config, machine
 from feedrate.bench.plan import Brief
 from feedrate.config import Settings
 from feedrate.durable import checksum, fingerprint, read_json
-from feedrate.formats import ALL_FORMATS, EXISTING
+from feedrate.formats import EXISTING, format_names
 from feedrate.formats.claim import MANIFEST, is_in_place
 from feedrate.formats.variants import DEFAULT, ORIGINAL, Variant
 from feedrate.loaders import CPU
@@ -37,6 +37,8 @@ from feedrate.pipeline.outdir import (
     trials_name,
 )
 from feedrate.pipeline.replacement import identity
+from feedrate.plugins import environments
+from feedrate.plugins.registry import plugins
 from feedrate.sources.folder import Survey
 from feedrate.sources.kinds import FOLDER, KINDS, PYTHON, is_spooled
 from feedrate.sources.watching import unchanged
@@ -103,7 +105,7 @@ class Run:
         state = self.listing or self._decide("source", lambda: self.listed.fingerprint)
         self._scan_token = fingerprint(_LAYOUT, self._scanning, state)
         self.scanned = self.scanning("done")
-        self._variants = {v.folder: v for format in ALL_FORMATS for v in settings.copies(format)}
+        self._variants = {v.folder: v for format in format_names() for v in settings.copies(format)}
         self._conversions = {
             (storage, variant): self._conversion_receipt(storage, variant)
             for storage in settings.locations
@@ -126,7 +128,7 @@ class Run:
             fit_batch=self.spooled and "batch_size" not in settings.model_fields_set,
             remote=[name for name, at in settings.locations.items() if isinstance(at, S3Path)],
         )
-        self.measured = {format: self._bench_receipt(format) for format in ALL_FORMATS}
+        self.measured = {format: self._bench_receipt(format) for format in format_names()}
 
     def to_json(self) -> dict[str, Any]:
         self.reporting("report")  # the last receipt, which decides all before it
@@ -251,7 +253,13 @@ class Run:
 
         how = variant.shard_size if variant.name == DEFAULT else asdict(variant)
         step = f"{storage}.{variant.folder}"
-        return self._receipt(step, self._token(step, fingerprint(self.scanned, folder, how), holds))
+        met = format in self.converted or self.outdir.receipts(step).exists()  # else spare imports
+        key = fingerprint(self.scanned, folder, how, *self._plugins([format] * met))
+        return self._receipt(step, self._token(step, key, holds))
+
+    def _plugins(self, names: Iterable[str]) -> list[Any]:
+        own = filter(None, map(plugins().get, names))
+        return [self._decide(f"plugin {p.name}", partial(environments.state, p)) for p in own]
 
     def remeasures(self, format: str) -> bool:
         """Whether the user asked for new trials, in place of those that could be kept."""
@@ -269,7 +277,8 @@ class Run:
             )
 
         # Results from another machine or other libraries are never ranked with this one's.
-        key = fingerprint(self.verified(format), self._timed, self._machine)
+        loaders = self._plugins(self.settings.loaders)
+        key = fingerprint(self.verified(format), self._timed, self._machine, *loaders)
         return self._receipt(f"bench_{format}", self._token(f"bench_{format}", key, holds))
 
     @cached_property

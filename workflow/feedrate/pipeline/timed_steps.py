@@ -24,6 +24,8 @@ from feedrate.pipeline import description
 from feedrate.pipeline.guards import check_outside
 from feedrate.pipeline.job import Job, Receipt
 from feedrate.pipeline.outdir import FINAL, TABLE, trials_name
+from feedrate.plugins import environments
+from feedrate.plugins.registry import plugins
 from feedrate.records.table import Table
 from feedrate.records.windows import View
 from feedrate.storage import Location, locate
@@ -65,7 +67,10 @@ def _stage(copy: Copy, staged: Staged, keepers: Team | None) -> None:
 
 @contextmanager
 def runner_of(job: Job, name: str, brief: Brief, copies: list[Copy], data: Any) -> Iterator[Runner]:
-    conditions = fingerprint(data, job.brief, job.code, hardware(environment(brief.device)))
+    loaders = map(environments.state, filter(None, map(plugins().get, brief.loaders)))
+    conditions = fingerprint(
+        data, job.brief, job.code, hardware(environment(brief.device)), *loaders
+    )
     log = TrialLog(job.outdir.output(trials_name(name)), conditions, brief.device)
     timeout = float(os.environ.get("FEEDRATE_TIMEOUT", TIMEOUT_S))
     folders: dict[CopyKey, Location | Staged] = {copy_key(c): locate(c["folder"]) for c in copies}

@@ -6,8 +6,9 @@ from itertools import cycle
 
 from feedrate.bench.cells import COLD, WARM, Cell
 from feedrate.bench.shuffling import LEAST_QUALITY
-from feedrate.formats import ALL_FORMATS, BASELINE
+from feedrate.formats import BASELINE, format_names
 from feedrate.loaders.access import SHUFFLED
+from feedrate.plugins.registry import LOADER, named
 from feedrate.report import drawing
 from feedrate.report.drawing import BLUE, GREEN, GREY, INK, ORANGE, RED, Bar, Series, short
 from feedrate.report.findings import LIMITS, Findings
@@ -15,7 +16,7 @@ from feedrate.report.sections import Ranking, Row, pair
 from feedrate.report.summary import Summary
 
 _COLOURS = {"torch": ORANGE, "dali": GREEN, "feedrate": BLUE}
-_SHAPES = "os^DvPX<"
+_SHAPES = "os^DvPX<>ph*d8"
 _RATE, _LOG_RATE = "samples/s", "samples/s (logarithmic)"
 
 Points = list[tuple[float, float]]
@@ -29,11 +30,16 @@ class Chart:
 
 
 def _shape(format: str) -> str:
-    return dict(zip(ALL_FORMATS, cycle(_SHAPES)))[format]
+    return dict(zip(format_names(), cycle(_SHAPES))).get(format, ".")
+
+
+def _colour(loader: str) -> str:
+    others = zip(named(LOADER), cycle((RED, "#CC79A7", GREY)))
+    return (dict(others) | _COLOURS).get(loader, GREY)
 
 
 def _line(row: Row, points: Points, marked: bool) -> Series:
-    colour, shape = _COLOURS[row["loader"]], _shape(row["format"])
+    colour, shape = _colour(row["loader"]), _shape(row["format"])
     return Series(pair(row), points, colour, shape * marked, "-")
 
 
@@ -62,7 +68,7 @@ def ranking(ranked: Ranking, chosen: str | None, target: float | None) -> Chart:
             pair(row),
             row["samples_per_s"],
             f"{row['samples_per_s']:,.0f}",
-            _COLOURS[row["loader"]],
+            _colour(row["loader"]),
             (row["ci_low"], row["ci_high"]) if row["ci_low"] else None,
             row["cell"] == chosen,
         )
@@ -196,15 +202,13 @@ def shuffling(summary: Summary, main: Summary) -> Chart:
     if not (rows := [row for row in alike if row["shuffle_quality"] is not None]):
         return Chart(title, "No shuffle was scored. It needs access=shuffled, and several batches.")
     top = max(row["samples_per_s"] for row in rows)
-    series = [Series(name, [], _COLOURS[name], line="-") for name in _loaders(rows)]
+    series = [Series(name, [], _colour(name), line="-") for name in _loaders(rows)]
     series += [Series(row["format"], [], GREY, _shape(row["format"]), hollow=True) for row in rows]
     series.append(Series("least allowed", [(LEAST_QUALITY, 0), (LEAST_QUALITY, top)], line="--"))
     series.append(Series("", [(1.0, 0)]))  # unseen, so that the axis ends at 1
     for row in rows:
         point = [(float(row["shuffle_quality"]), row["samples_per_s"])]
-        series.append(
-            Series("", point, _COLOURS[row["loader"]], _shape(row["format"]), hollow=True)
-        )
+        series.append(Series("", point, _colour(row["loader"]), _shape(row["format"]), hollow=True))
     caption = (
         "1 is a full shuffle, and 0 the same batches again, so the best are at the top right. "
         "Colour is the loader, and shape the format."

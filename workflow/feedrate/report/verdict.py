@@ -11,7 +11,7 @@ from feedrate.loaders import CPU, OURS
 from feedrate.report.answers import answers
 from feedrate.report.cautions import cautions
 from feedrate.report.findings import Answer
-from feedrate.report.names import LOADER_NAMES, copy_text, pair_text, rate_text, settings_text
+from feedrate.report.names import copy_text, loader_text, pair_text, rate_text, settings_text
 from feedrate.report.recommendation import by_storage, pick
 from feedrate.report.sections import remark
 from feedrate.report.summary import Summary, is_baseline
@@ -28,7 +28,7 @@ class Verdict:
 
 
 def _headline(choice: Row, path: str, facts: dict[str, Any]) -> str:
-    loader = LOADER_NAMES[choice["loader"]]
+    loader = loader_text(choice)
     if choice["format"] == EXISTING:
         return f"Keep your shards, and read them with {loader}"
     if any(copy["folder"] == path and copy.get("in_place") for copy in facts["copies"]):
@@ -56,8 +56,8 @@ def _margins(choice: Row, ranked: Summary) -> Iterator[str]:
 def _ties(choice: Row, ties: Summary) -> str:
     if any(row["storage"] != choice["storage"] for row in ties):
         return ", ".join(f"{copy_name(r)} + {r['loader']} on {r['storage']}" for r in ties)
-    if len({row["loader"] for row in ties}) == 1:
-        return f"{', '.join(map(copy_text, ties))} with {LOADER_NAMES[ties[0]['loader']]}"
+    if len({*map(loader_text, ties)}) == 1:
+        return f"{', '.join(map(copy_text, ties))} with {loader_text(ties[0])}"
     return ", ".join(f"{copy_name(row)} + {row['loader']}" for row in ties)
 
 

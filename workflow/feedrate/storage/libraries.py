@@ -65,8 +65,8 @@ def tiledb_config(path: S3Path) -> dict[str, str]:
     return {f"vfs.s3.{name}": value for name, value in values.items()} | trust
 
 
-def export_for_dali(path: S3Path) -> None:
-    """DALI takes a server only from the environment, and not from `~/.aws/config`."""
+def export_server(path: S3Path) -> None:
+    """DALI, for one, takes a server only from the environment, and not from `~/.aws/config`."""
     os.environ["AWS_DEFAULT_REGION"] = path.server.address.region
     if not path.server.address.amazons:
         os.environ["AWS_ENDPOINT_URL"] = path.server.address.endpoint

@@ -9,6 +9,7 @@ SIZE = 224
 AREA = (0.08, 1.0)
 ASPECT = (3 / 4, 4 / 3)
 CENTRE_SHARE = SIZE / 256  # as resizing the short side to 256 and then cutting out 224
+BILINEAR, AREA_FILTER = "bilinear", "area"  # the filters that a crop may be resized with
 _LOG_ASPECT = (math.log(ASPECT[0]), math.log(ASPECT[1]))
 
 

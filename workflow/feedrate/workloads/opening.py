@@ -3,6 +3,7 @@
 import io
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from feedrate import jpeg, limits
@@ -33,3 +34,9 @@ def to_rgb(image: Image.Image) -> Image.Image:
     elif image.mode == "P":
         image.info.pop("transparency", None)
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def upright(data: Buffer) -> tuple[NDArray[np.uint8], bool]:
+    """The whole picture, and whether its colours are plain RGB or grey, on which decoders agree."""
+    image, turn = open_image(data)
+    return turn.apply(np.asarray(to_rgb(image))), image.mode in ("RGB", "L")

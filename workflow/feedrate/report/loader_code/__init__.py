@@ -23,7 +23,12 @@ def _about(recipe: Recipe, facts: dict[str, Any]) -> str:
     """It goes into a docstring, so it holds no word of the user's."""
     row, format = recipe.row, recipe.manifest.format
     data = {"files": "loose files", "existing": "your own shards"}.get(format, f"the {format} copy")
-    if facts["ours"]:
+    if plugin := facts["plugin"]:
+        paragraphs = [
+            f"Reads {data} through the plugin {plugin.name}, so it needs feedrate. The calls "
+            f"to the library are in the module {plugin.home}. Each pass is a new epoch."
+        ]
+    elif facts["ours"]:
         paragraphs = [f"Reads {data} with feedrate.Loader, so it needs feedrate."]
     else:
         library = "NVIDIA DALI" if row["loader"] == "dali" else "PyTorch's DataLoader"

@@ -15,7 +15,7 @@ from feedrate.formats.manifest import Manifest
 from feedrate.formats.side_files import BESIDE
 from feedrate.formats.tiledb.layout import flag, is_dense
 from feedrate.formats.zarr.layout import COLUMN_ROWS
-from feedrate.loaders import CPU, OURS
+from feedrate.loaders import CPU, OURS, plugin_of
 from feedrate.loaders.access import SHUFFLED, request_size
 from feedrate.loaders.contract import (
     BUFFER,
@@ -206,10 +206,14 @@ def facts_of(recipe: Recipe) -> Facts:
         "shuffled": row["access"] == SHUFFLED,
         "on_demand": on_demand,
         "cuda": row["device"] != CPU,
+        "plugin": plugin_of(manifest.format, row["loader"]),
         "ours": row["loader"] == OURS or on_demand,
     }
+    given = {"batch_size": row["batch_size"], "seed": recipe.seed}
+    if facts["plugin"]:
+        rest = {"settings": settings, "view": recipe.view, "function": function}
+        return facts | {"ours": True, "arguments": given | {k: v for k, v in rest.items() if v}}
     if facts["ours"]:
-        given = {"batch_size": row["batch_size"], "seed": recipe.seed}
         return facts | {"arguments": given | recipe.view | settings}
     work = _work(manifest.schema, View(**recipe.view), row["workload"], function)
     settings = {"prefetch": 2, REQUESTS: 1} | settings  # a cell leaves out those that are idle

@@ -29,6 +29,7 @@ def read(reading: Reading) -> Iterator[Incoming | Skip]:
             f"source {quoted(reading.path)} is neither a data/<format> folder nor its {MANIFEST}."
         )
     manifest = Manifest.load(reading.folder)
+    manifest.refuse_if_plugged()
     yield from _strangers(reading, manifest)
     # Names, labels and the payloads' checksums all come from the table.
     if (

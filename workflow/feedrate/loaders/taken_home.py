@@ -1,0 +1,81 @@
+"""`feedrate.plugin_loader`: a plugin's loader in the user's own program, as it was measured."""
+
+import os
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from feedrate import loaders, machine, usercode
+from feedrate.errors import FeedrateError
+from feedrate.formats.dataset import Dataset
+from feedrate.formats.manifest import Manifest
+from feedrate.plugins import environments
+from feedrate.records.windows import View
+from feedrate.storage import locate
+
+
+class _Epochs:
+    def __init__(self, adapter: Any, task: Any) -> None:
+        stack = ExitStack()
+        self._feed, self._steps = stack.enter_context(adapter.feed(task)), task.batches
+        fewest = len(task.samples) // task.world_size
+        self._uneven = -(-fewest // task.batch_size) < task.batches
+        self.close = weakref.finalize(self, stack.close)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """A rank with a step more than the others would wait for them for ever."""
+        steps, batch = 0, None
+        for batch in self._feed:
+            steps += 1
+            yield batch | {"padding": batch["index"] < 0} if self._uneven else batch
+        if self._uneven and batch and steps < self._steps:
+            yield batch | {"padding": batch["index"] >= 0}
+
+    def __len__(self) -> int:
+        return self._steps
+
+
+def plugin_loader(
+    path: "str | os.PathLike[str]",
+    loader: str,
+    *,
+    split: str | None = None,
+    workload: str = "train",
+    function: str | None = None,
+    batch_size: int = 128,
+    shuffle: bool = True,
+    seed: int = 0,
+    rank: int = 0,
+    world_size: int = 1,
+    settings: Mapping[str, Any] | None = None,
+    view: Mapping[str, Any] | None = None,
+) -> _Epochs:
+    """`loader` and `settings` are those of a row. Each pass over the result is a new epoch."""
+    manifest = Manifest.load(locate(path))
+    if reason := loaders.mismatch(manifest.format, loader):
+        raise FeedrateError(f"{reason}.")
+    if not (plugin := loaders.plugin_of(manifest.format, loader)):
+        raise FeedrateError(f"{manifest.format} with {loader} needs no plugin. Use its loader.py.")
+    environments.enter(plugin)  # before torch, as in a trial
+    from feedrate.loaders import access
+    from feedrate.loaders.contract import Task
+    from feedrate.loaders.samples import Samples
+
+    dataset = Dataset(manifest, manifest.find_split(split))
+    task = Task(
+        Samples.timed(dataset, View(**view or {}), bool(function)),
+        workload,
+        batch_size,
+        seed,
+        max(1, machine.cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))),
+        dict(settings or {}),
+        access=access.SHUFFLED if shuffle else access.SEQUENTIAL,
+        rank=rank,
+        world_size=world_size,
+        function=usercode.locate(function) if function else "",
+    )
+    adapter = loaders.load(plugin.name)
+    first = {name: values[0] for name, values in adapter.choices(task).items()}
+    task.settings.update({name: task.settings.get(name, value) for name, value in first.items()})
+    return _Epochs(adapter, task)
