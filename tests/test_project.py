@@ -38,6 +38,10 @@ def test_heavy_libraries_load_only_when_needed(tmp_path):
     code = "import sys, feedrate, feedrate.pipeline.hooks; print(*sys.modules)"
     loaded = command(sys.executable, "-c", code, cwd=tmp_path, check=True).text.split()
     assert not {"torch", "nvidia", "snakemake", "pandas", "pyarrow"} & set(loaded)
+    steps = "scan_steps, overview, conversion_steps, timed_steps, report_steps"
+    code = f"import sys; from feedrate.pipeline import {steps}; print(*sys.modules)"
+    loaded = command(sys.executable, "-c", code, cwd=tmp_path, check=True).text.split()
+    assert not {"torch", "nvidia", "feedrate.peers"} & set(loaded)
 
 
 def test_the_lock_pins_every_dependency_and_conda_gets_the_same():

@@ -30,7 +30,7 @@ class Epoch:
 class Census:
     def __init__(self, task: Task) -> None:
         self._task, dataset = task, task.dataset
-        self.stored: list[Identity] = []
+        self.by_index: dict[int, Identity] = {}
         self.names: dict[str, str] = {}
         samples, records = task.samples, task.samples.records(task.indices)
         first, last, wanted = int(records.min()), int(records.max()), {*records.tolist()}
@@ -47,8 +47,9 @@ class Census:
             origins = (row.values.get(field.name) for field in samples.fields for row in own)
             digest = " ".join(origin.checksum if origin else ABSENT for origin in origins)
             label = None if dataset.labels is None else own[0].values.get(LABEL, -1)
-            self.stored.append((digest, label))
+            self.by_index[start] = digest, label
             self.names[digest] = own[0].name
+        self.stored = [*self.by_index.values()]
 
     def judge(self, ranks: Sequence[Sequence[Epoch]]) -> dict[str, Any]:
         """Raise `Wrong`, or give what the epochs show."""

@@ -124,12 +124,10 @@ class _Check:
 
     def _numbered_rightly(self, batch: Batch, identities: Sequence[Identity]) -> bool:
         """Samples that are not in the dataset are left to the census."""
-        if "index" not in batch or self._task.on_demand:
+        if "index" not in batch:
             return True
-        stored = self._census.stored
         return all(
-            identity[0] not in self._names
-            or (0 <= index < len(stored) and stored[index] == identity)
+            identity[0] not in self._names or self._census.by_index.get(index) == identity
             for index, identity in zip(batch["index"].tolist(), identities, strict=True)
         )
 

@@ -78,7 +78,7 @@ def isolated(
 
     With `fork`, this process is itself as clean as the fork server.
     """
-    context = multiprocessing.get_context("fork") if fork else _context()
+    context: Any = multiprocessing.get_context("fork") if fork else _context()
     receiver, sender = context.Pipe()
     pulse = context.RawValue("q", 0)
     work = (function, arguments, dict(os.environ))  # the fork server's is that of its start

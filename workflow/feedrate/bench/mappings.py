@@ -9,27 +9,23 @@ from feedrate.bench import batches
 from feedrate.loaders.contract import Batch
 
 
-def _mapped_files() -> list[tuple[int, int, str]]:
-    """Start, end and path, by address. Shared memory is a deleted file, and is left out."""
+def _mappings() -> list[str]:
+    """By address. Shared memory is a deleted file, and is left out."""
     try:
         lines = Path("/proc/self/maps").read_text(errors="replace").split("\n")
     except OSError:
         return []
-    found = []
-    for addresses, *rest in (line.split(maxsplit=5) for line in lines if "/" in line):
-        if rest[-1].startswith("/") and not rest[-1].endswith("(deleted)"):
-            start, end = (int(address, 16) for address in addresses.split("-"))
-            found.append((start, end, rest[-1]))
-    return found
+    return [line for line in lines if " /" in line and not line.endswith("(deleted)")]
 
 
 def file_behind(batch: Batch) -> str | None:
     # Python keeps bytes of length 0 and 1 in its own binary.
     memories = (data for data in batches.memories(batches.outputs(batch)) if len(data) > 1)
     addresses = [np.frombuffer(data, np.uint8).ctypes.data for data in memories]
-    files = _mapped_files()
+    lines = _mappings()
     for address in addresses:
-        position = bisect(files, address, key=lambda file: file[0]) - 1
-        if position >= 0 and address < files[position][1]:
-            return files[position][2]
+        if after := bisect(lines, address, key=lambda line: int(line.partition("-")[0], 16)):
+            span, *_, path = lines[after - 1].split(maxsplit=5)
+            if address < int(span.partition("-")[2], 16) and path.startswith("/"):
+                return path
     return None

@@ -14,6 +14,7 @@ from feedrate.bench.staging import NO_ROOM
 from feedrate.bench.trials import Trial
 from feedrate.bench.tuning import Settings
 from feedrate.console import say
+from feedrate.loaders import NO_PAIR, mismatch
 from feedrate.loaders.access import SHUFFLED
 
 _FAR_BEHIND = 0.75  # a cell's best round, as a share of the leader's usual one
@@ -35,7 +36,8 @@ class Session:
         # An earlier attempt may have begun on a node that had room for the copy.
         self._log.keep(lambda row: Cell.from_columns(row).copy != copy)
         for cell in main_cells(self._brief, copy, images):
-            self._tell(self._log.add(cell, "check", {}, Outcome("unsupported", reason)))
+            why = mismatch(cell.format, cell.loader) or reason
+            self._tell(self._log.add(cell, "check", {}, Outcome("unsupported", why)))
 
     def measure(self, copies: Mapping[CopyKey, str]) -> None:
         """Every cell of these copies. Each comes with how it stores images."""
@@ -149,6 +151,8 @@ class Session:
         return {c for c, own in rates.items() if max(own) < _FAR_BEHIND * leaders[c.ranking]}
 
     def _tell(self, row: Trial) -> None:
+        if row["reason"].startswith(NO_PAIR):
+            return
         several = len({storage for storage, _, _ in self._runner.folders}) > 1
         what = f"{row['storage']}: " * several + describe(row)
         if self._brief.effort.tuning_s and not row["tuned"]:

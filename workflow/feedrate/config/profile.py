@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict
 from feedrate.config.values import listed
 from feedrate.errors import quoted, unknown
 from feedrate.formats import format_names
-from feedrate.loaders import LOADERS
+from feedrate.loaders import loader_names
 from feedrate.report.choosing import words_of
 
 # The format and the loader that run a library.
@@ -53,7 +53,7 @@ class Profile(BaseModel):
         format, loader = next(filter(None, users), ("", ""))
         words = words_of(self.cell.lower())
         format = "" if _format_in(words) else format
-        loader = "" if LOADERS.keys() & words else loader
+        loader = "" if {*loader_names()} & {*words} else loader
         return "+".join(filter(None, (self.cell, format, loader)))
 
     @property

@@ -14,10 +14,10 @@ from feedrate.durable import checksum
 from feedrate.errors import FeedrateError, quoted
 from feedrate.plugins import interface
 from feedrate.plugins.registry import Plugin
-from feedrate.records.fields import Field, Schema
+from feedrate.records.fields import DETECTION, Field, Schema
 from feedrate.records.shards import Shard
 from feedrate.records.table import Origin, Split, Table, columns_of
-from feedrate.workloads.subjects import DETECTION, PICTURES, subject_of
+from feedrate.workloads.subjects import PICTURES, subject_of
 
 INDEX = interface.Field("index", "int")
 
@@ -53,8 +53,8 @@ def _read(
     for index, (_, values) in zip(numbers, rows, strict=True):
         record = {field.key: values.get(field.name) for field in fields}
         for field in fields:
-            if field.shape is not None and record[field.key] is not None:
-                record[field.key] = field.from_bytes(record[field.key])
+            if field.shape is not None and field.name in values:
+                record[field.key] = field.from_bytes(values[field.name])
         yield record | {INDEX.name: index}
 
 

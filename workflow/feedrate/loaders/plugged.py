@@ -48,7 +48,9 @@ class _Feed:
 class Plugged:
     plugin: Plugin
 
-    IDLE = {"prefetch": ("workers", 0)}  # noqa: RUF012
+    @property
+    def IDLE(self) -> dict[str, tuple[str, Any]]:
+        return {"prefetch": ("workers", 0)} | getattr(self.plugin.module, "IDLE", {})
 
     @property
     def ALWAYS_CACHES(self) -> bool:
@@ -106,6 +108,7 @@ class Plugged:
             given, batches = stack.enter_context(self._given(task, bool(workers and not shortage)))
             notes = [shortage, self._remark(task)]
             loader = self.plugin.module.loader(given)
+            queue = getattr(loader, "queue", queue)
             feed = _Feed(task, loader, batches, queue, "; ".join(filter(None, notes)))
             del loader
             stack.callback(feed.close)

@@ -86,6 +86,7 @@ def plugins_task(task: Task, scratch: Path, collate: Callable[[Any], Any]) -> in
         needs_collate=bool(step) and not plain,
         batch_size=task.batch_size,
         shuffle=task.shuffle,
+        cold=task.cold,
         seed=task.seed,
         rank=task.rank,
         world_size=task.world_size,

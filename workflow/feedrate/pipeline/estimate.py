@@ -13,6 +13,7 @@ from feedrate.bench.plan import Brief, main_cells, side_cells, swept
 from feedrate.errors import FeedrateError, quoted
 from feedrate.formats import BASELINE, EXISTING, FORMATS
 from feedrate.formats.variants import DEFAULT, ORIGINAL, Variant
+from feedrate.loaders import mismatch
 from feedrate.loaders.access import request_size
 from feedrate.pipeline.run import Run
 from feedrate.pipeline.sizes import image_bytes
@@ -38,7 +39,7 @@ def records(run: Run) -> tuple[int, float]:
 
 def expected(run: Run) -> Brief:
     """The brief as a timed job on this machine would settle it."""
-    variants = (v for format in FORMATS for v in run.settings.copies(format))
+    variants = (v for format in {*FORMATS, *run.converted} for v in run.settings.copies(format))
     sizes = {v.encoding: run.listed.files * image_bytes(v, run.listed) for v in variants}
     return run.brief.on_a_machine(machine.memory(), sizes)
 
@@ -123,6 +124,8 @@ def _benchmark_s(run: Run, variant: Variant) -> tuple[float, float]:
     effort, size = brief.effort, image_bytes(variant, run.listed)
     total = longest = 0.0
     for main in main_cells(brief, ("", variant.format, variant.name), variant.encoding):
+        if mismatch(main.format, main.loader):
+            continue
         check, trial = _trial_s(run, main, size)
         tuning = max(effort.tuning_s, 3.5 * trial) if main.tuned else 0
         total += check + tuning + trial * effort.rounds_of(main.workload)
@@ -146,7 +149,8 @@ def diagnosis_s(run: Run) -> float:
 
 def timed_seconds(run: Run, final: bool) -> float:
     """For the final, or the longest of the formats' jobs."""
-    costs = [[_benchmark_s(run, v) for v in run.settings.copies(format)] for format in FORMATS]
+    formats = {*FORMATS, *run.benchmarked}
+    costs = [[_benchmark_s(run, v) for v in run.settings.copies(format)] for format in formats]
     own, shares = ([sum(cost[n] for cost in copies) for copies in costs] for n in (0, 1))
     return (sum(shares) if final else max(own)) * len(run.settings.storages)
 

@@ -70,7 +70,9 @@ def _start(given: Mapping[str, Any], home: Path) -> Run:
     if timed and needs_gpu(settings) and not asked.cluster:  # a submit host may have none
         guards.check_gpu()
     survey = _survey(settings, outdir, asked.cluster, kind)
-    before = config.parse({"outdir": outdir.path}, remembered)
+    # The last run may have named a plugin that is gone.
+    unnamed = dict.fromkeys(("formats", "loaders", "variants"))
+    before = config.parse({"outdir": outdir.path} | unnamed, remembered)
     replacement.check(settings, before, outdir, formats)
 
     if asked.executes:

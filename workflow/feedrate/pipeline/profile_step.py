@@ -7,7 +7,7 @@ from feedrate import machine
 from feedrate.bench.cells import Cell, copy_name, describe
 from feedrate.durable import read_json
 from feedrate.errors import FeedrateError, quoted
-from feedrate.loaders import CPU
+from feedrate.loaders import CPU, plugin_of
 from feedrate.pipeline.job import Job, Receipt
 from feedrate.pipeline.outdir import PROFILE, RECOMMENDATION, SUMMARY
 from feedrate.pipeline.report_steps import gather
@@ -47,6 +47,11 @@ def profile(job: Job) -> Receipt:
         raise FeedrateError(
             f"{describe(row)} cannot be profiled: DALI's operators on a GPU cannot be timed one "
             "by one. Name another cell, such as profile=dali+raw."
+        )
+    if plugin := plugin_of(cell.format, cell.loader):
+        raise FeedrateError(
+            f"{describe(row)} cannot be profiled: the stages of {plugin.title} are its own. "
+            "Name another cell, such as profile=files+torch."
         )
     copy = copies[cell.copy]
     if not still_there({cell.copy: copy}):

@@ -80,6 +80,11 @@ def _gpu(trials: list[Trial]) -> str | None:
     return " and ".join(sorted({trial["gpu"] for trial in trials if trial["gpu"]})) or None
 
 
+def _versions(trials: list[Trial]) -> dict[str, str]:
+    of_plugins = (item for trial in trials for item in (trial["libraries"] or {}).items())
+    return trials[-1]["versions"] | dict(of_plugins)
+
+
 def aggregate(job: Job) -> dict[str, Any]:
     trials, copies, cache = gather(job, job.final)
     summary, target = summarise(trials, copies, cache), job.settings["target_rate"]
@@ -120,7 +125,7 @@ def report(job: Job) -> dict[str, Any]:
             other_load([*own]) for _, own in groupby(trials, itemgetter("conditions"))
         ),
         "copies": list(copies.values()),
-        "machine": trials[-1] | {"gpu": _gpu(trials)},
+        "machine": trials[-1] | {"gpu": _gpu(trials), "versions": _versions(trials)},
         "on_gpu": any(row["device"] != CPU for row in summary),
         "measured_from": times[0],
         "measured_to": f"{times[-1]} UTC",

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from feedrate.formats import plugin_of
 from feedrate.loaders import CPU
 from feedrate.pipeline import estimate
 from feedrate.pipeline.run import Run
@@ -14,7 +15,7 @@ TIMED = ("bench", "final", "diagnose", "profile")
 _LIGHT_UP_TO = 200_000, 1_000_000_000  # records and bytes
 _SERIAL_RULES = ("scan", "prepare", "index")
 
-_BASE_MB, _BYTES_A_RECORD = 1000, 16
+_BASE_MB, _PLUGIN_MB, _BYTES_A_RECORD = 1000, 3000, 16
 _INDEX_BYTES_FROM_S3 = 80  # a record's spans, label and path, which a folder would only map
 # Well under what a busy parallel file system or S3 gives one job.
 _RECORD_S, _BYTES_PER_S = 0.005, 20e6
@@ -26,6 +27,10 @@ def light_rules(run: Run) -> tuple[str, ...]:
     if not run.survey or run.survey.files > _LIGHT_UP_TO[0] or run.survey.bytes > _LIGHT_UP_TO[1]:
         return ()
     return _SERIAL_RULES
+
+
+def _has_plugins(run: Run) -> bool:
+    return any(map(plugin_of, run.converted))
 
 
 def _seconds(run: Run, step: str) -> float:
@@ -41,13 +46,10 @@ def _seconds(run: Run, step: str) -> float:
     if step in ("prepare", "index"):
         joins = any(recipe.store == "zip" for recipe in run.settings.variants.values())
         return records * (_SERIAL_RECORD_S + joins * size / _BYTES_PER_S)
-    passes = 3 if step == "verify_part" else 1
-    return (
-        passes
-        * records
-        * (_RECORD_S + size / _BYTES_PER_S)
-        / (1 if step == "recode" else run.parts)
-    )
+    passes = {"recode": 1, "verify_part": 3 / run.parts}.get(step, 1 / run.parts)
+    if step == "convert" and _has_plugins(run):
+        passes = 3  # one job writes all of a plugin's copy, and reads it back
+    return passes * records * (_RECORD_S + size / _BYTES_PER_S)
 
 
 def _megabytes(run: Run) -> float:
@@ -56,7 +58,7 @@ def _megabytes(run: Run) -> float:
     _, size = estimate.records(run)
     each = _BYTES_A_RECORD + _INDEX_BYTES_FROM_S3 * bool(run.brief.remote)
     # Up to 64 records are in flight, and a record is copied a few times as it is written.
-    return _BASE_MB + (run.survey.files * each + 128 * size) / 1e6
+    return _BASE_MB + _PLUGIN_MB * _has_plugins(run) + (run.survey.files * each + 128 * size) / 1e6
 
 
 def _growing(amount: Callable[[], float]) -> Callable[..., int]:

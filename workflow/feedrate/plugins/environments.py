@@ -43,7 +43,7 @@ def _wanted(plugin: Plugin) -> str:
 
 def _stamp(plugin: Plugin) -> dict[str, Any]:
     """Empty unless it has an environment that is finished and up to date."""
-    stamp = read_json(home() / plugin.name / _STAMP) if plugin.requirements else None
+    stamp: Any = read_json(home() / plugin.name / _STAMP) if plugin.requirements else None
     current = stamp and stamp.get("requirements") == _wanted(plugin)
     return stamp if current and (home() / plugin.name / "bin" / "python").exists() else {}
 

@@ -61,6 +61,7 @@ class Task:
     needs_collate: bool  # the work is on sound, boxes or a user's function
     batch_size: int
     shuffle: bool
+    cold: bool  # one epoch is timed with the building of the loader, as it always is on S3
     seed: int
     rank: int
     world_size: int

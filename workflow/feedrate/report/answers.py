@@ -6,15 +6,16 @@ from typing import Any
 
 from feedrate import console
 from feedrate.bench.cells import copy_key
-from feedrate.bench.diagnosis.probing import works_on_gpu
+from feedrate.bench.diagnosis.probing import is_plugged, works_on_gpu
 from feedrate.bench.shuffling import LEAST_QUALITY
 from feedrate.errors import quoted
-from feedrate.formats import BASELINE, EXISTING, MEMMAP
+from feedrate.formats import BASELINE, FORMATS
 from feedrate.loaders.contract import BUFFER, PARALLELISM
 from feedrate.report.findings import (
     BAR,
     BOTTLENECKS,
     NO_GPU_CEILINGS,
+    NO_PLUGIN_CEILINGS,
     OF_STORAGE,
     OVERHEAD,
     Answer,
@@ -131,9 +132,10 @@ def _limit_of(row: Row) -> str:
 def _limit(case: Case) -> tuple[str, str]:
     choice, baseline = case.choice, case.baseline
     if not (name := choice["bottleneck"]):
-        if works_on_gpu(choice) and (reading := choice["reading_per_s"]):
-            return "Not reading.", f"Alone, that allows {rate_text(reading)}. {NO_GPU_CEILINGS}"
-        return ("Not measured.", NO_GPU_CEILINGS) if works_on_gpu(choice) else _UNDIAGNOSED
+        why = NO_GPU_CEILINGS * works_on_gpu(choice) or NO_PLUGIN_CEILINGS * is_plugged(choice)
+        if why and (reading := choice["reading_per_s"]):
+            return "Not reading.", f"Alone, that allows {rate_text(reading)}. {why}"
+        return ("Not measured.", why) if why else _UNDIAGNOSED
     detail = _limit_of(choice)
     if name == "decoding" and choice["reading_per_s"]:
         detail += f"; reading alone allows {choice['reading_per_s']:,.0f}"
@@ -201,13 +203,13 @@ def _feeding(case: Case) -> tuple[str, str]:
 
 def _settings(case: Case) -> tuple[str, str]:
     choice, cores = case.choice, case.facts["machine"]["cores"]
-    name = next(name for name in PARALLELISM if name in choice["settings"])
-    short = console.counted(choice["settings"][name], name[:-1])
-    short += " a rank" * (choice["world_size"] > 1)
+    name = next((name for name in PARALLELISM if name in choice["settings"]), "")
+    short = console.counted(choice["settings"][name], name[:-1]) if name else "As it comes"
+    short += " a rank" * (choice["world_size"] > 1 and bool(name))
     how = "The best that the search found" if choice["tuned"] else "A first guess, not tuned,"
     details = [f"{how} for {console.counted(cores, 'core')}."]
     copy = next((c for c in case.facts["copies"] if copy_key(c) == copy_key(choice)), None)
-    if copy and choice["format"] not in (BASELINE, EXISTING, MEMMAP):
+    if copy and choice["format"] in FORMATS.keys() - {BASELINE}:
         size = copy["record_bytes"] * case.facts["records"] / copy["shards"]
         short += f", and shards of {console.size(size)}"
         if case.facts["left_out"]:

@@ -7,14 +7,21 @@ from typing import Any
 from feedrate import console
 from feedrate.bench.cells import FAULTS, UNKNOWN
 from feedrate.bench.diagnosis import labels
-from feedrate.bench.diagnosis.probing import explained, labelled, works_on_gpu
+from feedrate.bench.diagnosis.probing import explained, is_plugged, labelled, works_on_gpu
 from feedrate.bench.trials import Trial
 from feedrate.formats import EXISTING
 from feedrate.formats.variants import ORIGINAL
 from feedrate.loaders import CPU
 from feedrate.loaders.contract import PARALLELISM
 from feedrate.report import statistics
-from feedrate.report.findings import NO_GPU_CEILINGS, Ceiling, Change, Findings, Paced
+from feedrate.report.findings import (
+    NO_GPU_CEILINGS,
+    NO_PLUGIN_CEILINGS,
+    Ceiling,
+    Change,
+    Findings,
+    Paced,
+)
 from feedrate.report.limits import measured_ceilings
 from feedrate.report.sections import pair
 from feedrate.report.summary import Summary
@@ -116,6 +123,8 @@ def findings(
     )
     if diagnosis and any(map(works_on_gpu, explained(summary))):
         found.notes.append(NO_GPU_CEILINGS)
+    if diagnosis and any(map(is_plugged, explained(summary))):
+        found.notes.append(NO_PLUGIN_CEILINGS)
     for row in explained(summary):
         points = [
             (

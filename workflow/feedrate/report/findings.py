@@ -19,6 +19,9 @@ NO_GPU_CEILINGS = (
     "Where the GPU does part of a loader's work, decoding and handing over cannot be timed apart, "
     "so they have no ceilings."
 )
+NO_PLUGIN_CEILINGS = (
+    "A peer's decoding and handing over cannot be timed apart, so they have no ceilings."
+)
 
 
 @dataclass(frozen=True)

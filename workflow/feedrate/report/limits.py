@@ -6,7 +6,14 @@ from typing import Any
 
 from feedrate.bench.cells import COLD, FAULTS, WARM, Cell
 from feedrate.bench.diagnosis import labels
-from feedrate.bench.diagnosis.probing import explained, hands_over, labelled, work_of, works_on_gpu
+from feedrate.bench.diagnosis.probing import (
+    explained,
+    hands_over,
+    is_plugged,
+    labelled,
+    work_of,
+    works_on_gpu,
+)
 from feedrate.bench.trials import Trial
 from feedrate.formats import BASELINE
 from feedrate.loaders import CPU, OURS
@@ -73,7 +80,7 @@ def _bottleneck(row: Row, limits: dict[str, float], cells: dict[str, Row]) -> st
         found = _in_reading(row, storage, cells) if limits else None
         handed = found == "reading" and rate >= _NEAR * own.get("handover", float("inf"))
         return "handover" if handed else found
-    if works_on_gpu(row):  # its other stages have no ceiling, so only reading can be named
+    if works_on_gpu(row) or is_plugged(row):  # only its reading has a ceiling
         near = rate >= _NEAR * own.get("reading", min(storage.values(), default=float("inf")))
         return _in_reading(row, storage, cells) if near else None
     if not limits.keys() - {"reading"}:
@@ -110,8 +117,8 @@ def explain(
         # Handing over was measured with one consumer, and each rank is one.
         handed = hands_over(row) and row["world_size"] <= (row["nodes"] or 1)
         for name in [labels.DECODING, labels.HANDOVER] if handed else [labels.DECODING]:
-            if ceiling := ceilings.get(work_of(row, name)):
+            if not is_plugged(row) and (ceiling := ceilings.get(work_of(row, name))):
                 limits[name] = ceiling["samples_per_s"] * (row["nodes"] or 1)
         row |= {f"{name}_per_s": limits.get(name) for name in LIMITS}
-        if work_of(row, labels.DECODING) not in failed:
+        if is_plugged(row) or work_of(row, labels.DECODING) not in failed:
             row["bottleneck"] = _bottleneck(row, limits, cells)

@@ -5,7 +5,7 @@ from typing import Any
 
 from feedrate.bench.cells import COLD, UNKNOWN, WARM, Cell, copy_name, ranks_text
 from feedrate.bench.plan import CACHED, swept
-from feedrate.loaders import CPU
+from feedrate.loaders import CPU, NO_PAIR
 from feedrate.loaders.access import SEQUENTIAL, SHUFFLED, SINGLE, slice_of
 from feedrate.report.summary import WEAK, Summary
 from feedrate.workloads import WORKLOAD_ORDER
@@ -94,8 +94,21 @@ def remark(row: Row) -> str:
     return reason.partition("; ")[2] if row["cache"] == UNKNOWN else reason
 
 
+def _without_needless_pairs(summary: Summary) -> Summary:
+    """A pair that cannot be is shown only if its format or its loader would else have no row."""
+    real = [row for row in summary if not (row["reason"] or "").startswith(NO_PAIR)]
+    formats, loaders = ({row[key] for row in real} for key in ("format", "loader"))
+    kept = {row["cell"] for row in real}
+    return [
+        row
+        for row in summary
+        if row["cell"] in kept or row["format"] not in formats or row["loader"] not in loaders
+    ]
+
+
 def rankings(summary: Summary) -> list[Ranking]:
     """The deciding ones first."""
+    summary = _without_needless_pairs(summary)
     tuned = {row["cell"] for row in summary if row["tuned"]}
     defaults: dict[str, Row] = {}
     grouped: dict[str, Summary] = {}
@@ -111,7 +124,9 @@ def rankings(summary: Summary) -> list[Ranking]:
 
     def cached(rows: Summary) -> Summary:
         wanted = {replace(Cell.from_columns(row), sweep=f"{CACHED}=1").id for row in rows}
-        return [row for row in summary if row["cell"] in wanted]
+        return [row for row in summary if row["cell"] in wanted] + [
+            r for r in rows if r["later_epoch_per_s"]
+        ]
 
     return [
         Ranking(

@@ -7,6 +7,7 @@ from typing import Any
 
 from feedrate import console
 from feedrate.bench.cells import COLD, copy_name
+from feedrate.formats import plugin_of
 from feedrate.loaders.access import SHUFFLED
 from feedrate.report.findings import LIMITS, Ceiling, Change, Paced
 from feedrate.report.names import settings_text
@@ -196,7 +197,9 @@ def copy_table(facts: dict[str, Any]) -> Table:
             "write": "in place" if stays else console.duration(copy["write_s"]),
             "speed": None if stays else f"{facts['records'] / copy['write_s']:,.0f} samples/s",
             "disk": "+" * stays + console.size(copy["disk_bytes"]),
-            "shards": None if copy["format"] == "files" else copy["shards"],
+            "shards": None
+            if copy["format"] == "files" or plugin_of(copy["format"])
+            else copy["shards"],
         }
 
     titles = {"write": "Write", "speed": "Write speed", "index_s": "Index", "verify_s": "Verify"}

@@ -21,8 +21,9 @@ from feedrate.bench.trials import Trial
 from feedrate.bench.tuning import Settings
 from feedrate.console import say
 from feedrate.errors import FeedrateError, describe, quoted
-from feedrate.formats import BASELINE, EXISTING, MEMMAP
+from feedrate.formats import BASELINE, EXISTING, FORMATS
 from feedrate.formats.variants import DEFAULT, ORIGINAL
+from feedrate.loaders import mismatch
 from feedrate.records.table import Split, Table
 from feedrate.storage import Location
 
@@ -78,10 +79,10 @@ def _candidates(runner: Runner, at: Situation) -> Iterator[_Change]:
     if row["workload"] != "raw" and row["images"] == ORIGINAL and copies.can_shrink(at.table):
         yield _Change(labels.SHRUNK, {"format": usual.format}, replace(usual, shrunk=True))
     if row["format"] in (BASELINE, EXISTING):
-        if not at.converted:
+        if not at.converted and not mismatch("tar", row["loader"]):
             tar = replace(usual, format="tar")
             yield _Change(labels.label(labels.FORMAT, "tar"), {"format": "tar"}, tar)
-    elif row["format"] != MEMMAP and row["variant"] == DEFAULT and runner.brief.effort.rounds > 1:
+    elif row["format"] in FORMATS and row["variant"] == DEFAULT and runner.brief.effort.rounds > 1:
         yield from _shard_sizes(at, usual)
 
 

@@ -14,7 +14,7 @@ from feedrate.bench.runner import Runner
 from feedrate.bench.trials import Trial
 from feedrate.bench.tuning import Settings
 from feedrate.formats import BASELINE
-from feedrate.loaders import CPU
+from feedrate.loaders import CPU, plugin_of
 from feedrate.loaders.access import SHUFFLED
 from feedrate.loaders.contract import GPU_DECODING, PARALLELISM
 
@@ -58,6 +58,11 @@ def works_on_gpu(row: Row) -> bool:
     )
 
 
+def is_plugged(row: Row) -> bool:
+    """Only the plugin knows its stages, so they have no ceilings."""
+    return bool(plugin_of(row["format"], row["loader"]))
+
+
 def work_of(row: Row, name: str) -> tuple[Any, ...]:
     """Cells with the same one share that ceiling."""
     if name in (labels.DECODING, labels.HANDOVER):
@@ -78,6 +83,7 @@ def _for_cores(row: Row, cores: int) -> Settings:
 def ceilings(runner: Runner, rows: Sequence[Row]) -> None:
     """Each is measured on the fastest cell that it applies to."""
     chosen: dict[tuple[Any, ...], Row] = {}
+    rows = [row for row in rows if not is_plugged(row)]
     for row in sorted(rows, key=lambda row: (row["cache"] != WARM, -row["samples_per_s"])):
         if works_on_gpu(row):
             continue
@@ -110,7 +116,7 @@ def scaling(runner: Runner, row: Row) -> None:
     """On all cores, half of them, and so on. On very few, a large machine's epoch takes long."""
     total = machine.cores()
     counts = sorted({total >> halvings for halvings in range(_MOST_POINTS)} - {0})
-    for cores in counts if total > 1 else ():
+    for cores in counts if total > 1 and row["settings"].keys() & PARALLELISM else ():
         cell = labelled(row, labels.label(labels.CORES, cores), alone=True)
         settings, window_s = _for_cores(row, cores), runner.brief.effort.window_s
         run = partial(runner.run, entry.on_cores, cell, settings, cores, window_s)

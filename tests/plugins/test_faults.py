@@ -1,0 +1,135 @@
+"""A plugin that loses or alters data is found out. Each is the manual's example with one fault."""
+
+import pytest
+
+import feedrate
+import making
+from feedrate.bench import hosts
+from feedrate.formats.manifest import Manifest
+from feedrate.formats.verify import verify
+from plugins import conforming
+from plugins.conforming import check, subject
+
+
+@pytest.fixture
+def variant(tmp_path, monkeypatch):
+    def install(more):
+        code = conforming.example("python") + f"\nusual = dict(globals())\n{more}\n"
+        return conforming.install(tmp_path / "site", monkeypatch, "altered", code)
+
+    yield install
+    hosts.close()
+
+
+@pytest.fixture
+def table(out):
+    return making.table_of(out, [making.jpeg(n) for n in range(30)], [*range(30)])
+
+
+def reading(change):
+    lines = ("def read(*given):", "r = [*usual['read'](*given)]", change, "return r")
+    return "\n    ".join(lines)
+
+
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [
+        (reading("r.pop()"), "does not hold 30 records"),
+        (reading("r.append(r[0])"), "does not hold 30 records"),
+        (reading("r.reverse()"), "is not in its place"),
+        (reading("r[7]['image'] += b' '"), 'the image of "r'),
+        (reading("r[7]['label'] = float(r[7]['label'])"), 'the label of "r'),
+        (reading("r[7]['image'] = np.zeros((36, 48, 3), 'u1')"), 'the image of "r'),
+        ("def write(records, folder):\n    import os; os.abort()", "ended with status"),
+        ("def write(records, folder):\n    1 / 0", "SQLite: ZeroDivisionError"),
+    ],
+)
+def test_a_copy_that_differs_is_left_unfinished(variant, table, out, fault, complaint):
+    with pytest.raises(feedrate.FeedrateError, match=complaint):
+        making.convert(table, variant(fault).name, out)
+    assert [*making.snapshot(out / "data/altered")] == ["_feedrate/claim.json"]
+
+
+FAULTY_LOADERS = """
+class Rows(Rows):
+    def __getitem__(self, index):
+        record = super().__getitem__(index)
+        if self.fault == "index":
+            return record | {"index": (index + 1) % 30}
+        if self.fault == "twice":
+            return super().__getitem__(index or 1)
+        return record | ({"label": 99} if self.fault == "label" and index == 3 else {})
+
+def loader(task):
+    (rows := Rows(task.path)).fault = task.settings["fault"]
+    return task.data_loader(rows, **{"sampler": range(30)} if rows.fault == "order" else {})
+"""
+
+
+def test_a_loader_that_goes_wrong_fails_the_delivery_check(variant, table, out):
+    plugin = variant(FAULTY_LOADERS)
+    folder = making.convert(table, plugin.name, out)
+    for fault, complaint in {
+        "index": "another one's index",
+        "twice": "came again",
+        "label": "had the wrong label",
+        "order": "not shuffled anew",
+    }.items():
+        outcome = check(subject(folder, plugin, "train", settings={"fault": fault}))
+        assert outcome.status == "wrong" and complaint in outcome.reason
+
+
+AS_PIXELS = """
+import io
+from feedrate.plugins import picture
+
+def stored(value):
+    if isinstance(value, bytes):
+        np.save(file := io.BytesIO(), picture(value))
+        return file.getvalue()
+    return value
+
+def pixels(record, flaw=0):
+    return record | {"image": np.load(io.BytesIO(record["image"])) ^ np.uint8(flaw)}
+
+def read(folder, fields):
+    return map(pixels, usual["read"](folder, fields))
+
+class Rows(Rows):
+    def __getitem__(self, index):
+        return pixels(super().__getitem__(index), self.flaw)
+
+def loader(task):
+    (rows := Rows(task.path)).flaw = task.settings.get("flaw", 0)
+    return task.data_loader(rows)
+"""
+
+
+def test_images_stored_decoded_are_checked_by_their_pixels_and_the_row_says_so(variant, table, out):
+    plugin = variant(AS_PIXELS)
+    folder = making.convert(table, plugin.name, out)
+    assert "30 images decoded" in check(subject(folder, plugin, "train")).value["note"]
+    assert check(subject(folder, plugin, "train", settings={"flaw": 1})).status == "wrong"
+    assert check(subject(folder, plugin, "raw")).status == "unsupported"
+
+
+def test_damage_is_found_and_mended_and_the_users_files_stay(variant, table, out):
+    plugin = variant("")
+    folder = making.convert(table, plugin.name, out)
+    (database,) = folder.glob("*/data.db")
+    (notes := database.with_name("notes.txt")).write_text("mine")
+    database.write_bytes(database.read_bytes()[:-1] + b"?")
+    assert "data.db" in verify(Manifest.load(folder))[0]
+    assert verify(Manifest.load(making.convert(table, plugin.name, out))) == []
+    assert notes.read_text() == "mine"
+    with pytest.raises(feedrate.FeedrateError, match="only its own library reads"):
+        feedrate.Loader(folder)
+
+
+def test_ranks_of_the_code_to_take_home_make_equal_steps(variant, table, out):
+    folder = making.convert(table, variant("").name, out)
+    how = {"batch_size": 7, "world_size": 4, "settings": {"workers": 0}}
+    ranks = [[*feedrate.plugin_loader(folder, "torch", rank=n, **how)] for n in range(4)]
+    assert [*map(len, ranks)] == [2] * 4
+    real = (batch["index"][~batch["padding"]].tolist() for rank in ranks for batch in rank)
+    assert sorted(index for indices in real for index in indices) == [*range(30)]
