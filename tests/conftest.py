@@ -10,6 +10,7 @@ from secrets import token_hex
 import pytest
 from hypothesis import HealthCheck, settings
 
+from feedrate.bench import isolation
 from feedrate.formats import FORMATS
 from feedrate.storage import S3Path
 from proxying import Proxies
@@ -20,6 +21,10 @@ for name in [name for name in os.environ if name.startswith("AWS_")]:
 os.environ |= dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
 os.environ |= {"AWS_ENDPOINT_URL": "http://127.0.0.1:9", "AWS_EC2_METADATA_DISABLED": "true"}
 os.environ.pop("S3_SERVER_PID", None)
+
+# Each of hundreds of fresh processes would import these for the tests' own modules.
+_FOR_TESTS = ["pytest", "feedrate.formats.convert", "feedrate.sources.scan"]
+isolation._context().set_forkserver_preload([*_FOR_TESTS, "feedrate.bench.preload"])
 
 pytest.register_assert_rewrite("making", "running")
 

@@ -1,13 +1,18 @@
 """Runs the pipeline as a user does."""
 
+import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import venv
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from select import select
 
 from making import ROOT
 
@@ -15,6 +20,7 @@ BIN = Path(sys.executable).parent
 SNAKEMAKE = [str(BIN / "snakemake"), "--snakefile", str(ROOT / "Snakefile"), "--cores", "8"]
 # The least that still measures something.
 BRIEF = ("preset=quick", "loaders=feedrate", "workloads=raw", "diagnose=false")
+_TIMEOUT_S = 1200
 
 
 @dataclass
@@ -44,15 +50,39 @@ def command(*arguments, cwd, env=None, check=False):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        timeout=1200,
+        timeout=_TIMEOUT_S,
     )
     assert not (check and done.returncode), done.stdout
     return Result(done.returncode, done.stdout)
 
 
+@cache
+def _forking():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    program = [sys.executable, "-P", ROOT / "tests/forking.py"]
+    return subprocess.Popen(program, **pipes, start_new_session=True)
+
+
+def _forked(arguments, cwd):
+    server = _forking()
+    with tempfile.NamedTemporaryFile("r") as log:
+        order = json.dumps([arguments, cwd, {**os.environ}, log.name], default=str)
+        try:
+            print(order, file=server.stdin, flush=True)
+            assert select([server.stdout], [], [], _TIMEOUT_S)[0], log.read()
+            return Result(int(server.stdout.readline()), log.read())
+        except BaseException:
+            _forking.cache_clear()
+            os.killpg(server.pid, signal.SIGKILL)
+            raise
+
+
 def snakemake(cwd, *arguments, config=(), check=True, env=None):
-    settings = ["--config", *config] if config else []
-    return command(*SNAKEMAKE, *arguments, *settings, cwd=cwd, check=check, env=env)
+    """With `env` it starts from nothing, since Python reads some variables only as it starts."""
+    arguments = [*SNAKEMAKE, *arguments, *(["--config", *config] if config else [])]
+    result = command(*arguments, cwd=cwd, env=env) if env else _forked(arguments, cwd)
+    assert not (check and result.code), result.text
+    return result
 
 
 def with_small_tmpfs(folder, size, script, cwd):

@@ -18,7 +18,7 @@ from running import BIN, command, snakemake
         (["source=empty"], 'empty" holds no images'),
         (["source=source/class0/0000.jpg"], "is one sample"),
         (["sorce=source"], 'Did you mean "source"'),
-        (["source=source", "formats=tar,parquet"], 'unknown format "parquet"'),
+        (["source=source", "formats=tar,avro"], 'unknown format "avro"'),
         (["source=source", "outdir=source/out"], "is inside the source"),
         (["source=source", "storage={a: link/data}"], "is inside the source"),
         (["source=source", "outdir=theirs"], 'summary.csv" exists, and feedrate did not make it'),
