@@ -6,7 +6,6 @@ from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import DTypeLike, NDArray
 
 Take = Callable[[int], Any]  # gives that many bytes, as an array or a tensor
@@ -68,6 +67,7 @@ class Assembly:
 
 def as_tensors(outputs: dict[str, Any], channels_last: Container[str]) -> dict[str, Any]:
     """Pictures are made with their channels last, and handed over as views with them first."""
+    import torch  # not at the top, as the scan's thumbnails come through this package
 
     def item(value: Any, turned: bool) -> Any:
         if isinstance(value, list):
