@@ -196,6 +196,14 @@ def test_a_truncated_shard_raises_with_the_samples_name(tar, tmp_path):
         list(feedrate.Loader(folder))
 
 
+@pytest.mark.parametrize("name", ["spans-image", "labels", "paths", "path-ends"])
+def test_a_damaged_index_is_named_before_any_batch(tar, tmp_path, name):
+    folder = shutil.copytree(tar, tmp_path / "copy")
+    np.load(folder / f"_feedrate/{name}.npy", mmap_mode="r+").view(np.uint8)[8] ^= 1
+    with pytest.raises(feedrate.FeedrateError, match=rf'{name}\.npy" is damaged'):
+        feedrate.Loader(folder)
+
+
 def test_bytes_that_are_no_image_raise_with_the_samples_name(out):
     with pytest.raises(feedrate.FeedrateError, match='cannot decode "r0"'):
         list(feedrate.Loader(convert(table_of(out, [b"text"]), "tar", out)))

@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedrate import formats, machine
-from feedrate.durable import checksum
+from feedrate.durable import checksum, measure
 from feedrate.errors import FeedrateError, StorageError, describe, quoted
 from feedrate.formats import claim, filling
 from feedrate.formats.gathering import Gathering
@@ -25,6 +26,8 @@ from feedrate.storage import AT_ONCE, S3Path, concurrency, locate, reach
 if TYPE_CHECKING:
     from feedrate.formats.contract import Fill
     from feedrate.records.table import Row, Table
+
+_LARGEST_CHECKED = 1 << 26  # of an index file. Reading a larger one would hold up the first batch.
 
 
 class Dataset:
@@ -67,6 +70,20 @@ class Dataset:
         else:
             self.files = SpanFiles(root, found[PATHS], found[PATH_ENDS])
             self.refuse_if_replaced()
+
+    def check_index(self) -> None:
+        """A damaged index would give other bytes or labels, and the loader checks neither."""
+        manifest = self.manifest
+        index = {*map(spans_name, manifest.schema.payloads), LABELS, PATHS, PATH_ENDS}
+        small = (f for f in manifest.files if f.name in index and f.size <= _LARGEST_CHECKED)
+        with suppress(ModuleNotFoundError):  # a bare machine has no xxhash
+            for file in () if manifest.remote else small:
+                if measure(manifest.folder, file.name) != file:
+                    self.refuse_if_replaced()
+                    raise FeedrateError(
+                        f"{quoted(manifest.folder / file.name)} is damaged. "
+                        f"Run feedrate verify {quoted(manifest.folder)}."
+                    )
 
     def map_if_small(self) -> None:
         """Mapped files count towards the resident size, which a scheduler may limit."""
@@ -278,4 +295,6 @@ def open(path: str | os.PathLike[str] | S3Path, split: str | None = None) -> Dat
     """A `data/<format>` folder or S3 URL. `split=None` means the only split, or else `train`."""
     manifest = Manifest.load(locate(path))
     manifest.refuse_if_plugged()
-    return Dataset(manifest, manifest.find_split(split))
+    dataset = Dataset(manifest, manifest.find_split(split))
+    dataset.check_index()
+    return dataset
