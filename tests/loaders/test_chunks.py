@@ -1,5 +1,6 @@
 """`feedrate.Loader` on payloads that are compressed together."""
 
+import gzip
 import shutil
 from itertools import islice
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 import feedrate
+import sharding
 from feedrate.bench import shuffling
 from feedrate.formats import gathering, inflation
 from feedrate.formats.options import COMPRESSIONS, Options
@@ -57,6 +59,22 @@ def test_ranks_get_each_sample_once_with_its_bytes(folder, table, how, small, mo
             assert [*map(bytes, batch["image"])] == [stored[index] for index in indices]
             seen += indices[: 16 - batch["padding"]]
     assert sorted(seen) == [*range(COUNT)]
+
+
+@pytest.mark.parametrize("kind", ["tar", "tfrecord"])
+def test_ranks_get_each_sample_of_the_users_gzipped_shards_once(source, out, kind):
+    for first in range(0, COUNT, 30):
+        own = {f"{n}.bin": PAYLOADS[n] for n in range(first, first + 30)}
+        examples = ({"bin": data} for data in own.values())
+        shard = sharding.tar_bytes(own) if kind == "tar" else sharding.tfrecord_bytes(examples)
+        (source / f"{first:03d}.{kind}.gz").write_bytes(gzip.compress(shard))
+    folder = sharding.standing(kind, source, out)
+    for how in ({}, {"shuffle_buffer": 7}, {"shuffle": False}):
+        loaders = [raw(folder, rank=rank, world_size=2, **how) for rank in range(2)]
+        assert how or loaders[0].state_dict()["chunks"]
+        batches = [batch for loader in loaders for batch in loader]
+        came = zip(order(batches), (bytes(data) for b in batches for data in b["bin"]), strict=True)
+        assert sorted(came) == [*enumerate(PAYLOADS)]
 
 
 @pytest.mark.parametrize("shuffle", [True, False])

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedrate.errors import FeedrateError, quoted
+from feedrate.records.spans import read_at
 from feedrate.storage import Location, S3Path
 
 Bytes = NDArray[np.uint8]
@@ -38,13 +39,11 @@ def room(purpose: str, size: int) -> Bytes:
 def _read_into(path: Location | str, offset: int, target: memoryview) -> int:
     if isinstance(path, S3Path):
         return path.read_into(offset, target).length
-    file, done = os.open(path, os.O_RDONLY), 0
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        while done < len(target) and (count := os.preadv(file, [target[done:]], offset + done)):
-            done += count
+        return read_at(descriptor, offset, target)
     finally:
-        os.close(file)
-    return done
+        os.close(descriptor)
 
 
 def read(pieces: Sequence[Piece]) -> memoryview:

@@ -71,6 +71,14 @@ def _download_array(path: S3Path, start: int, stop: int | None) -> NDArray[Any]:
         return np.frombuffer(file.read(count * dtype.itemsize), dtype, count)
 
 
+def read_at(descriptor: int, offset: int, target: memoryview) -> int:
+    """Gives the bytes read, which are fewer than `target` holds only where the file ends."""
+    done = os.preadv(descriptor, [target], offset)
+    while done < len(target) and (count := os.preadv(descriptor, [target[done:]], offset + done)):
+        done += count
+    return done
+
+
 class SpanFiles:
     """Reads spans from the files that they name. Safe to share between threads and after fork."""
 
@@ -110,12 +118,8 @@ class SpanFiles:
             descriptor = os.open(self.path(file), os.O_RDONLY)
             keep = file < len(self._kept) and self._open.setdefault(file, descriptor) == descriptor
         try:
-            done = os.preadv(descriptor, [target], offset)
-            while done < len(target):
-                count = os.preadv(descriptor, [target[done:]], offset + done)
-                if count == 0:
-                    raise FeedrateError(f"{quoted(os.fsdecode(self.path(file)))} is cut short")
-                done += count
+            if read_at(descriptor, offset, target) < len(target):
+                raise FeedrateError(f"{quoted(os.fsdecode(self.path(file)))} is cut short")
         finally:
             if not keep:
                 os.close(descriptor)

@@ -45,7 +45,6 @@ KINDS = {
     "feedrate": About("converted", "a dataset that feedrate wrote", _SOUND + _FRAMES),
     PYTHON: About("python", "a Python function", "function" + _SOUND),
 }
-OPTIONS = {"transforms", *(name for about in KINDS.values() for name in about.options.split())}
 
 
 def check_options(kind: str, options: Mapping[str, Any]) -> None:
