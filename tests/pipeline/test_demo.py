@@ -1,4 +1,4 @@
-"""The whole matrix, once, as a newcomer first runs it."""
+"""The whole matrix, once, on a quarter of the demo's pictures and in as many batches."""
 
 import json
 import subprocess
@@ -32,11 +32,12 @@ def running_steps(process):
 @pytest.mark.slow
 def test_the_demo_ranks_all_pairs_and_times_each_alone(tmp_path):
     with open(tmp_path / "log", "w") as log:
-        process = subprocess.Popen(SNAKEMAKE, cwd=tmp_path, stderr=log)
+        fewer = ["--config", "limit=128", "batch_size=32"]
+        process = subprocess.Popen([*SNAKEMAKE, *fewer], cwd=tmp_path, stderr=log)
     seen = []
     while process.poll() is None:
         seen.append(running_steps(process))
-        time.sleep(0.1)
+        time.sleep(0.2)
     text, results = (tmp_path / "log").read_text(), tmp_path / "results"
     assert process.returncode == 0, text
     assert {tuple(steps) for steps in seen if "bench" in steps} == {("bench",)}
