@@ -12,7 +12,7 @@ from ffcv.fields.rgb_image import IMAGE_MODES
 from ffcv.memory_managers import OSCacheManager
 from ffcv.reader import Reader
 
-from feedrate.plugins import Field
+from feedrate.plugins import Field, picture
 
 FILE = "data.beton"
 JPEG, PIXELS = IMAGE_MODES["jpg"], IMAGE_MODES["raw"]
@@ -29,6 +29,11 @@ def name_of(field: Field) -> str:
 def lengths_of(field: Field) -> str:
     """FFCV has no absent value and misreads an empty one, so a second column tells of those."""
     return f"{name_of(field)}#"
+
+
+def files_of(field: Field) -> str:
+    """The column, if any, with the files of those images that are stored as pixels."""
+    return f"{name_of(field)}@"
 
 
 def type_of(field: Field) -> Any:
@@ -54,16 +59,18 @@ class Column:
         self.pointer = "data_ptr" if self.is_image else "ptr"
         tables = dict(zip(reader.field_names, reader.metadata.dtype.names, strict=True))
         self.entries = reader.metadata[tables[self.name]]
-        lengths = tables.get(lengths_of(field))
+        lengths, files = tables.get(lengths_of(field)), tables.get(files_of(field))
         self.lengths = reader.metadata[lengths] if lengths else None
+        self.files = reader.metadata[files] if files else None
 
-    def values(self, indices: Any, stored: list[Any]) -> list[Any]:
+    def values(self, indices: Any, stored: list[Any], files: Any = None) -> list[Any]:
         """What the bytes of those records stand for."""
         if self.is_image:
             entries = self.entries[indices]
             for row in np.flatnonzero(entries["mode"] == PIXELS).tolist():
                 shape = entries["height"][row], entries["width"][row], 3
-                stored[row] = np.frombuffer(stored[row], np.uint8).reshape(shape)
+                pixels = np.frombuffer(stored[row], np.uint8).reshape(shape)
+                stored[row] = files[row] if files else pixels
         if self.lengths is not None:
             lengths = self.lengths[indices]
             for row in np.flatnonzero(lengths <= 0).tolist():
@@ -84,6 +91,9 @@ def read(folder: Path, fields: Sequence[Field]) -> Iterator[dict[str, Any]]:
             return entry.item()
         data = fetch(entry[column.pointer] if column.is_ragged else entry, state).tobytes()
         (data,) = column.values([index], [data])
+        if isinstance(data, np.ndarray) and column.files is not None:
+            file = fetch(column.files[index]["ptr"], state).tobytes()
+            return file if np.array_equal(picture(file), data) else data  # so that both are checked
         return data.decode(errors="surrogatepass") if kind == "text" else data
 
     with manager.context:

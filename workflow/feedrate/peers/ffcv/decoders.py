@@ -1,4 +1,4 @@
-"""FFCV's decoders, and what they lack."""
+"""FFCV's decoders, and the steps of a pipeline that it lacks."""
 
 import ctypes
 from collections.abc import Callable
@@ -51,6 +51,29 @@ class Stored(Operation):
 class Arrays(NDArrayDecoder):
     def generate_code(self) -> Any:
         return _in_parallel(super().generate_code())
+
+
+class Flip(Operation):
+    """In place, and tells which it flipped. FFCV's own copies every image, and is slower."""
+
+    def declare_state_and_memory(self, previous_state: Any) -> Any:
+        return previous_state, None
+
+    def generate_code(self) -> Any:
+        spread, (height, width) = Compiler.get_iterator(), _SIZE
+
+        def flip(images: Any, _: None) -> Any:
+            flipped = np.empty(len(images), np.bool_)
+            for number in spread(len(images)):
+                flipped[number] = np.random.random() < 0.5
+                for y in range(height if flipped[number] else 0):
+                    row = images[number, y]
+                    for x in range(width // 2):
+                        for c in range(3):
+                            row[x, c], row[width - 1 - x, c] = row[width - 1 - x, c], row[x, c]
+            return images, flipped
+
+        return _in_parallel(flip)
 
 
 def _in_parallel(code: Any) -> Any:

@@ -13,14 +13,12 @@ from ffcv.fields import NDArrayField
 from ffcv.loader import Loader, OrderOption
 from ffcv.pipeline import Compiler, PipelineSpec
 from ffcv.reader import Reader
-from ffcv.transforms import RandomHorizontalFlip
 
 from feedrate.peers.ffcv import buffers, columns, decoders
 from feedrate.peers.ffcv.columns import Column
 from feedrate.plugins import Task, Unsupported
 
-# Outputs of the proof, by names that no field can have.
-_STORED, _UNFLIPPED = "stored?", "unflipped?"
+_PICTURES = "pictures?"  # an output, by a name that no field can have
 
 
 class _Compiled(NamedTuple):
@@ -90,18 +88,20 @@ class Epochs:
         task, specs = self._task, {}
         largest = int(reader.alloc_table["size"].max(initial=1))
         for column in self._columns:
-            name, stored = column.name, decoders.Stored(column.pointer, largest)
+            name = column.name
             if column.field == task.image:
                 if not column.is_image:
                     raise Unsupported(f"FFCV holds {column.field.name} as bytes, not as images")
                 decoder = decoders.cropping(task.workload, self._crops if task.proof else None)
-                flips = [RandomHorizontalFlip()] if task.workload == "train" else []
-                specs[name] = PipelineSpec(name, decoder, flips)
-                if task.proof:
-                    specs[_STORED] = PipelineSpec(name, stored)
-                    specs[_UNFLIPPED] = PipelineSpec(decoder)
-            elif column.is_ragged:
-                specs[name] = PipelineSpec(name, stored)
+                flips = [decoders.Flip()] if task.workload == "train" else []
+                specs[_PICTURES] = PipelineSpec(name, decoder, flips)
+                if not task.proof:
+                    continue
+            if column.is_ragged:
+                specs[name] = PipelineSpec(name, decoders.Stored(column.pointer, largest))
+                if column.files is not None:
+                    files = columns.files_of(column.field)
+                    specs[files] = PipelineSpec(files, decoders.Stored("ptr", largest))
             elif isinstance(column.type, NDArrayField):
                 specs[name] = PipelineSpec(name, decoders.Arrays())
             else:
@@ -138,32 +138,38 @@ class Epochs:
     def _batch(self, outputs: dict[str, Any]) -> dict[str, Any]:
         batch, indices = {}, outputs["index"][:, 0]
         for column in self._columns:
-            field, output = column.field, outputs[column.name]
+            field = column.field
             if field == self._task.image:
-                batch[field.name] = output
-                if self._task.proof:
-                    batch |= self._proof(column, indices, outputs)
+                batch |= self._pictures(column, indices, outputs)
             elif column.is_ragged:
-                batch[field.name] = _split(column, indices, *output)
-            elif field.shape is None:
-                numbers = output[:, 0]
-                batch[field.name] = (
-                    column.values(indices, [*numbers]) if field.optional else numbers
-                )
+                batch[field.name] = _stored(column, indices, outputs)
+            elif field.shape is not None:
+                batch[field.name] = outputs[column.name].view(field.dtype).reshape(-1, *field.shape)
+            elif field.optional:
+                batch[field.name] = column.values(indices, outputs[column.name][:, 0].tolist())
             else:
-                batch[field.name] = output.view(field.dtype).reshape(-1, *field.shape)
+                batch[field.name] = outputs[column.name][:, 0]
         return batch
 
-    def _proof(self, image: Column, indices: Any, outputs: dict[str, Any]) -> dict[str, Any]:
+    def _pictures(self, image: Column, indices: Any, outputs: dict[str, Any]) -> dict[str, Any]:
+        made = outputs[_PICTURES]
+        pictures, flips = made if isinstance(made, tuple) else (made, [False] * len(made))
+        if not self._task.proof:
+            return {image.field.name: pictures}
         crops = [self._crops.pop(at) for at in image.entries[image.pointer][indices].tolist()]
-        flips = (outputs[image.name] != outputs[_UNFLIPPED]).any(axis=(1, 2, 3))
         return {
-            "stored": _split(image, indices, *outputs[_STORED]),
+            image.field.name: pictures,
+            "stored": _stored(image, indices, outputs),
             "crop": np.column_stack((crops, flips)),
             "filter": "area",
         }
 
 
-def _split(column: Column, indices: Any, flat: Any, edges: Any) -> list[Any]:
+def _stored(column: Column, indices: Any, outputs: dict[str, Any]) -> list[Any]:
+    files = outputs.get(columns.files_of(column.field))
+    return column.values(indices, _split(*outputs[column.name]), files and _split(*files))
+
+
+def _split(flat: Any, edges: Any) -> list[Any]:
     data = flat.data
-    return column.values(indices, [data[start:end] for start, end in pairwise(edges.tolist())])
+    return [data[start:end] for start, end in pairwise(edges.tolist())]

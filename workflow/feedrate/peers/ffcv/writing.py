@@ -24,11 +24,16 @@ from feedrate.plugins import Field, Records, Unsupported, picture
 _USUAL_PAGE = 4 * MIN_PAGE_SIZE
 _LARGEST_PAGE = 2**30  # a page is written with one call, which takes under 2 GiB
 _LONGEST_SIDE = 2**16 - 1
-_WORST_ROW = 255**2 / 10**3  # a mean squared error of 30 dB
+_NO_IMAGE = np.zeros((1, 1, 3), np.uint8)
+# FFCV's fast DCT left 1,000 ImageNet photographs 38 dB or more from Pillow's, and each row 26.
+_LEAST_DB, _LEAST_DB_OF_A_ROW = 35, 20
 
 
 def write(records: Records, folder: Path) -> None:
-    as_pixels, largest = _survey(records)
+    sizes, as_pixels = _survey(records)
+    # A few odd images keep their files too, so that the copy still has every byte of the source.
+    keeps_files = 0 < sum(as_pixels) <= records.size // 10
+    largest = max(size + file * keeps_files for size, file in zip(sizes, as_pixels, strict=True))
     if largest > _LARGEST_PAGE:
         raise Unsupported("FFCV keeps each record in one page, which holds 1 GiB at most")
     # The header and the last page are padded to whole pages, which would swamp a small file.
@@ -39,6 +44,8 @@ def write(records: Records, folder: Path) -> None:
         types[columns.name_of(field)] = own
         if field.optional or isinstance(own, BytesField):
             types[columns.lengths_of(field)] = IntField()
+        if keeps_files and field == records.image:
+            types[columns.files_of(field)] = BytesField()
 
     def samples() -> Iterator[list[Any]]:
         for record, decode in zip(records, as_pixels, strict=True):
@@ -51,6 +58,8 @@ def write(records: Records, folder: Path) -> None:
                     sample.append(_stored(field, value))
                 if columns.lengths_of(field) in types:
                     sample.append(columns.ABSENT if value is None else _size(value))
+                if columns.files_of(field) in types:
+                    sample.append(_stored(field, value if decode else None))
             yield sample
 
     page = max(least, 1 << (largest - 1).bit_length())
@@ -88,9 +97,6 @@ def _stored(field: Field, value: Any) -> Any:
     return np.frombuffer(_bytes(value) or b"\0", np.uint8)
 
 
-_NO_IMAGE = np.zeros((1, 1, 3), np.uint8)
-
-
 def _image_type() -> Any:
     """FFCV's own would encode a JPEG anew. A subclass would need our code to be read."""
     own = RGBImageField("raw")
@@ -109,25 +115,25 @@ def _image_type() -> Any:
     return own
 
 
-def _survey(records: Records) -> tuple[list[bool], int]:
-    """Whose image must be stored as pixels, and the bytes of the largest record."""
-    found: list[tuple[bool, int]] = []
+def _survey(records: Records) -> tuple[list[int], list[int]]:
+    """Each record's size in a page, and that of its image's file if it is stored as pixels."""
+    found: list[tuple[int, int]] = []
     source, threads = iter(records), len(os.sched_getaffinity(0))
     with ThreadPoolExecutor(threads) as pool:
         spread: Any = pool.map if records.image else map
         while some := list(islice(source, 16 * threads)):
             found += spread(partial(_look_at, records.image), some)
-    return [as_pixels for as_pixels, _ in found], max(size for _, size in found)
+    return [size for size, _ in found], [file for _, file in found]
 
 
-def _look_at(image: Field | None, record: dict[str, Any]) -> tuple[bool, int]:
+def _look_at(image: Field | None, record: dict[str, Any]) -> tuple[int, int]:
     size = sum(max(_size(value), _NO_IMAGE.size) for value in record.values())
     if image is None or not (data := record[image.name]):
-        return False, size
+        return size, 0
     pixels = picture(data)
     if max(pixels.shape) > _LONGEST_SIDE:
         raise Unsupported(f"FFCV holds no image with a side of over {_LONGEST_SIDE:,} pixels")
-    return (False, size) if _decodes_to(data, pixels) else (True, size - len(data) + pixels.size)
+    return (size, 0) if _decodes_to(data, pixels) else (size - len(data) + pixels.size, len(data))
 
 
 def _decodes_to(data: bytes, pixels: NDArray[np.uint8]) -> bool:
@@ -138,4 +144,7 @@ def _decodes_to(data: bytes, pixels: NDArray[np.uint8]) -> bool:
     decoded = pixels ^ 0x80  # what the decoder leaves untouched is far off
     imdecode(np.frombuffer(data, np.uint8), decoded, height, width, height, width)
     errors = np.subtract(decoded, pixels, dtype=np.float32).reshape(height, -1)
-    return bool(np.einsum("ij,ij->i", errors, errors).max() <= _WORST_ROW * 3 * width)
+    rows = np.einsum("ij,ij->i", errors, errors) / (3 * width * 255**2)
+    return bool(
+        rows.mean() <= 0.1 ** (_LEAST_DB / 10) and rows.max() <= 0.1 ** (_LEAST_DB_OF_A_ROW / 10)
+    )
