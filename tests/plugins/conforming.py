@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from dataclasses import replace
 
 import pytest
@@ -31,6 +32,7 @@ def install(folder, monkeypatch, name, code, kind=registry.FORMAT):
     }
     making.write_files(folder, {path: text.encode() for path, text in files.items()})
     monkeypatch.syspath_prepend(folder)
+    sys.modules.pop(module, None)
     paths = filter(None, (str(folder), os.environ.get("PYTHONPATH")))
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(paths))
     monkeypatch.setitem(registry.plugins(), name, registry.Plugin(name, kind, module))
@@ -63,8 +65,8 @@ def subject(folder, plugin, workload, batch_size=8, cores=2, **options):
 def _with_tests(function, *arguments, **options):
     """The other environment must find the functions of tests."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(making.ROOT / "scripts"), prepend=os.pathsep)
-        patch.setenv("PYTHONPATH", str(making.ROOT / "tests"), prepend=os.pathsep)
+        for folder in ("", "scripts", "tests"):
+            patch.setenv("PYTHONPATH", str(making.ROOT / folder), prepend=os.pathsep)
         return function(*arguments, **options)
 
 

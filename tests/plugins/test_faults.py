@@ -126,6 +126,12 @@ def test_damage_is_found_and_mended_and_the_users_files_stay(variant, table, out
         feedrate.Loader(folder)
 
 
+def test_a_copy_is_written_anew_by_a_plugin_that_was_edited(variant, table, out):
+    making.convert(table, variant("").name, out)
+    with pytest.raises(feedrate.FeedrateError, match="ZeroDivisionError"):
+        making.convert(table, variant("def write(*_): 1 / 0").name, out)
+
+
 def test_ranks_of_the_code_to_take_home_make_equal_steps(variant, table, out):
     folder = making.convert(table, variant("").name, out)
     how = {"batch_size": 7, "world_size": 4, "settings": {"workers": 0}}
@@ -133,3 +139,6 @@ def test_ranks_of_the_code_to_take_home_make_equal_steps(variant, table, out):
     assert [*map(len, ranks)] == [2] * 4
     real = (batch["index"][~batch["padding"]].tolist() for rank in ranks for batch in rank)
     assert sorted(index for indices in real for index in indices) == [*range(30)]
+    for wrong in ({"rank": 4}, {"rank": 0, "workload": "trian"}, {"rank": 0, "settings": {"a": 1}}):
+        with pytest.raises(ValueError, match=r"rank must be|unknown"):
+            feedrate.plugin_loader(folder, "torch", **how | wrong)

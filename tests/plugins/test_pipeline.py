@@ -67,6 +67,11 @@ def test_a_missing_library_gives_its_command_and_is_ranked_once_that_has_run(
     assert making.snapshot(outdir / "data/sqlite") == before
 
 
+def test_a_source_may_have_the_name_of_a_peer_beside_the_copies(tmp_path):
+    making.class_folders(tmp_path / "data/parquet", 6)
+    snakemake(tmp_path, "-n", config=["source=data/parquet", "storage=data", "formats=tar"])
+
+
 def test_the_peers_use_only_the_public_interface_and_the_core_names_none():
     package = making.ROOT / "workflow/feedrate"
     peers = [name for name, plugin in registry.plugins().items() if ".peers." in plugin.home]

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from feedrate.bench.subject import Subject
 from feedrate.plugins import environments, registry
 
 _OURS = ("bench.entry", "bench.delivery", "bench.trial", "loaders.plugged")
+_LEAST_START_S = 120
 _hosts: dict[str, tuple["subprocess.Popen[bytes]", Connection]] = {}
 
 
@@ -33,10 +35,14 @@ def isolated(
         return isolation.isolated(function, subject, *arguments, timeout=timeout, job=job)
     if reason := environments.obstacle(plugin):
         return Outcome("unsupported", reason)
-    if plugin.name not in _hosts or _hosts[plugin.name][0].poll() is not None:
+    if fresh := plugin.name not in _hosts or _hosts[plugin.name][0].poll() is not None:
         _hosts[plugin.name] = _start(plugin)
     host, line = _hosts[plugin.name]
     try:
+        if fresh and not (line.poll(max(timeout, _LEAST_START_S)) and line.recv()):
+            host.kill()
+            host.wait()
+            return Outcome("timeout", f"{plugin.title} took too long to import")
         line.send((function, (subject, *arguments), timeout, dict(os.environ)))
         return _relay(line, job)
     except BaseException as error:
@@ -86,12 +92,14 @@ def _serve(plugin: registry.Plugin, line: Connection) -> None:
         import_module(f"feedrate.{name}")
     gc.freeze()
     gc.enable()
+    line.send(GO)
+    parent = tempfile.gettempdir()
     while True:
         if not isinstance(order := line.recv(), tuple):
             continue  # a call to stop that came after we had finished
         function, arguments, timeout, variables = order
         # What a trial that was killed leaves in its temporary folder goes too.
-        with tempfile.TemporaryDirectory(dir=variables.get("TMPDIR") or "/tmp") as folder:
+        with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
             os.environ.update(variables, **isolation.ONE_THREAD, TMPDIR=folder)
             tempfile.tempdir = folder
             outcome = isolation.isolated(function, *arguments, timeout=timeout, job=line, fork=True)
@@ -99,6 +107,7 @@ def _serve(plugin: registry.Plugin, line: Connection) -> None:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its folder is cleared
     with suppress(EOFError, ConnectionError, KeyboardInterrupt):
         _serve(registry.plugin(sys.argv[1]), Connection(int(sys.argv[2])))
     os._exit(0)

@@ -172,6 +172,7 @@ def _child(
     _pulse, _parent = pulse, sender if ranked else None
     os.environ.update(environment)
     os.setsid()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     with suppress(OSError):  # when memory runs out, the kernel should end a trial and not the run
         Path("/proc/self/oom_score_adj").write_text("1000")
     threading.Thread(target=_end_with_parent, daemon=True).start()

@@ -25,7 +25,7 @@ LABELS = f"{INDEX}/labels.npy"
 PATHS = f"{INDEX}/paths.npy"
 PATH_ENDS = f"{INDEX}/path-ends.npy"
 PIXELS = f"{INDEX}/pixels.npy"  # for each image that a plugin stores decoded, a checksum; else 0
-PLUGIN = "plugin"  # in the layout of a plugin's format: the versions that wrote it
+PLUGIN = "plugin"  # in the layout of a plugin's format: what wrote it
 
 
 def spans_name(field: Field) -> str:

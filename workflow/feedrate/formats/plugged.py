@@ -76,8 +76,12 @@ class Plugged:
     ) -> dict[str, Any]:
         if not isinstance(folder, Path) and not self.plugin.reads_s3:
             raise Unsupported(f"{self.plugin.title} is not read from S3")
+        if self.plugin.offline and not isinstance(table.root, Path):
+            raise Unsupported(
+                f"{self.plugin.title} runs without a network, and the source is on S3"
+            )
         fields = {split.name: plugged_records.held(table, split) for split in table.splits}
-        return {PLUGIN: environments.versions(self.plugin), "fields": fields}
+        return {PLUGIN: environments.state(self.plugin), "fields": fields}
 
     def footprint(self, plan: Plan) -> claim.Footprint:
         """The files of the splits are added once their names are known."""
@@ -108,6 +112,8 @@ class Plugged:
                 try:
                     given = (table, split, records.fields, own)
                     pixels.append(environments.call(self.plugin, read_back, *given))
+                except Unsupported:
+                    raise
                 except FeedrateError as error:
                     left = f"The {plan.format} copy is left unfinished"
                     raise FeedrateError(f"{str(error).rstrip('.')}. {left}.") from None

@@ -4,15 +4,18 @@ import os
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from feedrate import loaders, machine, usercode
-from feedrate.errors import FeedrateError
+from feedrate.errors import FeedrateError, unknown
 from feedrate.formats.dataset import Dataset
 from feedrate.formats.manifest import Manifest
-from feedrate.plugins import environments
+from feedrate.loaders.order import detect_rank
+from feedrate.plugins import environments, registry
 from feedrate.records.windows import View
 from feedrate.storage import locate
+from feedrate.workloads import WORKLOADS
 
 
 class _Epochs:
@@ -46,13 +49,20 @@ def plugin_loader(
     batch_size: int = 128,
     shuffle: bool = True,
     seed: int = 0,
-    rank: int = 0,
-    world_size: int = 1,
+    rank: int | None = None,
+    world_size: int | None = None,
     settings: Mapping[str, Any] | None = None,
     view: Mapping[str, Any] | None = None,
 ) -> _Epochs:
     """`loader` and `settings` are those of a row. Each pass over the result is a new epoch."""
+    if workload not in WORKLOADS:
+        raise ValueError(unknown("workload", workload, WORKLOADS))
+    if batch_size < 1:
+        raise ValueError(f"batch_size must be at least 1, but is {batch_size}")
+    rank, world_size = detect_rank(rank, world_size)
     manifest = Manifest.load(locate(path))
+    if manifest.plugged:
+        registry.plugin(manifest.format)  # or say that it is gone
     if reason := loaders.mismatch(manifest.format, loader):
         raise FeedrateError(f"{reason}.")
     if not (plugin := loaders.plugin_of(manifest.format, loader)):
@@ -69,7 +79,6 @@ def plugin_loader(
         batch_size,
         seed,
         max(1, machine.cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))),
-        dict(settings or {}),
         access=access.SHUFFLED if shuffle else access.SEQUENTIAL,
         rank=rank,
         world_size=world_size,
@@ -77,5 +86,6 @@ def plugin_loader(
     )
     adapter = loaders.load(plugin.name)
     first = {name: values[0] for name, values in adapter.choices(task).items()}
-    task.settings.update({name: task.settings.get(name, value) for name, value in first.items()})
-    return _Epochs(adapter, task)
+    for name in (name for name in settings or () if name not in first):
+        raise ValueError(unknown("setting", name, first))
+    return _Epochs(adapter, replace(task, settings=first | dict(settings or {})))

@@ -11,7 +11,7 @@ from typing import Any
 
 from feedrate.durable import measure, read_json, write_json
 from feedrate.errors import FeedrateError, quoted
-from feedrate.formats import format_names
+from feedrate.formats import format_names, plugin_of
 from feedrate.formats.claim import claimed_id
 from feedrate.storage import Location
 
@@ -32,11 +32,13 @@ def trials_name(format: str) -> str:
 
 
 def dataset_folders(locations: Iterable[Location]) -> list[Location]:
-    """Each format's folder, and those of the variants that were made there at some time."""
-    usual = [location / name for location in locations for name in format_names()]
-    local = (folder for folder in usual if isinstance(folder, Path))
+    """Each of our formats' folders, and those of plugins and variants that were made there."""
+    every = [location / name for location in locations for name in format_names()]
+    local = [folder for folder in every if isinstance(folder, Path)]
     variants = (path for folder in local for path in folder.parent.glob(f"{folder.name}-*"))
-    return [*usual, *filter(claimed_id, variants)]
+    plugins = (folder for folder in local if plugin_of(folder.name))
+    usual = (folder for folder in every if not plugin_of(folder.name))
+    return [*usual, *filter(claimed_id, (*plugins, *variants))]
 
 
 _OUTPUTS = [TABLE, SKIPPED, SUMMARY, RECOMMENDATION, LOADER, REPORT, MARKDOWN]

@@ -5,13 +5,15 @@ import pickle
 import shlex
 import shutil
 import site
-import socket
 import subprocess
 import sys
 import sysconfig
 import tempfile
+import threading
+import time
 import venv
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib import import_module, metadata
 from importlib.util import find_spec
@@ -77,8 +79,7 @@ def obstacle(plugin: Plugin) -> str:
     if not _stamp(plugin) and (absent := _absent(plugin)):
         if plugin.requirements:
             return f"{plugin.title} is not installed. Run: {install_command(plugin)}"
-        pip = shlex.join([sys.executable, "-m", "pip", "install", *absent])
-        return f"{plugin.title} is not installed. Run: {pip}"
+        return f"{plugin.title} is not installed: {sys.executable} cannot import {absent[0]}"
     if plugin.offline and not _can_cut_off():
         return (
             f"{plugin.title} would report usage, so it runs only without a network, and "
@@ -99,7 +100,9 @@ def variables() -> dict[str, str]:
 
 
 def _has_network() -> bool:
-    return [name for _, name in socket.if_nameindex()] != ["lo"]
+    import psutil
+
+    return any(link.isup for name, link in psutil.net_if_stats().items() if name != "lo")
 
 
 def import_libraries(plugin: Plugin) -> None:
@@ -131,9 +134,13 @@ def versions(plugin: Plugin) -> dict[str, str]:
     return _stamp(plugin).get("versions") or ({} if _absent(plugin) else _versions_here(plugin))
 
 
-def state(plugin: Plugin) -> list[Any]:
-    """What its results depend on, so that they are made anew once it is installed or upgraded."""
-    return [bool(obstacle(plugin)), versions(plugin)]
+def state(plugin: Plugin) -> dict[str, Any]:
+    """What its copies and results depend on: they are made anew when any of it changes."""
+    own = Path(plugin.module.__file__)
+    files = sorted(own.parent.rglob("*.py")) if own.name == "__init__.py" else [own]
+    files += filter(None, [plugin.requirements])
+    code = checksum(b"".join(Path(file).read_bytes() for file in files))
+    return {"runs": not obstacle(plugin), "versions": versions(plugin), "code": code}
 
 
 @cache
@@ -147,7 +154,7 @@ def call(plugin: Plugin, function: Callable[..., Any], *arguments: Any, python: 
     """Runs one of our functions in the plugin's environment, once its libraries are imported."""
     with tempfile.TemporaryDirectory(prefix="feedrate-") as folder:
         (letter := Path(folder, "call")).write_bytes(pickle.dumps((plugin, function, arguments)))
-        started = [*command(plugin, __name__, python), folder]
+        started = [*command(plugin, __name__, python), folder, str(os.getpid())]
         status = subprocess.run(started, env=variables(), stdin=subprocess.DEVNULL).returncode
         if not (answer := letter.with_name("answer")).exists():
             raise FeedrateError(f"{plugin.title} ended with status {status}, and no result.")
@@ -155,6 +162,17 @@ def call(plugin: Plugin, function: Callable[..., Any], *arguments: Any, python: 
     if isinstance(value, Exception):
         raise value
     return value
+
+
+def _end_with(parent: int) -> None:
+    """A writer that outlived a killed job would write beside the next."""
+    import psutil
+
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    for process in (*psutil.Process().children(recursive=True), psutil.Process()):
+        with suppress(psutil.Error):
+            process.kill()
 
 
 def _answer(folder: Path) -> None:
@@ -214,6 +232,7 @@ def install(plugin: Plugin) -> bool:
 
 
 if __name__ == "__main__":
+    threading.Thread(target=_end_with, args=[int(sys.argv[2])], daemon=True).start()
     _answer(Path(sys.argv[1]))
     sys.stderr.flush()
     os._exit(0)  # some libraries leave threads that never end

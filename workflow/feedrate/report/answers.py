@@ -169,7 +169,7 @@ def _faster(case: Case) -> tuple[str, str]:
     if tried := "; ".join(f"{change.words} gave {change.gain:.2f}×" for change in found.changes):
         details.append(f"Too small or too unsure a gain: {tried}.")
     if not details:
-        return _UNDIAGNOSED
+        return ("Unknown.", "No change could be tried.") if found.notes else _UNDIAGNOSED
     scales &= case.choice["bottleneck"] not in OF_STORAGE
     return "More cores." if scales else "Nothing that was tried.", " ".join(details)
 

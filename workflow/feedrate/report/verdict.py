@@ -68,7 +68,7 @@ def _reasons(cells: dict[str, Row], choice: Row, answer: dict[str, Any], gpu: st
     line = f"It delivered {rate_text(choice['samples_per_s'])} in the {choice['workload']} workload"
     line += "" if choice["device"] == CPU else f", onto the {gpu}"
     line += "" if choice["cache"] == WARM else f" (cache {choice['cache']})"
-    yield f"{line}. Settings: {settings_text(choice['settings'])}."
+    yield f"{line}. Settings: {settings_text(choice['settings']) or 'none'}."
     if margins := [*_margins(choice, ranked)]:
         yield f"That is {', and '.join(margins) if len(margins) < 3 else '; '.join(margins)}."
     faster = (r for r in ranked if r["samples_per_s"] > choice["samples_per_s"])
@@ -79,7 +79,7 @@ def _reasons(cells: dict[str, Row], choice: Row, answer: dict[str, Any], gpu: st
         yield f"Too close to it to tell apart: {_ties(choice, ties)}."
     if choice["loader"] == OURS and (other := answer["without_feedrate"]):
         rate, settings = rate_text(other["samples_per_s"]), settings_text(other["settings"])
-        yield f"Without our loader, use {pair_text(other)}: {rate}. Settings: {settings}."
+        yield f"Without our loader, use {pair_text(other)}: {rate}. Settings: {settings or 'none'}."
     if choice["world_size"] > 1:
         yield (
             f"That rate is the total of {ranks_text(choice)}. The slowest gave "

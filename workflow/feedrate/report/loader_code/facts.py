@@ -27,6 +27,7 @@ from feedrate.loaders.contract import (
     SMOOTH_CHROMA,
 )
 from feedrate.loaders.parsing import container
+from feedrate.plugins import registry
 from feedrate.records.fields import CLIPS, DETECTION, Field, Schema
 from feedrate.records.spans import npy_header
 from feedrate.records.windows import View
@@ -196,6 +197,8 @@ def _reading(manifest: Manifest, settings: dict[str, Any], fields: list[Field]) 
 
 def facts_of(recipe: Recipe) -> Facts:
     row, manifest = recipe.row, recipe.manifest
+    if manifest.plugged:
+        registry.plugin(manifest.format)  # or say that it is gone
     settings, on_demand = row["settings"], request_size(row["access"]) is not None
     function = recipe.function if row["workload"] == "train" else None
     facts = {key: row[key] for key in ("cell", "loader", "workload", "batch_size")} | {
