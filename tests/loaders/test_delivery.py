@@ -3,6 +3,7 @@
 import os
 import sys
 from collections import Counter
+from functools import cache
 from itertools import combinations
 
 import pytest
@@ -146,14 +147,19 @@ def test_two_datasets_with_the_same_shard_names_each_give_their_own(tmp_path, fo
     assert [sorted(data for data, _ in flat(epoch)) for epoch in found] == [*payloads.values()]
 
 
-@pytest.mark.parametrize("format", ["tar", "tfrecord", "recordio", "zarr", "tiledb"])
-def test_a_large_dataset_is_measured_on_its_first_shards(out, format, loader):
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """Gives a format's folder, and the payloads of its first twelve shards."""
+    out = tmp_path_factory.mktemp("large")
     table = table_of(out, [b"%05d" % n for n in range(9000)])
-    folder = convert(table, format, out, shard_size=21 * 700)
-    first = [b"%05d" % int(name[1:]) for name in table.column("name", 0, 12 * 700)]
-    assert sorted(data for data, _ in flat(epochs(folder, loader, batch_size=128)[0])) == sorted(
-        first
-    )
+    first = sorted(b"%05d" % int(name[1:]) for name in table.column("name", 0, 12 * 700))
+    return cache(lambda format: (convert(table, format, out, shard_size=21 * 700), first))
+
+
+@pytest.mark.parametrize("format", ["tar", "tfrecord", "recordio", "zarr", "tiledb"])
+def test_a_large_dataset_is_measured_on_its_first_shards(large, format, loader):
+    folder, first = large(format)
+    assert sorted(data for data, _ in flat(epochs(folder, loader, batch_size=128)[0])) == first
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])
