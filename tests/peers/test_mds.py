@@ -91,3 +91,18 @@ def test_a_lost_shard_is_an_error_and_not_a_short_epoch(plugin, folder):
     (folder / "train/shard.00002.mds").unlink()
     with pytest.raises(FeedrateError, match="a shard could not be fetched"):
         conforming.call(plugin, one_epoch, folder)
+
+
+def first_epochs(_, url):
+    epochs = []
+    for _ in range(3):
+        loader = loader_of(url, workers=4)
+        epochs.append(indices(loader))
+        loader.close()
+    return epochs
+
+
+def test_workers_do_not_share_the_connection_that_fetched_the_index(plugin, prefix, out):
+    table = making.table_of(out, [bytes([n]) * 100 for n in range(40)])
+    url = str(making.convert(table, "mds", out, 500, storage=prefix))
+    assert conforming.call(plugin, first_epochs, url) == [[*range(40)]] * 3

@@ -35,6 +35,9 @@ class _First(Stream):
             left -= shard.samples
             if shard.samples:
                 shards.append(shard)
+        # Forked workers would share the connection that fetched the index, and get each other's
+        # shards.
+        self._downloader.clean_up()
         return shards
 
 
