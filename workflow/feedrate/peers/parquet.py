@@ -18,7 +18,7 @@ os.environ.setdefault("HF_HUB_OFFLINE", "1")
 os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
 
 TITLE = "Parquet"
-LIBRARIES = ("datasets", "obstore.fsspec")
+LIBRARIES = ("datasets.io.parquet", "obstore.fsspec")
 REQUIREMENTS = ENVS / "parquet.txt"
 S3 = True
 DEFAULTS = {"streaming": False, "shuffle_buffer": 1000}
@@ -160,7 +160,9 @@ def choices(task: Task) -> dict[str, list[Any]]:
             raise Unsupported("its stream from S3 deals whole files to ranks, in unequal shares")
         return found
     if isinstance(task.path, Path):
-        found["streaming"] = [task.cold, not task.cold]
+        # The stream's buffer copies each value several times, which costs images more than that.
+        first = task.cold and all(field.kind != "bytes" for field in task.fields)
+        found["streaming"] = [first, not first]
     if task.shuffle:
         found["shuffle_buffer"] = [max(4, 2 * task.cores) * task.batch_size]
     return found
