@@ -1,9 +1,10 @@
 import making
+from feedrate.formats.manifest import Manifest
 from feedrate.formats.options import Options
 from plugins import conforming
 
 
-def test_on_s3_it_reads_gzipped_shards_and_fetches_no_epoch_ahead(prefix, out):
+def test_on_s3_an_epoch_asks_for_each_gzipped_shard_once(prefix, out):
     plugin = conforming.installed("spdl")
     table = making.table_of(out, [making.jpeg(n) for n in range(40)], [1] * 40)
     storage, options = prefix / "it's [a] é #1 100%", Options(compression="gzip")
@@ -11,3 +12,4 @@ def test_on_s3_it_reads_gzipped_shards_and_fetches_no_epoch_ahead(prefix, out):
     outcome = conforming.check(conforming.subject(folder, plugin, "raw"))
     assert outcome.status == "ok", outcome.reason
     assert table.bytes / 2 < outcome.value["first_epoch_bytes"] < 1.1 * table.bytes
+    assert outcome.value["first_epoch_requests"] == len(Manifest.load(folder).shards)

@@ -147,10 +147,11 @@ class SpanFiles:
             self.read_into(file, count, target[count:])
 
     def close(self) -> None:
+        if not sys or sys.is_finalizing():  # the kernel and this module's names may be gone
+            return
         while self._open:
             os.close(self._open.popitem()[1])
-        # While Python shuts down, the kernel may be gone.
-        if not sys.is_finalizing() and self._kept[:, 0].max(initial=-1) >= 0:
+        if self._kept[:, 0].max(initial=-1) >= 0:
             kernel: Any = native.load("spans")
             kernel.close_files(self._kept, len(self._kept))
 

@@ -10,7 +10,7 @@ import obstore
 from botocore.session import get_session
 from obstore.store import S3Store
 
-_REQUEST_BYTES = 1 << 23
+_CHUNK = 1 << 20
 
 
 @cache
@@ -18,17 +18,18 @@ def _credentials() -> Any:
     return get_session().get_credentials()
 
 
-class _Object(io.RawIOBase):
-    def __init__(self, reader: Any) -> None:
-        self._reader = reader
+class _Stream(io.RawIOBase):
+    def __init__(self, chunks: Any) -> None:
+        self._chunks, self._rest = iter(chunks), memoryview(b"")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = self._reader.read(min(len(buffer), self._reader.size - self._reader.tell()))
-        buffer[: len(data)] = memoryview(data)
-        return len(data)
+        rest = self._rest or memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(rest))
+        buffer[:size], self._rest = rest[:size], rest[size:]
+        return size
 
 
 class Bucket:
@@ -48,13 +49,14 @@ class Bucket:
         options: Any = {"credential_provider": keys} if credentials else {"skip_signature": True}
         if endpoint := os.environ.get("AWS_ENDPOINT_URL"):
             options["endpoint"] = endpoint
-        self._store = S3Store(name, client_options={"allow_http": True}, **options)
+        # A shard streams only as fast as it is used, and the usual 30 s covers a whole answer.
+        client: Any = {"allow_http": True, "timeout": "24h", "read_timeout": "60s"}
+        self._store = S3Store(name, client_options=client, **options)
 
     async def get(self, url: str) -> memoryview:
         answer = await obstore.get_async(self._store, url.split("/", 3)[3])
         return memoryview(await answer.bytes_async())
 
     def open(self, url: str) -> Any:
-        key = url.split("/", 3)[3]
-        reader = obstore.open_reader(self._store, key, buffer_size=_REQUEST_BYTES)
-        return io.BufferedReader(_Object(reader), 1 << 16)
+        answer = obstore.get(self._store, url.split("/", 3)[3])
+        return io.BufferedReader(_Stream(answer.stream(_CHUNK)), 1 << 16)
