@@ -27,6 +27,11 @@ class Blobs(Sequence[Any]):
         lengths = np.array([-1 if data is None else len(data) for data in column], np.int64)
         return cls(np.frombuffer(bytearray().join(filter(None, column)), np.uint8), lengths)
 
+    def between(self, start: int, stop: int) -> "Blobs":
+        """Some of them, and at least one, in the same memory."""
+        first = self._ends[start - 1] if start else 0
+        return Blobs(self.memory[first : self._ends[stop - 1]], self.lengths[start:stop])
+
     def __len__(self) -> int:
         return len(self.lengths)
 
