@@ -137,8 +137,25 @@ def test_ranks_of_the_code_to_take_home_make_equal_steps(variant, table, out):
     how = {"batch_size": 7, "world_size": 4, "settings": {"workers": 0}}
     ranks = [[*feedrate.plugin_loader(folder, "torch", rank=n, **how)] for n in range(4)]
     assert [*map(len, ranks)] == [2] * 4
-    real = (batch["index"][~batch["padding"]].tolist() for rank in ranks for batch in rank)
+    real = (batch["index"].tolist() for rank in ranks for batch in rank if not batch["padding"])
     assert sorted(index for indices in real for index in indices) == [*range(30)]
     for wrong in ({"rank": 4}, {"rank": 0, "workload": "trian"}, {"rank": 0, "settings": {"a": 1}}):
         with pytest.raises(ValueError, match=r"rank must be|unknown"):
             feedrate.plugin_loader(folder, "torch", **how | wrong)
+
+
+def test_the_code_to_take_home_goes_to_any_epoch_and_stays_in_step_after_a_peek(variant, table, out):
+    folder = making.convert(table, variant("").name, out)
+    how = {"batch_size": 4, "rank": 0, "world_size": 2, "settings": {"workers": 0}}
+    straight, resumed = (feedrate.plugin_loader(folder, "torch", **how) for _ in range(2))
+
+    def order(loader):
+        return tuple(index for batch in loader for index in batch["index"].tolist())
+
+    orders = [order(straight) for _ in range(4)]
+    assert len({*orders}) == 4
+    resumed.set_epoch(2)
+    next(iter(resumed))
+    assert [order(resumed), order(resumed)] == orders[2:]
+    resumed.set_epoch(0)
+    assert order(resumed) == orders[0]

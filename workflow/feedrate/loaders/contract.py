@@ -55,6 +55,7 @@ class Task:
     world_size: int = 1
     function: str = ""  # the user's, in place of `train`
     device: str = CPU  # or this rank's GPU, such as "cuda:1"
+    first_epoch: int = 0  # where a plugin's loader takes up a training
 
     @property
     def on_gpu(self) -> bool:

@@ -20,9 +20,16 @@ from feedrate.workloads.pictures import Pictures
 _ENDINGS = {"tar": "tar", "tfrecord": "tfrecord", "recordio": "rec"}
 
 
+def _seed(task: Task) -> int:
+    """A library counts its epochs from 0, and would repeat the first ones of a resumed training."""
+    if not task.first_epoch:
+        return task.seed
+    return Random(f"{task.seed} {task.first_epoch}").getrandbits(31)
+
+
 class _Crops:
     def __init__(self, task: Task) -> None:
-        self._seed, self._augments = task.seed + task.rank, task.workload == "train"
+        self._seed, self._augments = _seed(task) + task.rank, task.workload == "train"
         self._process, self._random = os.getpid(), Random(self._seed)
 
     def __call__(self, width: int, height: int) -> crops.Crop:
@@ -87,7 +94,7 @@ def plugins_task(task: Task, scratch: Path, collate: Callable[[Any], Any]) -> in
         batch_size=task.batch_size,
         shuffle=task.shuffle,
         cold=task.cold,
-        seed=task.seed,
+        seed=_seed(task),
         rank=task.rank,
         world_size=task.world_size,
         cores=task.cores,

@@ -20,20 +20,35 @@ from feedrate.workloads import WORKLOADS
 
 class _Epochs:
     def __init__(self, adapter: Any, task: Any) -> None:
-        stack = ExitStack()
-        self._feed, self._steps = stack.enter_context(adapter.feed(task)), task.batches
+        self._adapter, self._task, self._stack = adapter, task, ExitStack()
+        self._steps = task.batches
         fewest = len(task.samples) // task.world_size
         self._uneven = -(-fewest // task.batch_size) < task.batches
-        self.close = weakref.finalize(self, stack.close)
+        self.close = weakref.finalize(self, self._stack.close)
+        self._build(0)
+
+    def _build(self, epoch: int) -> None:
+        self._stack.close()
+        task = replace(self._task, first_epoch=epoch)
+        self._feed = self._stack.enter_context(self._adapter.feed(task))
+        self._epoch, self._started = epoch, False
+
+    def set_epoch(self, epoch: int) -> None:
+        """For any epoch but the next, the library's loader is built anew."""
+        if epoch != self._epoch or self._started:
+            self._build(int(epoch))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        """A rank with a step more than the others would wait for them for ever."""
+        if self._started and self._task.world_size > 1:  # only this rank may have peeked
+            self._build(self._epoch)
+        self._epoch, self._started = self._epoch + self._started, True
         steps, batch = 0, None
         for batch in self._feed:
             steps += 1
-            yield batch | {"padding": batch["index"] < 0} if self._uneven else batch
-        if self._uneven and batch and steps < self._steps:
-            yield batch | {"padding": batch["index"] >= 0}
+            yield batch | {"padding": 0} if self._uneven else batch
+        if self._uneven and batch and steps < self._steps:  # or the others would wait for ever
+            yield batch | {"padding": len(batch["index"])}
+        self._epoch, self._started = self._epoch + 1, False
 
     def __len__(self) -> int:
         return self._steps

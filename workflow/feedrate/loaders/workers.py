@@ -26,13 +26,13 @@ class RankSampler:
     """DistributedSampler would repeat samples to even the ranks out, and not say which."""
 
     def __init__(self, task: Task) -> None:
-        self._task, self._epoch = task, -1
+        self._task, self._epoch = task, task.first_epoch - 1
 
     def __len__(self) -> int:
         return self._task.own
 
     def __contains__(self, index: object) -> bool:
-        return index in self._task.order(max(self._epoch, 0))
+        return index in self._task.order(max(self._epoch, self._task.first_epoch))
 
     def __iter__(self) -> Iterator[int]:
         self._epoch += 1
