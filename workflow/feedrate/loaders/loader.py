@@ -13,6 +13,7 @@ from feedrate.errors import FeedrateError, quoted, unknown
 from feedrate.formats import dataset as datasets
 from feedrate.loaders import transfer
 from feedrate.loaders.contract import Batch
+from feedrate.loaders.lots import batches_in_a_lot
 from feedrate.loaders.order import (
     LAST_BATCH,
     detect_rank,
@@ -126,18 +127,24 @@ class Loader:
             piece = max(1, min(usual, batch_size, even))
         else:  # the copy is all the work
             self.dataset.map_if_small()
-        # Enough batches under way to give every thread a task.
-        self._ahead = prefetch + -(-threads // -(-batch_size // piece)) - 1
-        if mover := transfer.choose(device, work, decodes, gpu_decoding):
-            self._ahead += 1 + 2 * bool(mover.share)  # which spend time in nvJPEG and in the copy
+        # Enough under way to give every thread a task.
+        ahead, lot = prefetch + -(-threads // -(-batch_size // piece)) - 1, 1
         self._windows = Windows.choose(
             samples, batch_size, shuffle, shuffle_buffer, requests, direct
         )
+        if mover := transfer.choose(device, work, decodes, gpu_decoding):
+            ahead += 1 + 2 * bool(mover.share)  # which spend time in nvJPEG and in the copy
+        elif not (decodes and work.step):
+            lot = batches_in_a_lot(samples.mean_bytes * batch_size, len(self), threads)
+            lot = min(lot, max(1, self._windows.size // batch_size)) if self._windows.size else lot
+            piece *= lot
+        self._ahead = (ahead - 1) * lot + 1  # with fewer batches under way, a lot is begun
         self._recipe = Recipe(
             *(samples, work, workload, self._seed, batch_size),
             unpadded=unpadded if last_batch == "pad" else None,
             piece=piece,
-            ahead=self._ahead,
+            lot=lot,
+            ahead=ahead,
             windows=self._windows,
             transfer=mover,
         )
@@ -211,7 +218,7 @@ class Loader:
             while current.begun:
                 batch = [current.take()]
                 current.fill(self._ahead)
-                if self._foresees and (spare := self._ahead - len(current.begun)):
+                if self._foresees and (spare := self._ahead - len(current.begun)) > 0:
                     if not following:
                         order = self._order(epoch + 1)
                         following = Pass(self._recipe, current.threads, order, epoch + 1)

@@ -39,7 +39,7 @@ class Timed(Loader):
             **vars(task.samples.view),
         )
         self._recipe.proof, self._recipe.with_scalars = task.proof, False
-        self.queue = self._ahead
+        self.queue = self._recipe.ahead * self._recipe.lot
 
     def size(self, epoch: int) -> int:
         return self._count

@@ -14,6 +14,7 @@ import torch
 from feedrate.errors import FeedrateError
 from feedrate.loaders.buffers import BufferPool
 from feedrate.loaders.contract import CHOSEN, STORED, STORED_LABELS, Batch
+from feedrate.loaders.lots import Lot
 from feedrate.loaders.read_ahead import Read, ReadAhead, Windows
 from feedrate.loaders.samples import Indices, Samples
 from feedrate.records.fields import LABEL, Field
@@ -38,7 +39,8 @@ class Recipe:
     batch_size: int
     unpadded: int | None  # the rank's own samples, where its last batches are padded
     piece: int  # samples in a task
-    ahead: int  # batches under way
+    lot: int  # batches that are made together
+    ahead: int  # lots under way
     windows: Windows
     transfer: "Transfer | None"
     proof: bool = False  # the delivery check's extra outputs
@@ -81,7 +83,8 @@ class Pass:
         self, recipe: Recipe, threads: Threads, order: Indices, epoch: int, first: int = 0
     ) -> None:
         self._recipe, self.threads, self._order, self._epoch = recipe, threads, order, epoch
-        self._numbers = iter(range(first, -(-len(order) // recipe.batch_size)))
+        size = recipe.batch_size
+        self._firsts = iter(range(first * size, len(order), recipe.lot * size))
         self.start = (os.getpid(), epoch, first)  # threads do not follow a fork
         self.begun: deque[_Begun] = deque()
         self._ahead = None
@@ -91,8 +94,16 @@ class Pass:
 
     def fill(self, count: int) -> None:
         """Have that many batches under way, if there are as many left."""
-        while len(self.begun) < count and (number := next(self._numbers, None)) is not None:
-            self.begun.append(self._begin(number * self._recipe.batch_size))
+        size = self._recipe.batch_size
+        while len(self.begun) < count and (first := next(self._firsts, None)) is not None:
+            indices = self._order[first : first + self._recipe.lot * size]
+            whole, end = self._begin(indices, first), len(indices)
+            if end <= size:
+                self.begun.append(whole)
+                continue
+            cut = Lot(whole.finish).batch
+            for start in range(0, end, size):
+                self.begun.append(_Begun(partial(cut, start, min(start + size, end)), whole.tasks))
 
     def take(self) -> Batch:
         finish, tasks = self.begun[0]
@@ -109,9 +120,8 @@ class Pass:
             self.threads.end()
         self.begun.clear()
 
-    def _begin(self, first: int) -> _Begun:
+    def _begin(self, indices: Indices, first: int) -> _Begun:
         recipe, samples, work = self._recipe, self._recipe.samples, self._recipe.work
-        indices = self._order[first : first + recipe.batch_size]
         batch, transfer, threads = self._known(indices, first), recipe.transfer, self.threads
 
         def readers(start: int, stop: int, pooled: bool) -> list[Read]:

@@ -14,6 +14,7 @@ from feedrate.formats.gathering import Gathering
 from feedrate.loaders import dali, on_demand
 from feedrate.loaders.collation import Collation
 from feedrate.loaders.contract import Task
+from feedrate.loaders.lots import Lot
 from feedrate.loaders.passes import Pass
 from feedrate.loaders.read_ahead import ReadAhead
 from feedrate.profiling.stages import COLLATE, DECODE, FUNCTION, OTHER, READ, TRANSFER
@@ -100,6 +101,7 @@ def _loaders(watch: Stopwatch) -> None:
     watch.mark(READ, Gathering, "views copy joined")
     watch.mark(READ, Dataset, "read_span fetch_into", waits=True)
     watch.mark(COLLATE, Pass, "_begin _fill _decode")
+    watch.mark(COLLATE, Lot, "batch")
 
     watch.mark(COLLATE, dali._Feed, "_batch")
     watch.mark(TRANSFER, batches, "touch")

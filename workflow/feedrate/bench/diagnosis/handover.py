@@ -21,6 +21,7 @@ from feedrate.loaders.buffers import BufferPool
 from feedrate.loaders.collation import room
 from feedrate.loaders.contract import Batch, Task
 from feedrate.loaders.gpu import Copier
+from feedrate.loaders.lots import Lot, batches_in_a_lot
 from feedrate.workloads.assembly import Assembly
 
 
@@ -31,9 +32,9 @@ def _sample_bytes(task: Task) -> int:
     return max(1, sum(map(len, batches.memories(batches.outputs(work.batch(out.outputs()))))))
 
 
-def _filled(memory: Any, task: Task) -> Batch:
+def _filled(memory: Any, size: int, task: Task) -> Batch:
     np.asarray(memory).fill(1)
-    rows = memory.reshape(task.batch_size, -1)
+    rows = memory.reshape(-1, size)
     return {"data": torch.as_tensor(rows) if task.on_gpu else rows}
 
 
@@ -44,7 +45,7 @@ def _torch(task: Task, size: int) -> Iterator[Batch]:
             numbers,
             task.batch_size,
             num_workers=task.settings["workers"],
-            collate_fn=lambda _: _filled(room(size * task.batch_size, shared=True), task),
+            collate_fn=lambda _: _filled(room(size * task.batch_size, shared=True), size, task),
             prefetch_factor=task.settings["prefetch"],
             multiprocessing_context="fork",
             pin_memory=task.on_gpu,
@@ -64,7 +65,9 @@ def _dali(task: Task, size: int) -> Iterator[Batch]:
 
 def _ours(task: Task, size: int) -> Iterator[Batch]:
     ahead = task.settings["prefetch"] + task.settings["threads"] - 1
-    buffers = BufferPool(ahead + 2)
+    buffers, batch, lot = BufferPool(ahead + 2), task.batch_size, 1
+    if not task.on_gpu and (task.workload == "raw" or not task.work().step):
+        lot = batches_in_a_lot(size * batch, task.batches, task.settings["threads"])
 
     def take(size: int) -> Any:
         if not task.on_gpu:
@@ -73,11 +76,12 @@ def _ours(task: Task, size: int) -> Iterator[Batch]:
             return torch.empty(size, dtype=torch.uint8, pin_memory=True)
 
     with ThreadPoolExecutor(task.settings["threads"]) as pool:
-        made = (pool.submit(lambda: _filled(take(size * task.batch_size), task)) for _ in count())
+        made = (pool.submit(lambda: _filled(take(size * batch * lot), size, task)) for _ in count())
         pending = deque(islice(made, ahead))
         while True:
             pending.append(next(made))
-            yield pending.popleft().result()
+            cut = Lot(pending.popleft().result).batch
+            yield from (cut(n * batch, (n + 1) * batch) for n in range(lot))
 
 
 WAYS: dict[str, Callable[[Task, int], Iterator[Batch]]] = {
