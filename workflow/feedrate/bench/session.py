@@ -35,7 +35,10 @@ class Session:
     def refuse(self, copy: CopyKey, images: str, reason: str) -> None:
         # An earlier attempt may have begun on a node that had room for the copy.
         self._log.keep(lambda row: Cell.from_columns(row).copy != copy)
-        for cell in main_cells(self._brief, copy, images):
+        cells: Iterable[Cell] = main_cells(self._brief, copy, images)
+        if copy[0] in self._brief.remote:  # as the rows of the copies that were made there
+            cells = dict.fromkeys(replace(cell, cache=UNKNOWN) for cell in cells)
+        for cell in cells:
             why = mismatch(cell.format, cell.loader) or reason
             self._tell(self._log.add(cell, "check", {}, Outcome("unsupported", why)))
 
