@@ -88,8 +88,8 @@ def _serve(plugin: registry.Plugin, line: Connection) -> None:
     gc.disable()  # as in `preload`
     with suppress(Exception):  # the trial will fail again, and say why
         environments.import_libraries(plugin)
-    for name in _OURS:
-        import_module(f"feedrate.{name}")
+    for name in ("numpy.random", *(f"feedrate.{name}" for name in _OURS)):
+        import_module(name)
     gc.freeze()
     gc.enable()
     line.send(GO)

@@ -4,8 +4,10 @@ import gc
 from contextlib import suppress
 from importlib import import_module
 
+from feedrate import native
 from feedrate.formats import EXISTING, FORMATS, MEMMAP
 from feedrate.loaders import LOADERS
+from feedrate.native import build
 
 _LIBRARIES: tuple[str, ...] = (
     "torch",
@@ -16,7 +18,7 @@ _LIBRARIES: tuple[str, ...] = (
     "tiledb",
     "obstore.store",
 )
-_LIBRARIES += ("pyarrow.parquet", "cv2", "soundfile", "soxr")
+_LIBRARIES += ("numpy.random", "pyarrow.parquet", "cv2", "soundfile", "soxr")
 _OURS = (
     "bench.entry",
     "bench.delivery",
@@ -40,5 +42,7 @@ for _name in (
 ):
     with suppress(Exception):  # the cell that needs it will fail again, and say why
         import_module(_name)
+for _name in build.names():  # as the others' compiled code comes with their import
+    native.load(_name)
 gc.freeze()
 gc.enable()
