@@ -76,6 +76,51 @@ def test_the_kernel_takes_pillows_crop_and_gives_its_pixels(size, orientation, m
     assert np.abs(pixels.astype(int) - expected).max() <= 2
 
 
+@settings(max_examples=120)
+@given(
+    st.tuples(*[st.integers(1, 40) | st.integers(200, 1100)] * 2),
+    st.none() | st.integers(0, 2**64 - 1),
+)
+def test_stored_pixels_are_cropped_alike_and_never_left_for_a_gpu(size, key):
+    data = noise(size, kind="PPM")
+    (plan,), (pixels,) = made([data], None if key is None else [key], postpone=1)
+    crop, expected = by_pillow(data, key)
+    assert (plan["state"], tuple(plan["crop"])) == (turbo.MADE, crop)
+    assert np.abs(pixels.astype(int) - expected).max() <= 2
+
+
+def test_any_other_ppm_is_left_for_pillow():
+    whole = noise((12, 10), kind="PPM")
+    changes = [(b"P6", b"P5"), (b"255", b"254"), (b"12 ", b"#\n12 "), (b"12 10", b"0 120")]
+    others = [whole.replace(*change, 1) for change in changes] + [whole + b"\0"]
+    others += [whole[:end] for end in (*range(16), -1)]
+    plans, out = made([*others, whole])
+    assert plans["state"].tolist() == [turbo.REFUSED] * len(others) + [turbo.MADE]
+    assert not out[:-1].any()
+
+
+FENCED = """
+import ctypes, mmap
+import numpy as np
+from feedrate.workloads import image, turbo
+from feedrate.workloads.raw import Blobs
+
+memory = np.frombuffer(mmap.mmap(-1, 1 << 20), np.uint8)
+room, fence = memory[: -mmap.PAGESIZE], memory[-mmap.PAGESIZE :]
+assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence.ctypes.data), len(fence), 0)
+for width, height in ((1, 1), (1, 50), (3, 4), (30, 30), (300, 2)):
+    data = b"P6\\n%d %d\\n255\\n" % (width, height) + bytes(3 * width * height)
+    room[-len(data) :] = np.frombuffer(data, np.uint8)
+    files, out = Blobs(room[-len(data) :], np.array([len(data)])), np.empty((1, *image.SHAPE), "u1")
+    for key in np.arange(60, dtype=np.uint64):
+        assert turbo.make(files, key[None], True, out).plans["state"] == turbo.MADE
+"""
+
+
+def test_nothing_is_read_past_the_last_of_the_stored_pixels():
+    subprocess.run([sys.executable, "-c", FENCED], check=True)
+
+
 def test_a_large_picture_is_shrunk_as_pillow_shrinks_it():
     files = [noise((4100, 2300), turn, quality=10) for turn in (1, 6)]
     for data, key in zip(files * 2, (None, None, 5, 6), strict=True):

@@ -1,7 +1,8 @@
 // `train` and `eval` for many JPEGs in one call: choose the crop, decode only that, and resize it
-// straight into the batch. See workloads/turbo.py.
+// straight into the batch. A PPM is resized from where it lies. See workloads/turbo.py.
 #include "header.h"
 #include "libjpeg.h"
+#include "ppm.h"
 #include "resize.h"
 
 typedef struct {
@@ -70,10 +71,21 @@ static Plan plan_for(Header header, const uint64_t *key) {
 }
 
 typedef struct {
-  uint8_t *memory, *corner;
+  uint8_t *memory;
+  const uint8_t *corner;
   size_t room, stride;
   int64_t resizing_ns;
 } Pixels;
+
+static int make_room(Pixels *pixels, size_t width, size_t height) {
+  pixels->stride = (3 * width + SLACK + 31) & ~(size_t)31;
+  if (pixels->room < pixels->stride * height) {
+    free(pixels->memory);
+    pixels->memory = aligned_alloc(32, pixels->stride * height);
+    pixels->room = pixels->memory ? pixels->stride * height : 0;
+  }
+  return pixels->memory != NULL;
+}
 
 static int decode(const Library *library, const uint8_t *data, int64_t size, Header header,
                   int shrink, Box window, Pixels *pixels) {
@@ -96,12 +108,7 @@ static int decode(const Library *library, const uint8_t *data, int64_t size, Hea
   unsigned left = fmax(window.x - 4, 0);
   unsigned width = fmin(window.x + window.width + 4, decoder.out_width) - left;
   library->keep_columns(&decoder, &left, &width);  // it widens them to whole blocks
-  pixels->stride = (3 * (size_t)width + SLACK + 31) & ~(size_t)31;
-  if (pixels->room < pixels->stride * window.height) {
-    free(pixels->memory);
-    pixels->memory = aligned_alloc(32, pixels->stride * window.height);
-    if (!(pixels->room = pixels->memory ? pixels->stride * window.height : 0)) escape(&decoder);
-  }
+  if (!make_room(pixels, width, window.height)) escape(&decoder);
   pixels->corner = pixels->memory + 3 * (window.x - left);
   if (window.y && library->skip_rows(&decoder, window.y) != (unsigned)window.y) escape(&decoder);
   for (int done = 0, count; done < window.height; done += count) {
@@ -124,15 +131,33 @@ static void transpose(uint8_t (*pixels)[SIDE][3]) {
     }
 }
 
+// The rows are copied only where resizing would read past their end.
+static int find(const uint8_t *rows, Header header, Box window, Pixels *pixels) {
+  size_t stride = 3 * (size_t)header.width, bytes = 3 * (size_t)window.width;
+  size_t first = window.y * stride + 3 * window.x;
+  if (first + (window.height - 1) * stride + bytes + SLACK <= header.height * stride) {
+    pixels->corner = rows + first, pixels->stride = stride;
+    return 1;
+  }
+  if (!make_room(pixels, window.width, window.height)) return 0;
+  for (int y = 0; y < window.height; y++)
+    memcpy(pixels->memory + y * pixels->stride, rows + first + y * stride, bytes);
+  pixels->corner = pixels->memory;
+  return 1;
+}
+
+// Without a `library`, `data` is the picture's rows.
 static int make_picture(const Library *library, const uint8_t *data, int64_t size, Header header,
                         const Plan *plan, int scaled, Pixels *pixels, uint8_t *out) {
   Box crop = plan->stored;
-  int shrink = scaled ? 8 : 1;
+  int shrink = library && scaled ? 8 : 1;
   while (shrink > 1 && fmin(crop.width, crop.height) < SIDE * shrink) shrink /= 2;
   double left = (double)crop.x / shrink, right = (double)(crop.x + crop.width) / shrink;
   double top = (double)crop.y / shrink, bottom = (double)(crop.y + crop.height) / shrink;
   Box window = {left, top, ceil(right) - (int)left, ceil(bottom) - (int)top};
-  if (!decode(library, data, size, header, shrink, window, pixels)) return 0;
+  if (!(library ? decode(library, data, size, header, shrink, window, pixels)
+                : find(data, header, window, pixels)))
+    return 0;
   pixels->resizing_ns -= thread_ns();
   Filter across = {0}, down = {0};
   left -= window.x, right -= window.x, top -= window.y, bottom -= window.y;
@@ -162,11 +187,13 @@ EXPORT make_pictures(const Library *library, const uint8_t *data, const int64_t 
   for (int64_t n = 0; n < count; n++, out += SIDE * SIDE * 3) {
     Header header = {0};
     plans[n].state = REFUSED;
-    if (read_header(data, lengths[n], &header)) {
+    int64_t rows = read_ppm_header(data, lengths[n], &header);
+    if (rows || read_header(data, lengths[n], &header)) {
       plans[n] = plan_for(header, keys ? keys + n : NULL);
       if (n < postpone && suits_a_gpu(header))
         plans[n].state = POSTPONED;
-      else if (make_picture(library, data, lengths[n], header, plans + n, scaled, &pixels, out))
+      else if (make_picture(rows ? NULL : library, data + rows, lengths[n], header, plans + n,
+                            scaled, &pixels, out))
         plans[n].state = MADE;
     }
     data += lengths[n] > 0 ? lengths[n] : 0;

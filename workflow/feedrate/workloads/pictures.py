@@ -42,7 +42,7 @@ class Pictures:
     def at_once(
         self, columns: Sequence[Sequence[Any]], first: int, dice: Dice, out: Assembly
     ) -> list[crops.Crop | None]:
-        """The JPEGs that our kernel takes. Gives their crops, and None for the others."""
+        """The files that our kernel takes. Gives their crops, and None for the others."""
         field, files = self.fields[0], Blobs.of(columns[0])
         own = slice(first, first + len(files))
         if field.optional:
