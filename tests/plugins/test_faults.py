@@ -144,7 +144,9 @@ def test_ranks_of_the_code_to_take_home_make_equal_steps(variant, table, out):
             feedrate.plugin_loader(folder, "torch", **how | wrong)
 
 
-def test_the_code_to_take_home_goes_to_any_epoch_and_stays_in_step_after_a_peek(variant, table, out):
+def test_the_code_to_take_home_goes_to_any_epoch_and_stays_in_step_after_a_peek(
+    variant, table, out
+):
     folder = making.convert(table, variant("").name, out)
     how = {"batch_size": 4, "rank": 0, "world_size": 2, "settings": {"workers": 0}}
     straight, resumed = (feedrate.plugin_loader(folder, "torch", **how) for _ in range(2))

@@ -104,11 +104,11 @@ def _watched(decoder: Any, crops: Crops) -> Any:
     """A thread fetches an image and then draws its crop, so the thread links the two."""
     fetched: dict[int, int] = {}
 
-    @ctypes.CFUNCTYPE(None, ctypes.c_uint64)
+    @ctypes.CFUNCTYPE(None, ctypes.c_uint64)  # type: ignore[untyped-decorator]
     def note_address(address: int) -> None:
         fetched[get_ident()] = address
 
-    @ctypes.CFUNCTYPE(None, *4 * [ctypes.c_int64])
+    @ctypes.CFUNCTYPE(None, *4 * [ctypes.c_int64])  # type: ignore[untyped-decorator]
     def note_crop(y: int, x: int, height: int, width: int) -> None:
         crops[fetched.pop(get_ident())] = x, y, width, height
 

@@ -136,7 +136,8 @@ class Epochs:
             self._next()
 
     def _batch(self, outputs: dict[str, Any]) -> dict[str, Any]:
-        batch, indices = {}, outputs["index"][:, 0]
+        batch: dict[str, Any] = {}
+        indices = outputs["index"][:, 0]
         for column in self._columns:
             field = column.field
             if field == self._task.image:
