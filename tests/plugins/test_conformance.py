@@ -172,18 +172,20 @@ def test_on_s3_two_datasets_with_the_same_names_each_give_their_own(plugin, pref
 
 
 def test_the_code_to_take_home_reads_each_split_of_a_moved_copy(plugin, photos, tmp_path):
-    format = formats_of(plugin)[0]
+    format = formats_of(plugin)[-1]
     folder = shutil.copytree(photos(format), tmp_path / "moved")
     loader = "torch" if plugin.kind == registry.FORMAT else plugin.name
     cell = Cell(
         storage="s", format=format, loader=loader, workload="train", batch_size=8, tuned=True
     )
-    row = cell.columns() | {"settings": {}, "stage_s": None, "reason": ""}
+    settings = passed(run(offer, subject(folder, plugin, "train"))).first_guess
+    row = cell.columns() | {"settings": settings, "stage_s": None, "reason": ""}
     (tmp_path / "loader.py").write_text(loader_code(Recipe(row, Manifest.load(folder), 0, {})))
     program = """
 import loader
 for split, count in ((None, 103), ("val", 9)):
-    batches = [*loader.make_loader(split)]
+    batches = [*(made := loader.make_loader(split))]
+    assert len(batches) == len(made)
     assert sorted(n for batch in batches for n in batch["index"].tolist()) == [*range(count)]
     assert tuple(batches[0]["image"].shape)[1:] == (3, 224, 224)
 """

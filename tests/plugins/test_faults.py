@@ -1,10 +1,13 @@
 """A plugin that loses or alters data is found out. Each is the manual's example with one fault."""
 
+from itertools import islice
+
 import pytest
 
 import feedrate
 import making
 from feedrate.bench import hosts
+from feedrate.formats.dataset import Dataset
 from feedrate.formats.manifest import Manifest
 from feedrate.formats.verify import verify
 from plugins import conforming
@@ -158,6 +161,54 @@ def test_the_code_to_take_home_goes_to_any_epoch_and_stays_in_step_after_a_peek(
     assert len({*orders}) == 4
     resumed.set_epoch(2)
     next(iter(resumed))
-    assert [order(resumed), order(resumed)] == orders[2:]
+    with pytest.warns(UserWarning, match="epoch 2 starts again"):
+        assert [order(resumed), order(resumed)] == orders[2:]
     resumed.set_epoch(0)
     assert order(resumed) == orders[0]
+    assert [order(islice(resumed, len(resumed))) for _ in range(3)] == orders[1:]
+
+
+def test_a_resumed_training_gets_new_crops(variant, table, out):
+    folder = making.convert(table, variant("").name, out)
+    how = {"shuffle": False, "settings": {"workers": 0}, "view": {"modalities": "image"}}
+    loader, seen = feedrate.plugin_loader(folder, "torch", batch_size=4, **how), set()
+    for epoch in (0, 5, 9, 5):
+        loader.set_epoch(epoch)
+        seen.add(next(iter(loader))["image"].numpy().tobytes())
+    assert len(seen) == 3
+
+
+STREAM = """
+def choices(task):
+    return {"shuffle_buffer": [8]} if task.shuffle else {}
+
+def loader(task):
+    rows = Rows(task.path)
+    cuts = ((0, 8), (8, 14), (14, 22), (22, 27), (27, %d))
+    return [task.collate([rows[n] for n in range(*cut)]) for cut in cuts]
+"""
+
+
+@pytest.mark.parametrize("workload", ["raw", "eval"])
+def test_a_stream_takes_as_many_steps_as_its_length_with_any_of_its_settings(
+    variant, table, out, workload
+):
+    folder = making.convert(table, variant(STREAM % 30).name, out)
+    how = {"batch_size": 8, "workload": workload, "shuffle": False}
+    loader = feedrate.plugin_loader(folder, "torch", settings={"shuffle_buffer": 4}, **how)
+    batches = [*loader]
+    assert [len(batch["image"]) for batch in batches] == [8, 8, 8, 6] and len(loader) == 4
+    assert sorted(n for batch in batches for n in batch["index"].tolist()) == [*range(30)]
+    labels = Dataset(Manifest.load(folder), "train").labels
+    for batch in batches:
+        assert batch["label"].tolist() == labels[batch["index"]].tolist()
+        if workload == "raw":
+            assert [*map(bytes, batch["image"])] == [*map(making.jpeg, batch["label"].tolist())]
+    with pytest.raises(ValueError, match='unknown setting "buffer"'):
+        feedrate.plugin_loader(folder, "torch", settings={"buffer": 4}, **how)
+
+
+def test_a_loader_that_loses_a_sample_in_training_raises(variant, table, out):
+    folder = making.convert(table, variant(STREAM % 29).name, out)
+    with pytest.raises(feedrate.FeedrateError, match="29 samples for 30"):
+        [*islice(feedrate.plugin_loader(folder, "torch", batch_size=8), 4)]

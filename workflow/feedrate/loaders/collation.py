@@ -74,7 +74,8 @@ class Collation:
             return {field.name: self._joined(column) for field, column in named}, labels, {}
         if self._random is None and task.workload == "train":
             worker = get_worker_info()
-            self._random = Random(f"{task.seed + task.rank} {worker.id if worker else 0}")
+            resumed = f" {task.first_epoch}" if task.first_epoch else ""
+            self._random = Random(f"{task.seed + task.rank} {worker.id if worker else 0}{resumed}")
         out, proof = Assembly(len(samples), self._room), {}
         chosen = work.run(columns, 0, lambda _: self._random, out)
         if task.proof:

@@ -1,8 +1,9 @@
 """`feedrate.plugin_loader`: a plugin's loader in the user's own program, as it was measured."""
 
 import os
+import warnings
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,30 @@ from feedrate.plugins import environments, registry
 from feedrate.records.windows import View
 from feedrate.storage import locate
 from feedrate.workloads import WORKLOADS
+
+Batch = dict[str, Any]
+
+
+def _joined(first: Any, second: Any) -> Any:
+    import torch
+
+    tensors = isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor)
+    return torch.cat([first, second]) if tensors else [*first, *second]
+
+
+def _filled_up(batches: Iterable[Batch], size: int) -> Iterator[Batch]:
+    """Each worker of a stream ends on a short batch, which would make more steps than `len`."""
+    held: Batch = {}
+    for batch in batches:
+        if len(batch["index"]) == size:
+            yield batch
+            continue
+        held = {name: _joined(held[name], own) for name, own in batch.items()} if held else batch
+        while len(held["index"]) >= size:
+            yield {name: column[:size] for name, column in held.items()}
+            held = {name: column[size:] for name, column in held.items()}
+    if held and len(held["index"]):
+        yield held
 
 
 class _Epochs:
@@ -38,17 +63,29 @@ class _Epochs:
         if epoch != self._epoch or self._started:
             self._build(int(epoch))
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __iter__(self) -> Iterator[Batch]:
         if self._started and self._task.world_size > 1:  # only this rank may have peeked
+            message = f"the last pass was left early, so epoch {self._epoch} starts again"
+            warnings.warn(message, stacklevel=2)
             self._build(self._epoch)
         self._epoch, self._started = self._epoch + self._started, True
-        steps, batch = 0, None
-        for batch in self._feed:
-            steps += 1
+        for step, batch in enumerate(self._batches(), 1):
+            if step == self._steps:  # a loop that counts its steps does not ask for more
+                self._epoch, self._started = self._epoch + 1, False
+            yield batch
+
+    def _batches(self) -> Iterator[Batch]:
+        steps, count, batch = 0, 0, None
+        size, own = self._task.batch_size, self._task.own
+        for batch in _filled_up(self._feed, size):
+            steps, count = steps + 1, count + len(batch["index"])
+            if count != min(steps * size, own):
+                break
             yield batch | {"padding": 0} if self._uneven else batch
-        if self._uneven and batch and steps < self._steps:  # or the others would wait for ever
+        if count != own:
+            raise FeedrateError(f"an epoch gave {count:,} samples for {own:,}.")
+        if batch and steps < self._steps:  # or the other ranks would wait for ever
             yield batch | {"padding": len(batch["index"])}
-        self._epoch, self._started = self._epoch + 1, False
 
     def __len__(self) -> int:
         return self._steps
@@ -88,8 +125,10 @@ def plugin_loader(
     from feedrate.loaders.samples import Samples
 
     dataset = Dataset(manifest, manifest.find_split(split))
+    if isinstance((view := dict(view or {})).get("modalities"), str):
+        view["modalities"] = view["modalities"].split(",")
     task = Task(
-        Samples.timed(dataset, View(**view or {}), bool(function)),
+        Samples.timed(dataset, View(**view), bool(function)),
         workload,
         batch_size,
         seed,
@@ -101,6 +140,11 @@ def plugin_loader(
     )
     adapter = loaders.load(plugin.name)
     first = {name: values[0] for name, values in adapter.choices(task).items()}
-    for name in (name for name in settings or () if name not in first):
-        raise ValueError(unknown("setting", name, first))
-    return _Epochs(adapter, replace(task, settings=first | dict(settings or {})))
+    # A row's settings may have no use without shuffling, or with more ranks.
+    known = first | adapter.choices(replace(task, access=access.SHUFFLED, rank=0, world_size=1))
+    for name, value in (settings or {}).items():
+        if name not in known:
+            raise ValueError(unknown("setting", name, known))
+        if name in first:
+            first[name] = value
+    return _Epochs(adapter, replace(task, settings=first))

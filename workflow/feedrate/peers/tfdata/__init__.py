@@ -1,4 +1,4 @@
-"""TensorFlow's `tf.data`, on TFRecord and loose files. All its work is done in the graph."""
+"""TensorFlow's `tf.data`, on TFRecord and loose files."""
 
 import os
 from typing import Any
