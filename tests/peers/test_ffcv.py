@@ -45,13 +45,14 @@ def test_a_few_odd_images_are_pixels_to_plain_ffcv_and_keep_their_files(plugin, 
     upside_down[0x0112] = 3
     odd = [making.encoded(image, exif=upside_down), making.encoded(image.convert("CMYK"))]
     files = [*odd, *(making.encoded(making.picture(n, (64, 48))) for n in range(60))]
-    folder = making.convert(making.table_of(out, files), "ffcv", out)
+    folder = making.convert(making.table_of(out, files, [*range(62)]), "ffcv", out)
     (file,) = folder.glob("*/data.beton")
     stored = file.read_bytes()
     assert all(data in stored for data in files)
     pictures, as_pixels = conforming.call(plugin, _by_ffcv_alone, file)
-    assert as_pixels == [1, 1] + [0] * 60
-    assert np.array_equal(pictures[:2], [*map(picture, odd)])
+    places = Dataset(Manifest.load(folder), "train").labels.argsort()  # the stored order is mixed
+    assert [as_pixels[place] for place in places] == [1, 1] + [0] * 60
+    assert np.array_equal(pictures[places[:2]], [*map(picture, odd)])
     assert_passes(folder, plugin, "raw")
 
 
