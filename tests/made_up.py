@@ -25,10 +25,11 @@ QUESTIONS = (
 ).split("|")
 
 
-def trials(format, loader, rate, rounds=3, status="ok", reason="", quality=1, **cell):
+def trials(format, loader, rate, rounds=3, status="ok", reason="", quality=1, later=None, **cell):
     cell = {"storage": "local", "workload": "train", "tuned": True, "batch_size": 128} | cell
     row = dict.fromkeys(COLUMNS, 1) | Cell(format=format, loader=loader, **cell).columns()
     row |= dict.fromkeys(TRAFFIC, 123_456 if cell["storage"] == "s3" else None)
+    row |= {"later_epoch_per_s": later}  # only a library that caches what it takes from S3 has one
     row |= {"status": status, "reason": reason, "settings": {"workers": 8, "prefetch": 2}}
     ranks = cell.get("world_size", 1)
     row |= {"alone_per_s": 1.2 * rate / ranks if ranks > 1 else None, "peak_memory_bytes": 9e8}
@@ -144,7 +145,8 @@ def everything():
         ),
         *(t for n in (0, 2, 8) for t in matrix(300 + n, two, sweep=f"workers={n}", world_size=8)),
         *trials("tar", "dali", 1, 0, "timeout", "no batch in 600 s", sweep="workers=64"),
-        *trials("tar", "torch", 900, storage="s3", sweep="cached=1"),
+        *trials("tar", "torch", 900, storage="s3", sweep="cached=1", later=7000),
+        *trials("litdata", "torch", 800, storage="s3", later=6000),
         *trials("tar", "dali", 9000, variant="small", images="jpeg-256", world_size=8),
         *trials("zarr", "torch", 9000, quality=0.3, world_size=8),
         *trials("tar", "feedrate", 900, workload="raw", access="single", batch_size=1),

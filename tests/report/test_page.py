@@ -169,3 +169,11 @@ def test_markdown_has_the_answers_the_ranking_and_the_failures_and_names_stay_te
     assert "2.10× (2.00–2.30)" in text and r"wrong: a\|b\\n\<i\>" in text
     assert r"\<script\>alert(1)\</script\>" in text and not re.search(r"(?<!\\)[<$`\[]", text)
     assert "\udcff" not in text
+
+
+def test_only_a_library_that_keeps_remote_shards_has_its_later_epoch_told(usual, awkward):
+    about = "p:has-text('keeps the shards on the local disk')"
+    assert not usual.locator(about).count()
+    wids, peer = (" ".join(text.split()) for text in awkward.locator(about).all_text_contents())
+    assert "with wids" in wids and "900 samples/s" in wids and "7,000 in a later one" in wids
+    assert peer.startswith("litdata") and "wids" not in peer and "6,000 in a later one" in peer
