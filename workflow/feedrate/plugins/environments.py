@@ -23,6 +23,7 @@ from typing import Any
 import feedrate
 from feedrate.durable import checksum, read_json, write_json
 from feedrate.errors import FeedrateError, Unsupported, describe, log_traceback, quoted
+from feedrate.plugins.code import files_of
 from feedrate.plugins.registry import Plugin
 
 HOME = "FEEDRATE_ENVS"  # the variable that moves them
@@ -136,9 +137,7 @@ def versions(plugin: Plugin) -> dict[str, str]:
 
 def state(plugin: Plugin) -> dict[str, Any]:
     """What its copies and results depend on: they are made anew when any of it changes."""
-    own = Path(plugin.module.__file__)
-    files = sorted(own.parent.rglob("*.py")) if own.name == "__init__.py" else [own]
-    files += filter(None, [plugin.requirements])
+    files = [*files_of(plugin.module), *filter(None, [plugin.requirements])]
     code = checksum(b"".join(Path(file).read_bytes() for file in files))
     return {"runs": not obstacle(plugin), "versions": versions(plugin), "code": code}
 
