@@ -81,6 +81,16 @@ def test_data_that_left_the_cache_is_not_called_warm(megabytes, monkeypatch):
     assert "did not stay" in trial(convert(table, "tar", root), "feedrate", "warm")["doubt"]
 
 
+def test_only_a_trial_with_no_warm_up_touches_free_memory_first(megabytes, monkeypatch):
+    root, table = megabytes
+    folder, asked = convert(table, "tar", root), []
+    monkeypatch.setattr("feedrate.bench.memory.reclaim", lambda size, _: asked.append(size))
+    trial(folder, "feedrate", "warm")
+    assert not asked
+    trial(folder, "feedrate", "cold")
+    assert len(asked) == 1 and asked[0] > sum(f.stat().st_size for f in folder.glob("*.tar"))
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
 def test_usage_covers_the_whole_process_tree():
     work = "x = bytearray(b'x') * 300_000_000; del x; print(flush=True); input()"

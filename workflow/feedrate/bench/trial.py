@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedrate import console
-from feedrate.bench import batches, cache, usage
+from feedrate.bench import batches, cache, memory, usage
 from feedrate.bench.cells import COLD, WARM
 from feedrate.bench.isolation import Wrong, beat, meet, meeting
 from feedrate.bench.subject import Subject, enough
@@ -188,6 +188,8 @@ def run_trial(
     if subject.cache == COLD and not (manifest.compressed or manifest.plugged or consumer):
         least_read = cache.FROM_THE_DEVICE * min(stored, cache.size(paths))
     resident = None if task.remote else cache.evict(paths) if task.cold else cache.warm(paths)
+    if epochs or task.cold:  # room for the page cache's copy, the loader's own, and its processes
+        memory.reclaim(2 * stored + (32 << 20), task.world_size)
     meet()
     start = Start(usage.snapshot(), time.perf_counter())
     with adapter.feed(task) as feed:
