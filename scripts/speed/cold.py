@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from feedrate import machine
-from feedrate.bench import cache
+from feedrate.bench import cache, memory
 from feedrate.bench.cells import COLD
 from feedrate.bench.subject import Subject
 from feedrate.bench.trial import consume
@@ -32,6 +32,7 @@ def in_order(folder: Path, samples: int, threads: int, size: int, flags: int) ->
     paths = sorted(map(os.fsencode, folder.glob("*.tar")))
     if (cache.evict(paths) or 0) >= cache.MOST_WHEN_COLD:
         raise SystemExit(f"{folder} stays in the page cache")
+    memory.reclaim(2 * cache.size(paths))  # as before a trial of ours
     with ThreadPoolExecutor(threads) as pool:
         start = time.perf_counter()
         [*pool.map(partial(_read, size, flags), (paths[n::threads] for n in range(threads)))]
