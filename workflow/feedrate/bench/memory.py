@@ -10,6 +10,7 @@ from contextlib import suppress
 import psutil
 
 from feedrate import machine
+from feedrate.loaders.buffers import BufferPool
 
 _MOST = 1 << 29
 _FORGET_THE_PEAK = b"5"
@@ -25,10 +26,7 @@ def reclaim(wanted: int, sharers: int = 1) -> int:
         return 0
     with suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as counters:
         counters.write(_FORGET_THE_PEAK)
-        with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as pages:
-            with suppress(OSError):
-                pages.madvise(mmap.MADV_HUGEPAGE)
-            pages[:: mmap.PAGESIZE] = bytes(-(-size // mmap.PAGESIZE))
+        BufferPool(spare=0).take(size)[:: mmap.PAGESIZE] = 0
         counters.write(_FORGET_THE_PEAK)
         return size
     return 0
