@@ -14,7 +14,7 @@ if Path(workflow.basedir, "workflow", "feedrate").is_dir():
 from feedrate.formats import format_names
 from feedrate.pipeline import hooks, outdir, resources as needs
 
-# Defaults are in the package, and a key that is not given comes from the outdir's last run.
+# Defaults are in the package. A run that names no source continues the outdir's last run.
 plan = hooks.start(config, Path(workflow.basedir), in_a_job=not workflow.is_main_process)
 
 # Jobs get their settings from the plan. Passed on as text, these would go through a shell.

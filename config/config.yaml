@@ -1,6 +1,6 @@
 # Every key, with its default. README.md beside this file describes them.
-# Uncomment a line to set it for every run from this checkout. A key that is set neither here nor
-# on the command line comes from the outdir's last run.
+# Uncomment a line to set it for every run from this checkout. If no source is named, here or on
+# the command line, a key that is not given comes from the outdir's last run.
 
 # source: {kind: demo}
 # outdir: results
@@ -8,7 +8,12 @@
 # formats: [files, tar, tfrecord, recordio, zarr, tiledb]
 # loaders: [torch, dali, feedrate]
 # workloads: [raw, train]
+# size: null
+# transform: null
+# eval_transform: null
+# baseline: null
 # train_function: null
+# eval_function: null
 # device: cpu
 # preset: null
 # batch_size: 128

@@ -7,9 +7,11 @@ dependencies:
   - pip:
       - botocore==1.45.8
       - braceexpand==0.1.7
+      - chardet==7.8.0
       - deflate==0.9.0
       - google-crc32c==1.9.1
       - h5py==3.16.0
+      - imagecodecs==2026.3.6 ; python_full_version < '3.12'
       - jinja2==3.1.6
       - line-profiler==5.1.0
       - matplotlib==3.11.2
@@ -23,12 +25,16 @@ dependencies:
       - psutil==7.2.2
       - py-spy==0.4.4
       - pyarrow==27.0.0
+      - scipy==1.17.1 ; python_full_version < '3.12'
       - simplejpeg==1.9.0
       - soundfile==0.14.0
       - soxr==1.2.0
       - tfrecord==1.14.6
+      - tifffile==2026.3.3 ; python_full_version < '3.12'
       - tiledb==0.36.1
-      - torch==2.13.0
+      - timm==1.0.32
+      - torch==2.14.1
+      - torchvision==0.29.1
       - webdataset==1.0.2
       - wids==0.1.11
       - xxhash==4.1.0

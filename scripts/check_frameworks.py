@@ -23,11 +23,12 @@ def compare(who: str, found: list[list[object]], scratch: Path) -> None:
 
 
 def write(scratch: Path, images: str | None = None) -> None:
-    from feedrate.formats.convert import Conversion
+    from feedrate.dataset.convert import Conversion
     from feedrate.records.fields import Field, Schema
     from feedrate.sources import demo
     from feedrate.sources.reading import Incoming, Reading
-    from feedrate.sources.spool import spool
+    from feedrate.sources.scan.list_records import list_records
+    from feedrate.sources.scan.parts import join_parts
 
     if images:
         pictures = [path.read_bytes() for path in sorted(Path(images).rglob("*.[jJ][pP]*[gG]"))]
@@ -37,7 +38,8 @@ def write(scratch: Path, images: str | None = None) -> None:
     records = (Incoming(str(n), {"image": data, "label": n - 1}) for n, data in enumerate(payloads))
     schema = Schema((Field("image", "bytes", media=("jpeg",)), Field("label", "int")))
     outputs = (scratch / "samples.parquet", scratch / "skipped.csv")
-    table = spool(records, Reading(scratch, schema=schema), scratch, *outputs).table
+    inventory = list_records(records, Reading(scratch, schema=schema), scratch)
+    table = join_parts(inventory, 0, *outputs).table
     for name in ("tfrecord", "recordio"):
         conversion = Conversion.prepare(table, name, scratch / name, scratch / "work" / name)
         conversion.write_part()
@@ -88,8 +90,8 @@ def mxnet(scratch: Path) -> None:
 def read_theirs(scratch: Path) -> None:
     from dataclasses import replace
 
+    from feedrate.dataset.manifest import Manifest
     from feedrate.formats import recordio
-    from feedrate.formats.manifest import Manifest
 
     manifest = Manifest.load(scratch / "recordio")
     ours = b"".join(path.read_bytes() for path in sorted(scratch.glob("recordio/*.rec")))

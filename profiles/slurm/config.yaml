@@ -5,7 +5,8 @@ jobs: 64
 # Each attempt asks for twice the memory and time, and goes on from where the last one stopped.
 retries: 2
 slurm-requeue: true
-# squeue works with and without an accounting database.
+# squeue works with and without an accounting database. With it, feedrate's own check decides when
+# a job has ended (pipeline/slurm_status.py), whatever the cluster's MinJobAge.
 slurm-status-command: squeue
 slurm-init-seconds-before-status-checks: 7
 slurm-jobname-prefix: feedrate

@@ -10,17 +10,17 @@ from pathlib import Path
 from statistics import median
 
 from feedrate import machine
-from feedrate.bench import usage
+from feedrate.adapters import OURS
 from feedrate.bench.cells import Cell
-from feedrate.bench.plan import Brief, main_cells
+from feedrate.bench.plan import BenchOptions, main_cells
 from feedrate.bench.runner import Runner
 from feedrate.bench.session import Session
+from feedrate.bench.timing import usage
 from feedrate.bench.trials import TrialLog
 from feedrate.config import TIMEOUT_S
-from feedrate.formats.manifest import Manifest
+from feedrate.dataset.manifest import Manifest
 from feedrate.formats.variants import DEFAULT, ORIGINAL
-from feedrate.loaders import OURS
-from feedrate.report.levelling import undecided
+from feedrate.report.statistics.drift import undecided
 from feedrate.report.summary import read_summary, summarise
 
 TWIN, SLOWED, IDLE = "calibration.twin", "calibration.slowed", "calibration.idle"
@@ -29,11 +29,14 @@ TWIN, SLOWED, IDLE = "calibration.twin", "calibration.slowed", "calibration.idle
 @contextmanager
 def _job(dataset: Path, *loaders: str) -> Iterator[tuple[Runner, list[Cell]]]:
     """As a job in the standard preset, for `train` on warm data."""
-    format, brief = Manifest.load(dataset).format, Brief(loaders, ["train"], "standard", 128)
-    cells = [*main_cells(brief, ("local", format, DEFAULT), ORIGINAL)]
+    format, options = (
+        Manifest.load(dataset).format,
+        BenchOptions(loaders, ["train"], "standard", 128),
+    )
+    cells = [*main_cells(options, ("local", format, DEFAULT), ORIGINAL)]
     with tempfile.TemporaryDirectory() as scratch:
         log = TrialLog(Path(scratch, "trials.csv"), "calibration")
-        yield Runner(log, {cells[0].copy: dataset.absolute()}, brief, TIMEOUT_S), cells
+        yield Runner(log, {cells[0].copy: dataset.absolute()}, options, TIMEOUT_S), cells
 
 
 def ties(dataset: Path, comparisons: int) -> bool:
@@ -43,7 +46,7 @@ def ties(dataset: Path, comparisons: int) -> bool:
     for number in range(1, comparisons + 1):
         with _job(dataset, OURS, TWIN, SLOWED) as (runner, cells):
             Session(runner).final({cell: {"threads": machine.cores()} for cell in cells}, undecided)
-            early = [row for row in runner.log.rows if row["round"] <= runner.brief.effort.rounds]
+            early = [row for row in runner.log.rows if row["round"] <= runner.options.budget.rounds]
             hasty = {row["loader"]: row["place"] for row in summarise(early, {})}
             rows = {row["loader"]: row for row in summarise(runner.log.rows, {})}
         if faults := [row["reason"] for row in rows.values() if row["status"] != "ok"]:
@@ -74,7 +77,7 @@ def overhead(outdir: Path) -> bool:
     # The one snapshot inside a window is spread over many more samples when they cost nothing.
     start = time.perf_counter()
     usage.snapshot()
-    shortest_s = max(runner.brief.effort.window_s, trials[0]["epoch_samples"] / fastest)
+    shortest_s = max(runner.options.budget.window_s, trials[0]["epoch_samples"] / fastest)
     shares = fastest / idle, (time.perf_counter() - start) / shortest_s
     print(f"A loader that does nothing: {idle:,.0f} samples/s. The fastest cell: {fastest:,.0f}.")
     print("The harness costs {:.2%} for batches, and {:.2%} for counters.".format(*shares))

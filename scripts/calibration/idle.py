@@ -6,17 +6,15 @@ from itertools import cycle
 
 import torch
 
-from feedrate.loaders.contract import Batch, Feed, Task
-from feedrate.workloads.image import SHAPE
+from feedrate.adapters.contract import Adapter, Feed, Task
+from feedrate.loader.batch import Batch
 
 
 class _Idle:
-    queue, note = 0, ""
-
     def __init__(self, task: Task) -> None:
-        self._task = task
+        self._task, size = task, task.samples.view.size
         # Several batches, or the pages that the harness touches would stay in a processor's cache.
-        made = [torch.ones((task.batch_size, *SHAPE), dtype=torch.uint8) for _ in range(8)]
+        made = [torch.ones((task.batch_size, size, size, 3), dtype=torch.uint8) for _ in range(8)]
         self._images = cycle(images.permute(0, 3, 1, 2) for images in made)
 
     def __iter__(self) -> Iterator[Batch]:
@@ -26,4 +24,7 @@ class _Idle:
 
 @contextmanager
 def feed(task: Task) -> Iterator[Feed]:
-    yield _Idle(task)
+    yield Feed(_Idle(task))
+
+
+ADAPTER = Adapter(feed=feed, choices=lambda task: {}, defaults=lambda task: {})

@@ -6,11 +6,9 @@ from itertools import count
 from typing import Any
 from unittest.mock import patch
 
-from feedrate.loaders.contract import Feed, Task
-from feedrate.loaders.ours import Timed, choices, defaults
-from feedrate.loaders.passes import Pass
-
-__all__ = ["choices", "defaults", "feed"]
+from feedrate.adapters.contract import Adapter, Feed, Task
+from feedrate.adapters.ours import TimedLoader, choices, defaults
+from feedrate.loader.passes import Pass
 
 
 @contextmanager
@@ -23,4 +21,7 @@ def feed(task: Task) -> Iterator[Feed]:
             decode(*arguments)
 
     with patch.object(Pass, "_decode", slowly):
-        yield Timed(task)
+        yield TimedLoader(task).feed()
+
+
+ADAPTER = Adapter(feed=feed, choices=choices, defaults=defaults)

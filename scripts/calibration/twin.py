@@ -1,5 +1,5 @@
 """`feedrate.Loader` under a second name."""
 
-from feedrate.loaders.ours import choices, defaults, feed
+from feedrate.adapters.ours import ADAPTER
 
-__all__ = ["choices", "defaults", "feed"]
+__all__ = ["ADAPTER"]

@@ -15,24 +15,24 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from feedrate.bench.isolation import beat, isolated
-from feedrate.bench.subject import Subject, offer
-from feedrate.bench.trial import run_trial
-from feedrate.loaders import LOADERS
-from feedrate.profiling.passes import Profiler
-from feedrate.workloads.crops import SIZE, centre_crop
+from feedrate.adapters import LOADERS
+from feedrate.bench.isolation import heartbeat, isolated
+from feedrate.bench.profile.profiler import Profiler
+from feedrate.bench.timing.trial import run_trial
+from feedrate.bench.trial_config import TrialConfig, search_space
+from feedrate.workloads.ops import CentreCrop
 
-_SECONDS, _TIMEOUT, _BATCH = 5, 300, 64
+_SECONDS, _TIMEOUT, _BATCH, _SIZE = 5, 300, 64, 224
 
 
 def _with_pillow(data: bytes, timed: Callable[..., Any]) -> None:
     image = timed("decode", lambda: Image.open(io.BytesIO(data)).convert("RGB"))
-    x, y, side, *_ = centre_crop(*image.size)
+    x, y, side, _ = CentreCrop(_SIZE).choose(float, image.size)
     part = timed("crop", image.crop, (x, y, x + side, y + side))
-    timed("resize", lambda: np.asarray(part.resize((SIZE, SIZE), Image.Resampling.BILINEAR)))
+    timed("resize", lambda: np.asarray(part.resize((_SIZE, _SIZE), Image.Resampling.BILINEAR)))
 
 
-def _in_a_loop(subject: Subject) -> dict[str, float]:
+def _in_a_loop(subject: TrialConfig) -> dict[str, float]:
     dataset, spent = subject.task().dataset, defaultdict[str, float](float)
 
     def timed(stage: str, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -42,7 +42,7 @@ def _in_a_loop(subject: Subject) -> dict[str, float]:
 
     for index in range(len(dataset)):
         _with_pillow(dataset[index]["image"], timed)
-        beat()
+        heartbeat()
     return spent
 
 
@@ -54,8 +54,8 @@ def main(folder: Path) -> None:
 
     print("loader    stage   CPU ms: profile  otherwise")
     for loader in LOADERS:
-        subject = Subject(folder, loader, "eval", _BATCH, 0, 1)
-        settings = run(offer, subject).first_guess
+        subject = TrialConfig(folder, loader, "eval", _BATCH, 0, 1)
+        settings = run(search_space, subject).first_guess
         settings |= {"scaled_decoding": False} if loader != "dali" else {}
         subject = replace(subject, settings=settings)
         stages = Profiler(_SECONDS, _TIMEOUT).stages(subject)

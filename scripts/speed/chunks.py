@@ -13,12 +13,14 @@ from typing import Any
 import numpy as np
 
 import feedrate
-from feedrate import formats, machine
-from feedrate.bench import shuffling
-from feedrate.formats.options import Options
-from feedrate.loaders.contract import BUFFER
-from feedrate.loaders.read_ahead import Windows
-from feedrate.loaders.samples import Samples
+from feedrate import machine
+from feedrate.adapters.contract import BUFFER
+from feedrate.bench.check import shuffling
+from feedrate.formats.tiledb.reading import Arrays
+from feedrate.formats.variants import Options
+from feedrate.formats.zarr.reading import open_split
+from feedrate.loader.read_ahead import Windows
+from feedrate.loader.samples import Samples
 from speed.cells import Rival
 from speed.data import Bench
 from speed.ratios import Ratio, fastest, in_turns
@@ -41,10 +43,10 @@ def _reader(folder: Path, size: int) -> tuple[Callable[[int, int], Any], list[in
     They start where chunks or tiles do, and Zarr's bytes are not even cut into samples.
     """
     dataset = feedrate.open(folder)
-    manifest, module = dataset.manifest, formats.load(dataset.manifest.format)
+    manifest = dataset.manifest
     (field,), spans = manifest.schema.payloads, dataset.spans["image"]
-    opened = module.open_split(manifest, dataset.split)  # type: ignore[attr-defined]
     if manifest.format == "zarr":
+        opened = open_split(manifest, dataset.split)
         array, starts = opened[f"{field.key}/data"], opened[f"{field.key}/start"][:]
         lengths, chunk = opened[f"{field.key}/length"][:], array.chunks[0]
         cuts = np.flatnonzero(np.diff(starts // (chunk * max(1, size // chunk)), prepend=-1))
@@ -54,6 +56,7 @@ def _reader(folder: Path, size: int) -> tuple[Callable[[int, int], Any], list[in
 
         last = read(len(spans) - 2, len(spans))[-lengths[-1] :]
     else:
+        opened = Arrays(manifest, dataset.split).get()
         query, tile = opened.query(attrs=[field.key], dims=[]), manifest.layout["tile"]
         cuts = np.arange(0, len(spans), tile * max(1, int(size / tile / spans["length"].mean())))
 
@@ -122,7 +125,7 @@ def measure(bench: Bench) -> Iterator[Ratio]:
             table, options = bench.table(size), Options(compression)
             folder = bench.converted(table, format, compression or "", options)
             ours = Rival(bench, folder, "feedrate", "raw")
-            samples = ours.runner.subject(ours.cell, ours.settings).task().samples
+            samples = ours.runner.trial_config(ours.cell, ours.settings).task().samples
             rivals: dict[str, Reading] = {"": ours}
             if format == "zarr":
                 rivals[", default window"] = _with_default_window(ours, samples)

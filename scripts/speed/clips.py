@@ -14,9 +14,10 @@ import soundfile
 from numpy.typing import NDArray
 from PIL import Image
 
-from feedrate.records.table import Table
 from feedrate.sources import kinds
 from feedrate.sources.reading import Reading
+from feedrate.sources.registry import AUTO
+from feedrate.sources.scan.parts import join_parts
 from speed.cells import Rival
 from speed.data import Bench
 from speed.ratios import Ratio, in_turns
@@ -69,8 +70,8 @@ def as_tar(bench: Bench, name: str, write: Callable[[Path], Path]) -> Path:
 
     def make(folder: Path) -> None:
         (source := folder / "source").mkdir()
-        where = (folder / "scan", folder / "samples.parquet", folder / "skipped.csv")
-        table: Table = kinds.scan(kinds.AUTO, Reading(write(source), {}), *where)[1].table
+        inventory = kinds.list_source(AUTO, Reading(write(source), {}), folder / "scan")
+        table = join_parts(inventory, 0, folder / "samples.parquet", folder / "skipped.csv").table
         bench.converted(table, "tar")
 
     return bench.once(name, make) / "data" / "tar"

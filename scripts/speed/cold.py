@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 
 from feedrate import machine
-from feedrate.bench import cache, memory
 from feedrate.bench.cells import COLD
-from feedrate.bench.subject import Subject
-from feedrate.bench.trial import consume
+from feedrate.bench.timing import cache, memory
+from feedrate.bench.timing.trial import consume
+from feedrate.bench.trial_config import TrialConfig
 from feedrate.errors import FeedrateError
-from feedrate.loaders.buffers import BufferPool
+from feedrate.loader.buffers import BufferPool
 from speed.cells import Rival
 from speed.data import Bench
 from speed.ratios import Ratio, fastest, in_turns
@@ -39,7 +39,7 @@ def in_order(folder: Path, samples: int, threads: int, size: int, flags: int) ->
         return samples / (time.perf_counter() - start)
 
 
-def _second_epoch(subject: Subject) -> float:
+def _second_epoch(subject: TrialConfig) -> float:
     """Evicted like the first. A trial also pays for the first touch of the loader's memory."""
     task = subject.task()
     with subject.adapter.feed(task) as feed:

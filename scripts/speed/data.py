@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from feedrate.formats.claim import MANIFEST
-from feedrate.formats.convert import Conversion
-from feedrate.formats.options import DEFAULTS, Options
+from feedrate.dataset.convert import Conversion
+from feedrate.formats.variants import DEFAULTS, Options
+from feedrate.records.filenames import MANIFEST
 from feedrate.records.table import Table
-from feedrate.sources.scan import scan_folder
+from feedrate.sources.scan.list_folder import list_folder
+from feedrate.sources.scan.parts import join_parts
 
 SAMPLES = {"L": 5_000, "S": 50_000}
 _CLASSES, _SMALL_BYTES = 100, 2048
@@ -46,6 +47,7 @@ class Bench:
     folder: Path
     rounds: int
     scale: float
+    tuning_s: float = 30  # enough to try every value of every setting
 
     def once(self, name: str, make: Callable[[Path], object]) -> Path:
         """A folder that `make` has filled, now or in an earlier run."""
@@ -66,7 +68,8 @@ class Bench:
                 path = folder / f"source/{number % _CLASSES:03d}/{number:06d}.jpg"
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(data)
-            scan_folder(folder / "source", folder / "samples.parquet", folder / "skipped.csv")
+            inventory = list_folder(folder / "source", folder / "scan")
+            join_parts(inventory, 0, folder / "samples.parquet", folder / "skipped.csv")
 
         folder = self.once(size, make)
         return Table(folder / "samples.parquet", folder / "source")

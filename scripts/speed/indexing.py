@@ -14,7 +14,7 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
-from feedrate.formats.foreign.indexing import index_all
+from feedrate.sources.index_command import index_all
 from speed import writers
 from speed.data import SAMPLES, Bench
 from speed.ratios import Ratio, in_turns

@@ -1,5 +1,6 @@
 """Rivals take turns, so that a machine whose speed wanders treats them alike."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import median
@@ -15,6 +16,7 @@ def in_turns(rivals: Mapping[str, Callable[[], float]], rounds: int) -> dict[str
     for number in range(rounds):
         for name in reversed([*rivals]) if number % 2 else rivals:
             rates[name].append(rivals[name]())
+            logging.getLogger("speed").info(f"round {number + 1}, {name}: {rates[name][-1]:,.0f}")
     return rates
 
 
@@ -57,3 +59,14 @@ class Figure:
         verdict = f"under {most:g} {'met' if value < most else '**missed**'}" if most else ""
         spread = f"{_figure(min(self.values))}–{_figure(max(self.values))}"
         return f"| {self.what} | | {_figure(value)} {self.unit} | | | {spread} | {verdict} |"
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What could not be measured. The other rows go on."""
+
+    what: str
+    reason: str
+
+    def row(self) -> str:
+        return f"| {self.what} | | | | | | **failed**: {self.reason.replace('|', '/')} |"

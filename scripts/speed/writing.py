@@ -15,7 +15,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from feedrate.formats.convert import Conversion
+from feedrate.dataset.convert import Conversion
 from feedrate.records.shards import plan_shards
 from feedrate.records.table import Table
 from speed import writers

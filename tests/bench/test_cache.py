@@ -7,11 +7,11 @@ import sys
 
 import pytest
 
-from feedrate.bench import cache, usage
+from feedrate.adapters import LOADERS
 from feedrate.bench.isolation import isolated
-from feedrate.bench.subject import Subject, offer
-from feedrate.bench.trial import run_trial
-from feedrate.loaders import LOADERS
+from feedrate.bench.timing import cache, usage
+from feedrate.bench.timing.trial import run_trial
+from feedrate.bench.trial_config import TrialConfig, search_space
 from making import convert, table_of
 
 
@@ -26,8 +26,8 @@ def megabytes(tmp_path_factory):
 
 
 def trial(folder, loader, state, **settings):
-    subject = Subject(folder, loader, "raw", 16, 0, 2, cache=state)
-    subject.settings.update(offer(subject).defaults | settings)
+    subject = TrialConfig(folder, loader, "raw", 16, 0, 2, cache=state)
+    subject.settings.update(search_space(subject).defaults | settings)
     return run_trial(subject, 0.02)
 
 
@@ -84,7 +84,7 @@ def test_data_that_left_the_cache_is_not_called_warm(megabytes, monkeypatch):
 def test_only_a_trial_with_no_warm_up_touches_free_memory_first(megabytes, monkeypatch):
     root, table = megabytes
     folder, asked = convert(table, "tar", root), []
-    monkeypatch.setattr("feedrate.bench.memory.reclaim", lambda size, _: asked.append(size))
+    monkeypatch.setattr("feedrate.bench.timing.memory.reclaim", lambda size, _: asked.append(size))
     trial(folder, "feedrate", "warm")
     assert not asked
     trial(folder, "feedrate", "cold")

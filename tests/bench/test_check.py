@@ -7,13 +7,14 @@ from random import Random
 import psutil
 import pytest
 
-from feedrate.bench import entry, shuffling
+from feedrate.bench import entry
+from feedrate.bench.check import shuffling
 from feedrate.bench.isolation import isolated
-from feedrate.bench.subject import Subject
+from feedrate.bench.trial_config import TrialConfig
 
 
 def check(folder, fault, workload="raw", timeout=60, **settings):
-    subject = Subject(folder, "planted", workload, 16, 0, 2, {"fault": fault, **settings})
+    subject = TrialConfig(folder, "planted", workload, 16, 0, 2, {"fault": fault, **settings})
     return isolated(entry.check, subject, timeout=timeout)
 
 
@@ -56,7 +57,7 @@ def test_a_hang_times_out_and_its_whole_tree_ends(hundred_and_three, tmp_path):
 
 def test_a_row_says_when_the_data_is_too_small_to_keep_the_workers_busy(hundred_and_three):
     settings = {"workers": 2, "prefetch": 2}
-    subject = Subject(hundred_and_three[0]["files"], "torch", "raw", 128, 0, 2, settings)
+    subject = TrialConfig(hundred_and_three[0]["files"], "torch", "raw", 128, 0, 2, settings)
     note = isolated(entry.check, subject, timeout=60).value["note"]
     assert note == "an epoch has work for only 1 of its 2 workers"
 

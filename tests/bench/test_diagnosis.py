@@ -1,30 +1,30 @@
 """The diagnosis's trials: each runs on every content, and the paced consumer counts right."""
 
 from dataclasses import replace
-from itertools import cycle, islice
 from types import SimpleNamespace
 
 import pytest
 
 import feedrate
 from contents import subject, table_of
-from feedrate.bench.diagnosis import copies, entry, labels
-from feedrate.bench.diagnosis.pacing import Pace
+from feedrate.adapters import LOADERS
+from feedrate.bench import entry
+from feedrate.bench.diagnosis import copies, labels
+from feedrate.bench.diagnosis.pacing import PacedConsumer
 from feedrate.bench.isolation import isolated
-from feedrate.bench.subject import offer
-from feedrate.bench.totals import combine
+from feedrate.bench.timing.trial import combine
+from feedrate.bench.trial_config import search_space
 from feedrate.errors import Unsupported
-from feedrate.loaders import LOADERS
+from feedrate.media.decoding import open_image
 from feedrate.records.fields import Field, Schema
 from feedrate.sources.reading import Incoming
-from feedrate.workloads.opening import open_image
 from making import encoded, scan, spool, write_files
 
 
 class Line:
     """A loader that works ahead into a queue, on a clock that the test moves."""
 
-    queue = 2
+    queue, own_batches = 2, 0
 
     def __init__(self, rate, batches, epoch_start_s=0.0):
         self.each_s, self.batches, self.epoch_start_s = 10 / rate, batches, epoch_start_s
@@ -43,11 +43,12 @@ class Line:
         self.now += seconds + 0.001  # as a real one runs over
 
     def paced(self, target, full_epoch=0, most_s=60, cold=False, ranks=1):
-        self.size = lambda _: 10 * self.batches
         task = SimpleNamespace(indices=range(10 * self.batches), batches=self.batches, cold=cold)
-        vars(task).update(batch_size=10, world_size=ranks, remote=False)
+        vars(task).update(batch_size=10, world_size=ranks, remote=False, own=10 * self.batches)
         rate = 10 / self.each_s * ranks
-        return Pace(target, rate, most_s, full_epoch, lambda: self.now, self.sleep)(self, task)
+        return PacedConsumer(target, rate, most_s, full_epoch, lambda: self.now, self.sleep)(
+            self, task
+        )
 
 
 @pytest.mark.parametrize(("rate", "target"), [(100, 400), (100, 125), (100, 100), (9000, 10_000)])
@@ -90,7 +91,7 @@ def test_a_cold_trial_ends_before_its_data_comes_round_again():
 
 
 def _ceilings(subjects, names):
-    settled = (replace(one, settings=offer(one).first_guess) for one in subjects)
+    settled = (replace(one, settings=search_space(one).first_guess) for one in subjects)
     return [entry.ceiling(one, name, 0.02) for one in settled for name in names]
 
 
@@ -103,20 +104,6 @@ def test_decoding_and_handing_over_are_measured_for_every_content(stored, loader
     assert all(found["samples_per_s"] > 0 for found in outcome.value)
     handed = outcome.value[1]["mb_per_s"] * 1e6 / outcome.value[1]["samples_per_s"]
     assert handed == pytest.approx(3 * 224 * 224, rel=0.01)
-
-
-def _past_an_epochs_end(one):
-    from feedrate.bench.diagnosis.decoding import held
-    from feedrate.loaders import dali
-
-    task = replace(one, settings=offer(one).first_guess).task()
-    with dali.feed(task, cycle((parts, -1) for parts in held(task))) as feed:
-        return [len(batch["id"]) for batch in islice(feed, 9)]
-
-
-def test_dali_counts_all_that_it_decodes_from_memory(stored):
-    one = subject(stored("few images", "tar"), "dali", "train", 8)  # of 45 samples
-    assert isolated(_past_an_epochs_end, one, timeout=60).value == [8] * 9
 
 
 def test_the_storage_is_measured_in_every_format(stored, format):
@@ -133,7 +120,7 @@ def test_a_trial_copy_is_shrunk_and_leaves_only_what_is_not_ours(source, tmp_pat
 
     write_files(source, {f"a/{n}.jpg": encoded(Image.new("L", (600, 400), n)) for n in range(3)})
     table, folder = scan(source, tmp_path)[0], tmp_path / "trial"
-    copies.make(table, copies.Recipe(format, 0, 7, 7, shrunk=True), folder, tmp_path / "work")
+    copies.make(table, copies.TrialCopy(format, 0, 7, 7, shrunk=True), folder, tmp_path / "work")
     assert [open_image(r["image"])[0].size for r in feedrate.open(folder)] == [(384, 256)] * 7
     (folder / "mine.txt").touch()
     copies.remove(folder)
@@ -143,10 +130,10 @@ def test_a_trial_copy_is_shrunk_and_leaves_only_what_is_not_ours(source, tmp_pat
 def test_a_trial_copy_is_held_to_its_size_or_left_out(tmp_path, monkeypatch):
     table, where = table_of("mixed", tmp_path), (tmp_path / "trial", tmp_path / "trial work")
     monkeypatch.setattr(copies, "_MOST_BYTES", 20.5 * table.bytes / len(table))
-    copies.make(table, copies.Recipe("tar", 0, 45, least=20), *where)
+    copies.make(table, copies.TrialCopy("tar", 0, 45, least=20), *where)
     assert len(feedrate.open(where[0])) == 20
     with pytest.raises(Unsupported, match="a fair trial needs"):
-        copies.make(table, copies.Recipe("tar", 0, 45, least=21), *where)
+        copies.make(table, copies.TrialCopy("tar", 0, 45, least=21), *where)
 
 
 def test_bytes_that_are_only_called_image_are_not_shrunk(tmp_path):
@@ -157,6 +144,6 @@ def test_bytes_that_are_only_called_image_are_not_shrunk(tmp_path):
 
 def test_images_that_are_small_already_or_tied_to_boxes_are_not_shrunk(tmp_path):
     assert not copies.can_shrink(table_of("coco", tmp_path / "coco"))
-    table, recipe = table_of("mixed", tmp_path), copies.Recipe("tar", 0, 9, 9, shrunk=True)
+    table, recipe = table_of("mixed", tmp_path), copies.TrialCopy("tar", 0, 9, 9, shrunk=True)
     with pytest.raises(Unsupported, match="small already"):
         copies.make(table, recipe, tmp_path / "trial", tmp_path / "trial work")

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from feedrate import machine
-from feedrate.bench import memory, usage
+from feedrate.bench.timing import memory, usage
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the peak is reset through /proc")
 

@@ -7,16 +7,17 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from feedrate.bench import cells, settling
+from feedrate.bench import cells
 from feedrate.bench.cells import Preset
 from feedrate.bench.isolation import Outcome
-from feedrate.bench.plan import Brief, main_cells
+from feedrate.bench.plan import BenchOptions, main_cells
 from feedrate.bench.runner import Runner
+from feedrate.bench.scratch_copy import NO_ROOM
 from feedrate.bench.session import Session
-from feedrate.bench.staging import NO_ROOM
-from feedrate.bench.subject import Offer
+from feedrate.bench.timing import select_settings
+from feedrate.bench.trial_config import SearchSpace
 from feedrate.bench.trials import TrialLog, read_trials
-from feedrate.report.levelling import undecided
+from feedrate.report.statistics.drift import undecided
 from feedrate.report.summary import summarise
 from making import convert, encoded, table_of
 
@@ -29,9 +30,9 @@ def short_presets(monkeypatch):
     monkeypatch.setitem(cells.PRESETS, "standard", Preset(2, 1, 1, 3, 6, 0.02, tuning_s=0.01))
 
 
-def runner(folder, tmp_path, loaders, workload="train", preset="quick", **options):
-    brief = Brief(loaders, [workload], preset, 16, **options)
-    return Runner(TrialLog(tmp_path / "trials.csv", "conditions"), {COPY: folder}, brief, 60)
+def runner(folder, tmp_path, loaders, workload="train", preset="quick", **more):
+    options = BenchOptions(loaders, [workload], preset, 16, **more)
+    return Runner(TrialLog(tmp_path / "trials.csv", "conditions"), {COPY: folder}, options, 60)
 
 
 def measure(folder, tmp_path, *arguments, **options):
@@ -68,9 +69,9 @@ def test_a_loader_that_keeps_its_batches_together_is_ranked_apart(hundred_and_th
 def test_the_search_does_not_trade_the_shuffle_for_speed(hundred_and_three, tmp_path):
     job = runner(hundred_and_three[0]["tar"], tmp_path, ["planted"], preset="standard")
     job.trial = lambda cell, stage, settings: {"samples_per_s": 9 if settings["fault"] else 1}
-    (cell,) = main_cells(job.brief, COPY, "original")
-    offer = Offer({"fault": [None, "same batches"]}, {}, 10, {})
-    assert settling.best(job, cell, offer, {})[0] == {"fault": None}
+    (cell,) = main_cells(job.options, COPY, "original")
+    space = SearchSpace({"fault": [None, "same batches"]}, {}, 10, {})
+    assert select_settings.best(job, cell, space, {})[0] == {"fault": None}
 
 
 def test_defaults_stand_beside_settings_that_are_measured_afresh(hundred_and_three, tmp_path):
@@ -108,7 +109,7 @@ def scripted(tmp_path, **rates):
         return job.log.add(cell, stage, settings, Outcome("ok", value=values))
 
     job.trial = trial
-    return job, {cell: {} for cell in main_cells(job.brief, COPY, "original")}
+    return job, {cell: {} for cell in main_cells(job.options, COPY, "original")}
 
 
 def test_rounds_take_turns_and_a_cell_that_is_far_behind_gets_fewer(tmp_path):
@@ -136,9 +137,12 @@ def test_a_copy_that_no_longer_fits_loses_its_unfinished_rows_and_is_tried_again
 ):
     log = TrialLog(tmp_path / "trials.csv", "conditions")
     runner = Runner(
-        log, {COPY: hundred_and_three[0]["tar"]}, Brief(["feedrate"], ["raw"], "quick", 16), 60
+        log,
+        {COPY: hundred_and_three[0]["tar"]},
+        BenchOptions(["feedrate"], ["raw"], "quick", 16),
+        60,
     )
-    log.add(next(main_cells(runner.brief, COPY, "original")), "check", {}, Outcome("ok"))
+    log.add(next(main_cells(runner.options, COPY, "original")), "check", {}, Outcome("ok"))
     Session(runner).refuse(COPY, "original", f"it has 1 KB free, {NO_ROOM} 1 MB")
     assert {row["status"] for row in log.rows} == {"unsupported"}
     Session(runner)

@@ -7,9 +7,9 @@ import psutil
 import pytest
 
 from feedrate.bench.cells import Cell
-from feedrate.bench.plan import Brief
+from feedrate.bench.plan import BenchOptions
 from feedrate.bench.runner import Runner
-from feedrate.bench.totals import combine
+from feedrate.bench.timing.trial import combine
 from feedrate.bench.trials import TrialLog
 from making import ROOT
 
@@ -25,9 +25,12 @@ def cell(loader):
 def test_ranks_are_counted_together_and_one_that_fails_is_named(
     hundred_and_three, tmp_path, monkeypatch
 ):
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(str(ROOT / f) for f in ("workflow", "tests")))
-    log, brief = TrialLog(tmp_path / "trials.csv", ""), Brief(["planted"], ["raw"], "quick", 16)
-    with closing(Runner(log, {COPY: hundred_and_three[0]["tar"]}, brief, 60)) as runner:
+    monkeypatch.setenv("PYTHONPATH", f"{ROOT}/workflow{os.pathsep}{ROOT}/tests/support")
+    log, options = (
+        TrialLog(tmp_path / "trials.csv", ""),
+        BenchOptions(["planted"], ["raw"], "quick", 16),
+    )
+    with closing(Runner(log, {COPY: hundred_and_three[0]["tar"]}, options, 60)) as runner:
 
         def reason(fault):
             row = runner.trial(cell("planted"), "round", {"fault": fault})
@@ -41,7 +44,7 @@ def test_ranks_are_counted_together_and_one_that_fails_is_named(
         assert twice.status == "wrong" and "did not come" in twice.reason
 
         ours = psutil.Process().children(recursive=True)
-        next(p for p in ours if p.cmdline()[-2:] == ["-m", "feedrate.bench.member"]).kill()
+        next(p for p in ours if p.cmdline()[-2:] == ["-m", "feedrate.bench.ranks"]).kill()
         assert reason(None).endswith("its process ended")
 
         # Four steps of 16 on both ranks would take 128 samples, and there are 103.
@@ -54,9 +57,15 @@ def test_ranks_are_counted_together_and_one_that_fails_is_named(
 def test_an_epoch_ends_with_its_slowest_rank_and_steady_rates_add_up(whole_epochs, total):
     def rank(seconds):
         rate = {"samples_per_s": 100 / seconds, "mb_per_s": 200 / seconds}
-        rate["later_epoch_s"] = seconds
+        rate |= {"later_epoch_s": seconds, "later_epoch_per_s": 100 / seconds}
         return {"samples": 100, "seconds": seconds, "note": "", "doubt": "", **rate}
 
     found = combine([rank(1), rank(4)], whole_epochs)
     assert (found["samples_per_s"], found["mb_per_s"]) == (total, 2 * total)
     assert (found["slowest_rank_per_s"], found["later_epoch_per_s"]) == (25, 50)
+
+
+def test_a_later_epochs_rate_does_not_count_the_samples_of_the_epochs_before_it():
+    three_epochs = {"samples": 300, "seconds": 3, "samples_per_s": 100, "mb_per_s": 1}
+    rank = three_epochs | {"later_epoch_s": 0.5, "later_epoch_per_s": 200, "note": "", "doubt": ""}
+    assert combine([rank, rank], whole_epochs=True)["later_epoch_per_s"] == 400

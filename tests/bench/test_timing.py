@@ -4,15 +4,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from feedrate.bench import trial, usage
-from feedrate.bench.isolation import Wrong
-from feedrate.bench.tuning import tune
+from feedrate.bench.timing import trial, usage
+from feedrate.bench.timing.select_settings import tune
+from feedrate.errors import Wrong
 
 
 class Paced:
     """100 samples/s, after a slow start in which its queue fills."""
 
-    queue = 4
+    queue, own_batches = 4, 0
 
     def __init__(self, batches):
         self.batches, self.now, self.made = batches, 0.0, 0

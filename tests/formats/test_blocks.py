@@ -1,7 +1,6 @@
-"""Writing a block of records at a time, and finishing files behind the writer's back."""
+"""Writing a block of records at a time, and flushing files in the background."""
 
 import errno
-import json
 import os
 import tarfile
 
@@ -10,14 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feedrate import native
-from feedrate.durable import Finisher, store, storing
+from feedrate.dataset.convert import Conversion
+from feedrate.durable import BackgroundFlusher, store, storing
 from feedrate.errors import FeedrateError
-from feedrate.formats import receipts, ustar
-from feedrate.formats.convert import Conversion
-from feedrate.formats.options import Options
+from feedrate.formats import ustar
+from feedrate.formats.variants import Options
 from feedrate.records import blocks, shards, table
 from feedrate.records.fields import Field, Schema, stored_key
+from feedrate.records.spans import SpanFiles
 from feedrate.sources.reading import Incoming
 from making import MAGIC, class_folders, convert, scan, snapshot, spool, table_of
 
@@ -50,17 +49,17 @@ def mixed(out):
         ("zarr", Options(None, 2000, "zip")),
     ],
 )
-def test_no_byte_depends_on_blocks_windows_or_the_kernel(mixed, out, format, options, monkeypatch):
+def test_no_byte_depends_on_blocks_buffers_or_the_kernel(mixed, out, format, options, monkeypatch):
     whole = snapshot(convert(mixed, format, out / "one", options=options))
     monkeypatch.setattr(blocks, "_VALUES", 28)
-    monkeypatch.setattr(blocks, "WINDOW", 3000)
+    monkeypatch.setattr(blocks, "BUFFER_BYTES", 3000)
     assert snapshot(convert(mixed, format, out / "small", options=options)) == whole
-    monkeypatch.setattr(native, "load", lambda _: None)
+    monkeypatch.setattr(SpanFiles, "read_many", lambda *_: 0)  # as when the kernel stops short
     assert snapshot(convert(mixed, format, out / "slow", options=options)) == whole
 
 
 def test_a_source_on_s3_gives_the_bytes_that_its_folder_gives(source, out, prefix, monkeypatch):
-    monkeypatch.setattr(blocks, "WINDOW", 3000)
+    monkeypatch.setattr(blocks, "BUFFER_BYTES", 3000)
     for name, data in class_folders(source, 20).items():
         store(prefix, name, data)
     here, _ = scan(source, out)
@@ -113,21 +112,8 @@ def test_a_shard_that_cannot_be_flushed_gets_no_name_and_no_receipt(out, monkeyp
 
 
 def test_files_that_were_written_are_finished_though_a_later_one_fails(tmp_path):
-    with pytest.raises(FeedrateError), Finisher():
+    with pytest.raises(FeedrateError), BackgroundFlusher():
         store(tmp_path, "first", b"1")
         with storing(tmp_path, "second"):
             raise FeedrateError("the source has changed")
     assert snapshot(tmp_path) == {"first": b"1"}
-
-
-def test_receipts_with_spans_as_lists_still_serve(out):
-    made = table_of(out, [b"a", b"bc"])
-    folder = convert(made, "tar", out)
-    before = snapshot(folder)
-    (path,) = out.glob("work/tar/shards/*")
-    spans = {"image": receipts.load_spans(path, "image").tolist()}
-    path.write_text(json.dumps(json.loads(path.read_text().splitlines()[0]) | {"spans": spans}))
-    (folder / "_feedrate/spans-image.npy").unlink()
-    (conversion := Conversion(made, out / "work/tar")).write_indices()
-    conversion.finish()
-    assert receipts.is_whole(path) and snapshot(folder) == before

@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +14,12 @@ from hypothesis import strategies as st
 
 import feedrate
 from feedrate import cli, formats
+from feedrate.dataset.convert import Conversion
+from feedrate.dataset.manifest import Manifest
 from feedrate.errors import FeedrateError, Unsupported
-from feedrate.formats import claim
-from feedrate.formats.convert import Conversion
-from feedrate.formats.manifest import Manifest
-from feedrate.records.blocks import Block
+from feedrate.records.blocks import RecordBlock
 from feedrate.records.fields import Field, Schema
+from feedrate.records.filenames import CLAIM
 from feedrate.sources.reading import Incoming
 from making import (
     class_folders,
@@ -35,6 +36,7 @@ from running import stamps
 from schemas import comparable, datasets
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(dataset=datasets(), shard_size=st.sampled_from([1, 700, None]))
 def test_any_records_come_back_exactly(format, dataset, shard_size):
@@ -89,6 +91,7 @@ def test_auto_makes_a_power_of_two_of_shards(out, count, shards):
     assert len(feedrate.open(convert(table, "tar", out)).shards) == shards
 
 
+@pytest.mark.slow
 def test_a_payload_larger_than_a_chunk_or_a_fragment_is_whole(out, format):
     random = np.random.default_rng(0)
     payloads = [random.bytes(size) for size in [900_000] + [50] * 300 + [70_000, 0, 300_000]]
@@ -102,6 +105,7 @@ def test_one_huge_record_does_not_inflate_every_zarr_chunk(out):
     assert sum(map(len, snapshot(folder).values())) < 1.2 * table.bytes
 
 
+@pytest.mark.slow
 def test_a_table_of_several_row_groups_is_whole(out):
     payloads = [b"%d" % n for n in range(20_000)]
     table = table_of(out, payloads, labels=list(range(20_000)))
@@ -172,7 +176,7 @@ def cut(path):
 def test_verify_names_any_damaged_file(out, format, damage, capsys):
     folder = convert(table_of(out, [jpeg(n) for n in range(4)], [0, 1, 2, 3]), format, out, 2500)
     for name, data in snapshot(folder).items():
-        if name == claim.CLAIM or (not data and damage is not Path.unlink):
+        if name == CLAIM or (not data and damage is not Path.unlink):
             continue
         if (name, damage) == ("dataset.json", cut):  # only its last newline
             continue
@@ -198,8 +202,8 @@ def test_verify_names_two_swapped_indices(hundred_and_three, tmp_path, format, c
 @pytest.mark.parametrize("fault", ["payload", "label", "span"])
 @pytest.mark.parametrize("format", ["tar", "tfrecord", "recordio", "tiledb"])
 def test_a_faulty_writer_is_caught_though_its_checksums_agree(out, format, fault, monkeypatch):
-    table, module = table_of(out, [b"aaaa", b"bbbb"], [1, 2]), formats.load(format)
-    read, write = Block.read, module.write_shard
+    table, spec = table_of(out, [b"aaaa", b"bbbb"], [1, 2]), formats.spec_of(format)
+    read, write = RecordBlock.read, spec.write_shard
 
     def misread(block, rows, places):
         read(block, rows, places)
@@ -207,9 +211,9 @@ def test_a_faulty_writer_is_caught_though_its_checksums_agree(out, format, fault
         target[starts] = ord("c")
 
     if fault == "payload":
-        monkeypatch.setattr(Block, "read", misread)
+        monkeypatch.setattr(RecordBlock, "read", misread)
     elif fault == "label":
-        monkeypatch.setattr(Block, "values", lambda *_: [7, 7])
+        monkeypatch.setattr(RecordBlock, "values", lambda *_: [7, 7])
 
     def write_shard(plan, shard):
         written = write(plan, shard)
@@ -217,7 +221,8 @@ def test_a_faulty_writer_is_caught_though_its_checksums_agree(out, format, fault
             written.spans["image"] = [np.vstack(written.spans["image"])[::-1]]
         return written
 
-    monkeypatch.setattr(module, "write_shard", write_shard)
+    faulty = replace(spec, write_shard=write_shard)
+    monkeypatch.setattr(f"feedrate.formats.{format}.SPEC", faulty)
     with pytest.raises(FeedrateError, match=r'"r[01]".*left unfinished'):
         convert(table, format, out)
     assert not (out / "data" / format / "dataset.json").exists()
@@ -298,13 +303,13 @@ def test_a_newer_version_and_a_wrong_folder_get_a_clear_error(out):
     folder = convert(table_of(out, [b"x"]), "tar", out)
     with pytest.raises(FeedrateError, match=r"Did you mean .*data/tar"):
         feedrate.open(out)
-    (folder / "dataset.json").write_text('{"version": 2}')
+    (folder / "dataset.json").write_text('{"version": 3}')
     with pytest.raises(FeedrateError, match="Upgrade feedrate"):
         Manifest.load(folder)
 
 
 def test_a_damaged_claim_is_not_taken_for_a_missing_one(out):
     folder = convert(table_of(out, [b"x"]), "tar", out)
-    (folder / claim.CLAIM).write_text("{")
+    (folder / CLAIM).write_text("{")
     with pytest.raises(FeedrateError, match=r'claim\.json" is damaged'):
         feedrate.open(folder)

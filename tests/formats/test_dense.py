@@ -1,21 +1,28 @@
 """Arrays of fixed shape are real arrays in Zarr, TileDB and the memory map."""
 
 import os
-import shutil
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+import contents
 import feedrate
+from feedrate.adapters.readers.choose import reader_for
+from feedrate.adapters.spec import base_spec, fields_read
+from feedrate.adapters.split import Split
+from feedrate.dataset.convert import Conversion
+from feedrate.dataset.verify import verify
 from feedrate.errors import FeedrateError, Unsupported
-from feedrate.formats import memmap, tiledb
-from feedrate.formats.convert import Conversion
-from feedrate.formats.options import Options
+from feedrate.formats import memmap
+from feedrate.formats.spec import WritePlan
 from feedrate.formats.tiledb import layout
-from feedrate.formats.verify import verify
+from feedrate.formats.variants import Options
 from feedrate.records.fields import Field, Schema, safe_key
+from feedrate.records.windows import ReadOptions
 from feedrate.sources.reading import Incoming
 from feedrate.storage import S3Path
 from making import convert, snapshot, spool
@@ -92,12 +99,17 @@ def assert_opens_whole(folder, made):
 
 def assert_ranges_are_stored_bytes(folder, made):
     manifest = feedrate.open(folder).manifest
-    fields = [*manifest.schema.payloads, manifest.schema.label]
-    read = tiledb.range_reader(manifest, "train", fields)
+    order = {"split": "train", "batch_size": 1, "seed": 0, "shuffle": False}
+    spec = base_spec(manifest, ReadOptions(), "raw", "", {}, **order)
+    fields = fields_read(manifest, spec)
+    split = Split(replace(spec, reader=reader_for(manifest, fields)))
+    reader = split.spec.reader(split)
+    assert fields == [*manifest.schema.payloads]
     for start, stop in ((0, 12), (7, 8), (3, 11)):
         records = [record for _, record in made[0].records(start, stop)]
-        expected = [[r.get(f.name, None if f.payload else -1) for r in records] for f in fields]
-        assert read(start, stop) == expected
+        expected = [tuple(record.get(field.name) for field in fields) for record in records]
+        assert [*reader.records(start, stop)] == expected
+        assert split.labels[start:stop].tolist() == [record.get("label", -1) for record in records]
 
 
 def test_numpy_maps_every_field_and_the_label(full, out):
@@ -124,7 +136,7 @@ def test_a_memory_map_refuses_by_name_what_it_cannot_hold(full, gappy, out):
         with pytest.raises(Unsupported, match=f'"v" {words}'):
             convert(table, "memmap", out)
     with pytest.raises(Unsupported, match="S3"):
-        memmap.choose_layout(full[0], [], S3Path("bucket", "key"), Options())
+        memmap.choose_layout(WritePlan("memmap", S3Path("bucket"), full[0], [], {}, out), Options())
 
 
 def test_a_killed_memory_map_does_not_open_and_is_resumed(full, out, tmp_path, monkeypatch):
@@ -155,6 +167,7 @@ def test_a_killed_memory_map_does_not_open_and_is_resumed(full, out, tmp_path, m
     assert snapshot(tmp_path / "copy") == snapshot(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["flip", "cut", "grow", "delete"])
 def test_a_damaged_memory_map_is_named_and_then_mended(full, out, damage):
     folder = convert(full[0], "memmap", out, SHARD)
@@ -169,6 +182,7 @@ def test_a_damaged_memory_map_is_named_and_then_mended(full, out, damage):
     assert snapshot(convert(full[0], "memmap", out, SHARD)) == whole
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [Options(), Options(None, 600_000), Options("zstd", 400_000)])
 def test_tiledb_gives_each_field_with_its_shape_and_type(gappy, out, options, monkeypatch):
     import tiledb as library
@@ -187,6 +201,7 @@ def test_tiledb_gives_each_field_with_its_shape_and_type(gappy, out, options, mo
     assert_ranges_are_stored_bytes(folder, gappy)
 
 
+@pytest.mark.slow
 def test_we_read_uncompressed_tiledb_without_its_library(full, out):
     folder = convert(full[0], "tiledb", out, SHARD, options=Options(None, 900_000))
     dataset = feedrate.open(folder)
@@ -217,18 +232,9 @@ def test_a_lost_tiledb_fragment_is_never_read_as_fill_values(out):
     (field,) = dataset.manifest.schema.payloads
     with pytest.raises(FeedrateError, match=r"__2_2_\w+\.wrt\" is missing"):
         dataset.read_into(field, np.arange(12), memoryview(bytearray(12 * 784)))
-    with pytest.raises(FeedrateError, match=r"__2_2_\w+\.wrt\" is missing"):
-        tiledb.range_reader(dataset.manifest, "train", [field])
-
-
-def test_a_tiledb_folder_with_arrays_as_blobs_still_opens(gappy, out, tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(tiledb, "choose_layout", lambda *_: {"tile": 2})
-        folder = shutil.copytree(convert(gappy[0], "tiledb", out, SHARD), tmp_path / "old")
-    assert not (folder / "train.image").exists()
-    assert verify(feedrate.open(folder).manifest) == []
-    assert_opens_whole(folder, gappy)
-    assert_ranges_are_stored_bytes(folder, gappy)
+    assert re.search(r"__2_2_\w+\.wrt\" is missing", verify(dataset.manifest)[0])
+    outcome = contents.check(contents.subject(folder, "torch", "raw"))
+    assert re.search(r"__2_2_\w+\.wrt\" is missing", outcome.reason)
 
 
 @pytest.mark.parametrize("options", [Options(), Options("lz4")])
@@ -239,6 +245,7 @@ def test_dense_tiledb_arrays_on_s3(out, prefix, options):
     assert_ranges_are_stored_bytes(folder, made)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [Options(), Options("zstd", 100_000, "sharded")])
 def test_zarr_gives_each_field_with_its_shape_and_type(gappy, out, options):
     import zarr
@@ -250,6 +257,7 @@ def test_zarr_gives_each_field_with_its_shape_and_type(gappy, out, options):
     assert_opens_whole(folder, gappy)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["zarr", "tiledb", "memmap"])
 def test_a_row_larger_than_any_chunk_is_whole(out, format):
     made = table_with(out, {"image": ("u2", (1500, 1500, 4))}, count=2, scalars=False)

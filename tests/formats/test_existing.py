@@ -5,18 +5,22 @@ import pickle
 import struct
 import tarfile
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import feedrate
 from feedrate.cli import main
+from feedrate.containers.detection import CONTAINERS
+from feedrate.containers.recordio import read_record
+from feedrate.dataset.manifest import Manifest
 from feedrate.errors import Unsupported
-from feedrate.formats import existing, recordio
-from feedrate.formats.foreign import tfrecord as foreign_tfrecord
-from feedrate.formats.manifest import Manifest
+from feedrate.formats import existing
+from feedrate.formats.spec import WritePlan
 from feedrate.records.table import Table
 from feedrate.storage import S3Path
+from library_samples import parser
 from making import MAGIC, jpeg, public_data, records, snapshot, take, write_files
 from sharding import example, framed, rec_bytes, standing, tar_bytes, tfrecord_bytes, through_dali
 
@@ -61,17 +65,17 @@ def by_library(manifest, shard):
         elif container == "tfrecord":
             from tfrecord.reader import tfrecord_iterator
 
-            packed = existing.compression(manifest, shard)
+            packed = manifest.layout["files"][shard.number]["compression"] or None
             yield from tfrecord_iterator(str(path), compression_type=packed)
         else:
             while file.peek(1):
-                yield recordio.read_record(file)
+                yield read_record(file)
 
 
 def assert_the_library_agrees(folder):
     manifest = Manifest.load(folder)
     fields = manifest.schema.payloads
-    parse = existing.parser(manifest, fields)
+    parse = parser(manifest.layout, manifest.schema)
     for shard in manifest.shards:
         assert [parse(sample) for sample in by_library(manifest, shard)] == [
             ([r.get(f.name) for f in fields], r.get("label", -1) if manifest.schema.label else -1)
@@ -104,6 +108,7 @@ def test_every_reader_gets_the_sources_records_and_nothing_is_copied(source, out
     assert_the_library_agrees(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["webdataset", "tfrecord-detection", "tfrecord-gzip", "tfrecord-sequence"]
 )
@@ -118,8 +123,9 @@ def test_a_record_is_parsed_once_for_all_fields_and_again_in_the_next_epoch(
     source, out, monkeypatch
 ):
     shards(source, "tfrecord", gzip.compress)
-    folder, calls, real = standing("tfrecord", source, out), [], foreign_tfrecord.values_at
-    monkeypatch.setattr(foreign_tfrecord, "values_at", lambda *a: calls.append(1) or real(*a))
+    folder, calls, real = standing("tfrecord", source, out), [], CONTAINERS["tfrecord"]
+    counting = replace(real, values_at=lambda *a: calls.append(1) or real.values_at(*a))
+    monkeypatch.setitem(CONTAINERS, "tfrecord", counting)
     dataset, indices = feedrate.open(folder), np.array([4, 0, 2, 1])
     for epoch in (1, 2):
         for field in dataset.manifest.schema.payloads:
@@ -219,7 +225,7 @@ def test_bad_samples_and_other_storage_are_unsupported(source, out, monkeypatch)
         standing("tar", source, out)
     table = Table(out / "standing/samples.parquet")
     with pytest.raises(Unsupported, match="other storage"):
-        existing.choose_layout(table, [], S3Path("bucket", "key"), None)
+        existing.choose_layout(WritePlan("existing", S3Path("bucket"), table, [], {}, out), None)
 
 
 @pytest.mark.parametrize("kind", MAKERS)

@@ -9,12 +9,12 @@ import pytest
 
 import feedrate
 from examples import clips, clips_json, coco
-from feedrate.bench.staging import Staged, stage
+from feedrate.bench.scratch_copy import Staged, stage
+from feedrate.dataset.manifest import Manifest
+from feedrate.dataset.verify import verify
 from feedrate.durable import store
 from feedrate.errors import FeedrateError
-from feedrate.formats import files, side_files
-from feedrate.formats.manifest import Manifest
-from feedrate.formats.verify import verify
+from feedrate.formats import coco_index, files, side_files
 from feedrate.records.fields import Field, Schema
 from feedrate.records.table import Table
 from feedrate.sources.reading import Blob, Incoming, Part
@@ -163,7 +163,7 @@ def test_dali_reads_every_image_and_exactly_our_boxes(source, out, monkeypatch, 
     with dali.Pipeline(len(dataset), num_threads=1, device_id=None) as pipeline:
         outputs = dali.fn.readers.coco(
             file_root=str(manifest.root),
-            annotations_file=str(manifest.folder / files.coco_name("train")),
+            annotations_file=str(manifest.folder / coco_index.coco_name("train")),
             avoid_class_remapping=True,
             size_threshold=0,
             image_ids=True,

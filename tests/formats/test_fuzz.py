@@ -10,12 +10,12 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
+from feedrate.containers.example import Example, NoExample
+from feedrate.containers.stream import Stream
 from feedrate.errors import FeedrateError
-from feedrate.formats.foreign.example import Example, NoExample
-from feedrate.formats.foreign.stream import Stream
 from feedrate.sources import kinds
 from feedrate.sources.reading import Incoming, Part, Reading
-from feedrate.sources.staging import read_part, values_of
+from feedrate.sources.scan.staging import read_part, values_of
 from making import MAGIC
 from sharding import crc, example, framed, rec_bytes, tar_bytes
 
@@ -84,6 +84,7 @@ def with_sound_checksums(data):
     return bytes(data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", SEEDS)
 def test_changed_bytes_give_records_or_our_error(tmp_path, kind):
     rng, path = random.Random(kind), tmp_path / "shard"

@@ -1,7 +1,8 @@
-"""The short cut of `feedrate index` gives what the full parsers give, on any file."""
+"""The fast path of `feedrate index` gives what the full parsers give, on any file."""
 
 import tarfile
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
@@ -10,10 +11,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feedrate import native
+from feedrate.containers import fast_scan, tar, tfrecord
+from feedrate.containers.indices import tfrecord_index
+from feedrate.containers.stream import Stream
 from feedrate.errors import FeedrateError
-from feedrate.formats.foreign import indexing, ordinary, tar, tfrecord
-from feedrate.formats.foreign.stream import Stream
+from feedrate.sources import index_command
 from sharding import framed, tar_bytes
 
 USUAL = [f"{key}.{end}" for key in ("1", "d/2", "v1.0/3", "x" * 96) for end in ("jpg", "cls")]
@@ -38,16 +40,18 @@ def both_ways(index, data, damage):
     if damage and data:
         at, flip = int(damage[0] * len(data)), damage[1]
         data = data[:at] + (bytes([data[at] ^ flip]) + data[at + 1 :] if flip else b"")
-    with tempfile.NamedTemporaryFile() as file, patch.object(ordinary, "_AT_ONCE", 3):
+    with tempfile.NamedTemporaryFile() as file, patch.object(fast_scan, "_AT_ONCE", 3):
         Path(file.name).write_bytes(data)
-        for load in (native.load, lambda _: None):
-            with patch.object(native, "load", load), Stream(file.name, lambda _: True) as stream:
+        declining = patch.multiple(fast_scan, tar_index=lambda _: None, valid_records=lambda _: ())
+        for fast_path in (nullcontext(), declining):
+            with fast_path, Stream(file.name, lambda _: True) as stream:
                 try:
                     yield index(stream)
                 except FeedrateError as error:
                     yield str(error)
 
 
+@pytest.mark.slow
 @settings(max_examples=250)
 @given(
     names=st.lists(st.sampled_from(USUAL), unique=True).map(sorted),
@@ -61,18 +65,18 @@ def test_any_tar_file_gets_the_same_index(names, odd, content, format, copies, d
     members = [(name, name.encode()) for name in names]
     for place, name in odd:
         members.insert(place, (name, content))
-    short, full = both_ways(indexing._tar, tar_bytes(members, format) * copies, damage)
+    short, full = both_ways(index_command._tar, tar_bytes(members, format) * copies, damage)
     assert short == full
 
 
 @pytest.mark.parametrize("pax", [{}, {"mtime": "1.5", "atime": "2"}, {"path": "2.jpg"}])
-def test_the_short_cut_is_taken_unless_a_pax_header_matters(tmp_path, pax):
+def test_the_fast_path_is_taken_unless_a_pax_header_matters(tmp_path, pax):
     with tarfile.open(tmp_path / "x.tar", "w") as file:
         (member := tarfile.TarInfo("1.jpg")).pax_headers = pax
         file.addfile(member)
     with Stream(tmp_path / "x.tar", tar.is_start) as stream:
-        assert bool(ordinary.tar_index(stream)) == ("path" not in pax)
-    short, full = both_ways(indexing._tar, (tmp_path / "x.tar").read_bytes(), None)
+        assert bool(fast_scan.tar_index(stream)) == ("path" not in pax)
+    short, full = both_ways(index_command._tar, (tmp_path / "x.tar").read_bytes(), None)
     assert short == full
 
 
@@ -80,13 +84,13 @@ def test_the_short_cut_is_taken_unless_a_pax_header_matters(tmp_path, pax):
 @given(st.lists(st.integers(0, 40) | st.integers(12_280, 12_300) | st.just(300_000)), DAMAGE)
 def test_any_tfrecord_file_gets_the_same_index(sizes, damage):
     data = framed([*map(np.random.default_rng(0).bytes, sizes)])
-    short, full = both_ways(indexing.tfrecord_index, data, damage)
+    short, full = both_ways(tfrecord_index, data, damage)
     assert short == full
 
 
-def test_the_kernel_passes_sound_records_of_any_size(tmp_path):
+def test_the_kernel_passes_valid_records_of_any_size(tmp_path):
     sizes = [0, 1, 12_288, 700_001, 9]
     (tmp_path / "x").write_bytes(framed([*map(np.random.default_rng(0).bytes, sizes)]))
     with Stream(tmp_path / "x", tfrecord.is_start) as stream:
-        found = [size - 16 for own in ordinary.sound_records(stream) for size in own]
+        found = [size - 16 for own in fast_scan.valid_records(stream) for size in own]
     assert found == (sizes if np._core._multiarray_umath.__cpu_features__["AVX2"] else [])

@@ -12,15 +12,16 @@ import numpy as np
 import pytest
 
 import feedrate
+from feedrate.dataset.convert import Conversion
+from feedrate.dataset.verify import verify
 from feedrate.errors import FeedrateError, Unsupported
-from feedrate.formats import FORMATS, tar, tfrecord, tiledb, zarr
-from feedrate.formats.convert import Conversion
-from feedrate.formats.options import COMPRESSIONS, STORES, Options, refusal
-from feedrate.formats.verify import verify
-from feedrate.formats.zarr import fetching
+from feedrate.formats import decompression, spec_of, tar, tfrecord
+from feedrate.formats.tiledb.reading import Arrays
+from feedrate.formats.variants import COMPRESSIONS, STORES, Options
+from feedrate.formats.zarr.reading import open_split
 from feedrate.records.fields import Field, Schema
 from feedrate.sources.reading import Incoming
-from making import MAGIC, contents, convert, snapshot, spool, table_of
+from making import FORMATS, MAGIC, contents, convert, snapshot, spool, table_of
 from running import command, stamps
 
 GZIP, ZIP = Options("gzip"), Options(None, 2000, "zip")
@@ -44,6 +45,10 @@ PAYLOADS = [b"", b"\0", bytes(4500), b"1234" + MAGIC, _random.bytes(5000)]
 PAYLOADS += [_random.bytes(400) * 2 for _ in range(10)]
 EXPECTED = {f"r{n}": (data, n) for n, data in enumerate(PAYLOADS)}
 SHARD = 6000
+
+
+def refusal(format, options):
+    return spec_of(format).refusal(options)
 
 
 def each(variants):
@@ -76,7 +81,7 @@ def made(table, tmp_path_factory):
 
 
 def test_a_refusal_is_one_clause(table, out):
-    assert not any(refusal(*variant) for variant in VARIANTS)
+    assert not any(refusal(format, options) for format, options in VARIANTS)
     assert not any(refusal(format, Options()) for format in FORMATS)
     assert refusal("tar", Options(chunk_size=1)) == "tar takes no chunk_size"
     assert refusal("tar", Options("lz4")) == "tar takes compression gzip, not lz4"
@@ -105,6 +110,7 @@ def test_a_moved_variant_opens_and_loads_in_threads(made, samples, tmp_path, for
     assert found == {index: data for index, (data, _) in enumerate(samples)}
 
 
+@pytest.mark.slow
 @each([*KINDS, ("zarr", Options(None, 50, "sharded")), ("zarr", Options(None, 50, "zip"))])
 def test_every_kind_of_field_comes_back_exactly(out, format, options):
     fields = (
@@ -255,7 +261,7 @@ def test_a_gzipped_shard_is_the_plain_one_with_no_time_and_no_index(made, format
 @each([variant for variant in VARIANTS if variant[0] == "zarr"])
 def test_zarr_reads_every_store_and_codec(made, samples, format, options):
     dataset = feedrate.open(made(format, options))
-    group = zarr.open_split(dataset.manifest, "train")
+    group = open_split(dataset.manifest, "train")
     array = group["image/data"]
     assert array.chunks == (2000,) and bool(array.shards) == (options.store == "sharded")
     codecs = {None: [], "lz4": ["blosc"]}.get(options.compression, [options.compression])
@@ -276,8 +282,8 @@ def test_zarr_reads_every_store_and_codec(made, samples, format, options):
 
 def test_a_read_decompresses_each_chunk_once(made, monkeypatch):
     dataset, calls = feedrate.open(made("zarr", Options("zstd", 2000, "directory"))), []
-    decompress, indices = fetching.decompress, np.arange(len(dataset))[::-1]
-    monkeypatch.setattr(fetching, "decompress", lambda *a: calls.extend(a[2]) or decompress(*a))
+    inflate, indices = decompression.inflate, np.arange(len(dataset))[::-1]
+    monkeypatch.setattr(decompression, "inflate", lambda *a: calls.extend(a[2]) or inflate(*a))
     room = memoryview(bytearray(dataset.table.bytes))
     dataset.read_into(dataset.manifest.schema.main, indices, room)
     assert len(calls) == len(dataset.data_files(indices))
@@ -286,7 +292,7 @@ def test_a_read_decompresses_each_chunk_once(made, monkeypatch):
 @pytest.mark.parametrize("compression", COMPRESSIONS)
 def test_tiledb_has_the_filter_and_tile_and_serves_many_threads(made, samples, compression):
     dataset = feedrate.open(made("tiledb", Options(compression, 2000)))
-    with tiledb.open_split(dataset.manifest, "train") as array:
+    with Arrays(dataset.manifest, "train").get() as array:
         (found,) = array.attr("image").filters
         assert type(found).__name__.lower() == f"{compression}filter"
         assert array.dim(0).tile == 2000 * len(dataset) // dataset.table.bytes

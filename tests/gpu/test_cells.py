@@ -12,15 +12,14 @@ import torch
 import generated
 import making
 from feedrate import machine
-from feedrate.bench import batches, delivery, entry
-from feedrate.bench.diagnosis import entry as diagnosis
-from feedrate.bench.diagnosis.pacing import Pace
+from feedrate.bench import batches, entry
+from feedrate.bench.check import delivery
+from feedrate.bench.diagnosis.pacing import PacedConsumer
 from feedrate.bench.isolation import isolated
-from feedrate.bench.subject import Subject, offer
-from feedrate.bench.trial import run_trial
-from feedrate.loaders import gpu
-from feedrate.loaders.collation import Parcel
-from feedrate.workloads.assembly import Assembly
+from feedrate.bench.timing.trial import run_trial
+from feedrate.bench.trial_config import TrialConfig, search_space
+from feedrate.loader import gpu
+from feedrate.workloads.assembly import Assembly, as_tensors
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -37,12 +36,12 @@ def pictures(tmp_path_factory):
 
 
 def cuda(folder, loader, workload="train", **settings):
-    return Subject(folder, loader, workload, 8, 0, 2, settings, device="cuda")
+    return TrialConfig(folder, loader, workload, 8, 0, 2, settings, device="cuda")
 
 
 def settled(one):
     gc.collect()  # or a forked worker might free an earlier loader's tensors
-    return replace(one, settings=offer(one).first_guess | one.settings)
+    return replace(one, settings=search_space(one).first_guess | one.settings)
 
 
 def value_of(function, *arguments):
@@ -60,10 +59,10 @@ def _check_and_time(subjects):
     trials = [
         run_trial(settled(one), 0.05),
         run_trial(settled(one), 0, epochs=2),
-        run_trial(settled(one), 0, consumer=Pace(400, 1000, 0.2)),
+        run_trial(settled(one), 0, consumer=PacedConsumer(400, 1000, 0.2)),
     ]
     if one.loader != "dali":
-        trials += [diagnosis.ceiling(settled(one), n, 0.05) for n in ("handover", "decoding")]
+        trials += [entry.ceiling(settled(one), n, 0.05) for n in ("handover", "decoding")]
     return _check_each(subjects), trials
 
 
@@ -128,20 +127,20 @@ def test_the_consumer_waits_for_its_batch_and_for_nothing_later():
     torch.cuda.synchronize()
 
 
-def test_a_parcel_is_pinned_whole_and_arrives_with_its_channels_last():
-    out = Assembly(2)
+def test_a_batch_in_pinned_memory_stays_there_and_arrives_with_its_channels_last():
+    out = Assembly(2, lambda size: torch.empty(size, dtype=torch.uint8).pin_memory())
     out.rows("image", (4, 5, 3), np.uint8)[:] = np.arange(3)
     out.put("boxes", 0, np.ones((2, 4), np.float32))
-    outputs, labels, _ = Parcel((out.outputs(), np.arange(2), {}), ("image",)).pin_memory()
-    assert all(own.is_pinned() for own in (outputs["image"], outputs["boxes"][0], labels))
-    (batch,) = gpu.Copier("cuda:0")([outputs])
+    outputs = as_tensors(out.outputs(), ("image",))
+    assert outputs["image"].is_pinned()
+    (batch,) = gpu.Copier(torch.device("cuda:0"))([outputs])
     assert batch["image"].is_contiguous(memory_format=torch.channels_last)
     assert batch["image"][1, :, 0, 0].tolist() == [0, 1, 2]
     assert batch["boxes"][0].is_cuda and batch["boxes"][1] is None
 
 
 def test_neither_a_slow_copy_nor_a_slow_consumer_gets_another_batchs_values():
-    copier = gpu.Copier("cuda:0")
+    copier = gpu.Copier(torch.device("cuda:0"))
 
     def made(slow):
         for number in range(12):

@@ -10,7 +10,8 @@ import torch
 from PIL import Image
 
 import feedrate
-from feedrate.bench.pixels import likeness
+from feedrate.workloads.checking import psnr
+from feedrate.workloads.transforms.named import RECIPES
 from making import convert, encoded, jpeg, picture, scan, write_files
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -54,7 +55,7 @@ def test_the_gpu_gets_the_batches_of_the_cpu(tar, share, workload):
             assert batch["image"].stride() == expected["image"].stride()
             assert torch.equal(batch["index"], expected["index"])
             assert torch.equal(batch["label"].cpu(), expected["label"])
-            found += map(likeness, batch["image"].cpu().numpy(), expected["image"].numpy())
+            found += map(psnr, batch["image"].cpu().numpy(), expected["image"].numpy())
     assert min(found) > 34 if share else min(found) == 100
     assert (np.array(found) < 100).mean() == pytest.approx(share, abs=0.2)
 
@@ -109,3 +110,25 @@ def test_lists_of_tensors_and_clips_arrive_too(stored):
             for one, other in zip(moved[name], plain[name], strict=True):
                 if isinstance(other, torch.Tensor):
                     assert one.is_cuda and np.array_equal(one.cpu(), other, equal_nan=True)
+
+
+def test_making_a_loader_leaves_alone_the_memory_that_queued_kernels_read(tar):
+    on_gpu(tar, 1)  # compiling and loading kernels waits for the whole GPU
+    sevens = [torch.full((3, 64, 64), 7, dtype=torch.uint8, device="cuda") for _ in range(256)]
+    copies = torch.stack(sevens).zero_()
+    torch.cuda._sleep(4_000_000_000)
+    torch.stack(sevens, out=copies)
+    del sevens  # their memory is free for this stream, though the copy has yet to read it
+    on_gpu(tar, 1)
+    assert (copies == 7).all()
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_every_recipe_gives_on_the_gpu_what_it_gives_on_the_cpu(tar, recipe):
+    pytest.importorskip("timm" if recipe == "deit" else "torchvision")
+    options = {"transform": recipe, "size": 64}
+    on_both = on_gpu(tar, 0, **options), feedrate.Loader(tar, 8, **options)
+    for batches in zip(*on_both, strict=True):
+        views = (own if isinstance(own := batch["image"], list) else [own] for batch in batches)
+        for there, here in zip(*views, strict=True):
+            assert there.is_cuda and torch.equal(there.cpu(), here)

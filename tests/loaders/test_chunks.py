@@ -9,11 +9,12 @@ import pytest
 
 import feedrate
 import sharding
-from feedrate.bench import shuffling
-from feedrate.formats import gathering, inflation
-from feedrate.formats.options import COMPRESSIONS, Options
-from feedrate.formats.tiledb import fetching, layout, tiles
-from feedrate.loaders import read_ahead
+from feedrate.bench.check import shuffling
+from feedrate.dataset import range_reads
+from feedrate.formats import decompression
+from feedrate.formats.tiledb import layout, reading, tiles
+from feedrate.formats.variants import COMPRESSIONS, Options
+from feedrate.loader import read_ahead
 from feedrate.records.fields import Field, Schema
 from feedrate.sources.reading import Incoming
 from making import convert, spool, table_of
@@ -50,8 +51,8 @@ def raw(folder, **how):
 @pytest.mark.parametrize("small", [0, 1000])
 @pytest.mark.parametrize("how", [{}, {"shuffle_buffer": 7}, {"shuffle": False}])
 def test_ranks_get_each_sample_once_with_its_bytes(folder, table, how, small, monkeypatch):
-    monkeypatch.setattr(gathering, "SMALL", small)
-    monkeypatch.setattr(inflation, "AT_A_TIME", 5000)
+    monkeypatch.setattr(range_reads, "SMALL", small)
+    monkeypatch.setattr(decompression, "AT_A_TIME", 5000)
     stored, seen = [PAYLOADS[int(name[1:])] for name in table.column("name")], []
     for rank in range(3):
         for batch in raw(folder, rank=rank, world_size=3, last_batch="pad", **how):
@@ -79,13 +80,13 @@ def test_ranks_get_each_sample_of_the_users_gzipped_shards_once(source, out, kin
 
 @pytest.mark.parametrize("shuffle", [True, False])
 def test_a_chunk_is_inflated_once_an_epoch(folder, shuffle, monkeypatch):
-    frames, zstd = [], inflation.zstd
+    frames, zstd = [], decompression.zstd
 
     def counting(data, own, target):
         frames.extend(bytes(data[start:stop]) for start, stop, _ in own)
         zstd(data, own, target)
 
-    monkeypatch.setattr(inflation, "zstd", counting)
+    monkeypatch.setattr(decompression, "zstd", counting)
     if not shuffle:  # whose windows are a quarter of the size
         monkeypatch.setattr(read_ahead, "_MOST_IN_A_WINDOW", 4 * WINDOW)
     assert len(order(raw(folder, shuffle=shuffle))) == COUNT
@@ -120,9 +121,8 @@ def test_a_saved_state_resumes_inside_a_window(folder, begun):
 
 def test_a_state_whose_windows_ignored_the_chunks_is_refused(folder, table, out):
     state = raw(convert(table, "tar", out), shuffle_buffer=WINDOW).state_dict()
-    for saved in (state, {key: value for key, value in state.items() if key != "chunks"}):
-        with pytest.raises(ValueError, match="chunks=0"):
-            raw(folder, shuffle_buffer=WINDOW).load_state_dict(saved)
+    with pytest.raises(ValueError, match="chunks=0"):
+        raw(folder, shuffle_buffer=WINDOW).load_state_dict(state)
 
 
 def test_a_damaged_chunk_is_named_among_its_neighbours(folder, out):
@@ -153,7 +153,7 @@ def test_tiles_are_read_alike_with_and_without_the_library(out, compression, mon
     stored = [records[int(name)] for name in table.column("name")]
     expected = [[record.get(name) for record in stored] for name in ("left", "right")]
     with monkeypatch.context() as patch:
-        patch.delattr(fetching, "open_split")
+        patch.delattr(reading.Arrays, "get")
         assert read() == expected
     monkeypatch.setattr(tiles, "_VERSIONS", ())  # as for a later version of TileDB's format
     assert read() == expected

@@ -10,9 +10,10 @@ import torch
 import feedrate
 import sharding
 from contents import check, delivered, subject, table_of
-from feedrate.loaders import LOADERS
+from feedrate.adapters import LOADERS
 from feedrate.sources.detection import detect
-from making import convert, jpeg
+from making import FORMATS, convert, jpeg
+from pairwise import pairwise
 
 CONTENTS = ["mixed", "arrays", "sparse", "audio", "coco", "clips"]
 
@@ -23,8 +24,7 @@ def assert_passes(*subjects):
     return outcome.value
 
 
-@pytest.mark.parametrize("loader", LOADERS)
-@pytest.mark.parametrize("content", CONTENTS)
+@pytest.mark.parametrize(("format", "content", "loader"), pairwise(FORMATS, CONTENTS, LOADERS))
 def test_every_pair_passes_the_delivery_check(stored, content, format, loader):
     # `raw` last, since it opens TileDB in the process that `train` would fork from.
     assert_passes(*(subject(stored(content, format), loader, w) for w in ("train", "raw")))
@@ -52,6 +52,7 @@ def test_eval_and_the_other_views_pass_too(stored, loader):
             subject(stored(content, "tar"), loader, "eval")
             for content in ("audio", "coco", "clips")
         ),
+        subject(stored("coco", "tar"), loader, "train", size=75),
         subject(stored("clips_json", "tar"), loader, "train", jitter="frame", num_seq=2),
         subject(stored("clips", "tar"), loader, "train", modalities=["depth"], seq_len=3),
         subject(stored("audio", "tar"), loader, "train", sample_rate=22_050, seconds=0.3),

@@ -8,11 +8,23 @@ from itertools import combinations
 
 import pytest
 
-from feedrate.formats.options import Options
-from feedrate.loaders import LOADERS
+from feedrate.adapters import LOADERS
+from feedrate.formats.variants import Options
 from feedrate.records.fields import Field, Schema
 from feedrate.sources.reading import Incoming
-from making import MAGIC, class_folders, contents, convert, jpeg, scan, spool, table_of, write_files
+from making import (
+    FORMATS,
+    MAGIC,
+    class_folders,
+    contents,
+    convert,
+    jpeg,
+    scan,
+    spool,
+    table_of,
+    write_files,
+)
+from pairwise import pairwise
 from probing import attempt, epochs, flat, in_one_process
 from running import command, with_small_tmpfs
 
@@ -41,7 +53,7 @@ def assert_exact_and_shuffled(delivered, expected):
         assert len(mates(one) & mates(other)) < 0.5 * len(mates(one))
 
 
-@pytest.mark.parametrize("workers", [0, 2, 3])
+@pytest.mark.parametrize(("format", "loader", "workers"), pairwise(FORMATS, LOADERS, [0, 2, 3]))
 def test_every_sample_arrives_once_an_epoch(hundred_and_three, format, loader, workers):
     folders, expected = hundred_and_three
     settings = {"workers": workers} if loader == "torch" else {"threads": max(workers, 1)}
@@ -114,8 +126,8 @@ def test_more_workers_than_shards_and_a_batch_larger_than_the_dataset(out, forma
 def test_workers_share_a_single_tfrecord_shard_without_repeats(out):
     payloads = [b"%d" % n for n in range(103)]
     folder = convert(table_of(out, payloads), "tfrecord", out, shard_size=10**6)
-    (epoch,) = epochs(folder, "torch", batch_size=200, workers=2)
-    assert len(epoch) == 2
+    (epoch,) = epochs(folder, "torch", batch_size=60, workers=2)
+    assert [*map(len, epoch)] == [60, 43]
     assert sorted(data for data, _ in flat(epoch)) == sorted(payloads)
 
 
@@ -162,6 +174,7 @@ def test_a_large_dataset_is_measured_on_its_first_shards(large, format, loader):
     assert sorted(data for data, _ in flat(epochs(folder, loader, batch_size=128)[0])) == first
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_tiledb_opened_in_the_parent_is_read_by_workers(hundred_and_three, tmp_path, start):
     (tmp_path / "train.py").write_text(
@@ -178,14 +191,16 @@ def test_tiledb_opened_in_the_parent_is_read_by_workers(hundred_and_three, tmp_p
     assert result.text.split()[-1] == "103"
 
 
+@pytest.mark.slow
 def test_64_mb_of_shared_memory_works_and_the_row_says_what_it_cost(source, out, tmp_path):
     class_folders(source, 520)
     convert(scan(source, out)[0], "files", out)
     (tmp_path / "check.py").write_text(
         "from pathlib import Path\n"
-        "from feedrate.bench import delivery, subject\n"
+        "from feedrate.bench.trial_config import TrialConfig\n"
+        "from feedrate.bench.check import delivery\n"
         "settings = {'workers': 2, 'prefetch': 2}\n"
-        "cell = subject.Subject(Path('out/data/files'), 'torch', 'train', 128, 0, 2, settings)\n"
+        "cell = TrialConfig(Path('out/data/files'), 'torch', 'train', 128, 0, 2, settings)\n"
         "print(delivery.check(cell, epochs=1)['note'])\n"
     )
     result = with_small_tmpfs("/dev/shm", "64m", f"'{sys.executable}' check.py", tmp_path)

@@ -2,7 +2,6 @@
 
 import io
 import struct
-import sys
 import zlib
 from random import Random
 
@@ -14,11 +13,15 @@ from hypothesis import strategies as st
 
 from feedrate import native
 from feedrate.native import build
-from feedrate.records.fields import Field
-from feedrate.workloads import frames, sound
+from feedrate.records.fields import CLIPS, Field, Schema
+from feedrate.records.windows import ReadOptions
 from feedrate.workloads.assembly import Assembly
-from feedrate.workloads.clips import Clips
-from feedrate.workloads.jitter import STEPS, Jitter
+from feedrate.workloads.clips.choices import ClipChoice
+from feedrate.workloads.clips.native import NativeClips, decode_with_kernel
+from feedrate.workloads.clips.pillow import PillowClips
+from feedrate.workloads.jitter import STEPS, UNCHANGED, Jitter
+from feedrate.workloads.recipes import workload_for
+from feedrate.workloads.sound.decoder import decode_plain_wav, decode_sound
 from making import encoded, picture, public_data
 
 # A modality's name, and the channels and bytes of its PNG.
@@ -42,10 +45,25 @@ def png(width=9, height=5, channels=3, size=1, seed=0, extra=b"", interlace=0, s
     return b"\x89PNG\r\n\x1a\n" + header + extra + data + chunk(b"IEND")
 
 
-def outcome(name, files, seed):
-    field, out = Field(name, "bytes", media=("png",)), Assembly(1)
+class Reference(PillowClips):
+    """With the jitter in whole steps, in which Pillow's sums are exact, as the kernel's are."""
+
+    def copy_colours(self, image, jitter, flips, target):
+        jittered = image.convert("RGB", tuple(n / STEPS for n in jitter.in_steps))
+        super().copy_colours(jittered, UNCHANGED, flips, target)
+
+
+def workload(name, frames, train):
+    schema = Schema((Field(name, "bytes", media=("png",)),), content=CLIPS)
+    options = ReadOptions(seq_len=frames, jitter="frame")
+    return workload_for(schema, options, "train" if train else "eval")
+
+
+def outcome(decoder, name, files, seed):
     try:
-        Clips((field,), len(files), "frame", True)([files], Random(seed) if seed else None, 0, out)
+        decoder(workload(name, len(files), seed)).decode(
+            [files], Random(seed).random, 0, out := Assembly(1)
+        )
     except Exception as error:
         return type(error), str(error).partition(" at 0x")[0]
     return {k: (v.dtype, v.shape, v.array.tobytes()) for k, v in out.outputs().items()}
@@ -53,21 +71,23 @@ def outcome(name, files, seed):
 
 def assert_alike(name, files, seed=1, taken=None):
     """With the kernel and without; and whether the kernel did the decoding."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(native, "load", lambda _: None)
-        expected = outcome(name, files, seed)
-    assert outcome(name, files, seed) == expected
+    assert outcome(NativeClips, name, files, seed) == outcome(Reference, name, files, seed)
     if taken is not None:
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Clips, "_put", None)
-            assert isinstance(outcome(name, files, seed), dict) == taken
+        (field,), count = workload(name, len(files), seed).inputs, len(files)
+
+        def allocate(_, shape, dtype):
+            return np.empty((count, *shape), dtype)
+
+        assert decode_with_kernel(field, files, ClipChoice((UNCHANGED,) * count), allocate) == taken
 
 
-@pytest.fixture(scope="module", params=["as built", "without AVX2"])
+@pytest.fixture(
+    scope="module", params=["as built", pytest.param("without AVX2", marks=pytest.mark.slow)]
+)
 def kernel(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "without AVX2":
-            patch.setattr(build, "_FLAGS", (*build._FLAGS, "-DWITHOUT_AVX2"))
+            patch.setenv("CC", "cc -DWITHOUT_AVX2")
             plain = native.Kernel(build.build("frames", tmp_path_factory.mktemp("built")))
             load = native.load
             patch.setattr(native, "load", lambda name: plain if name == "frames" else load(name))
@@ -78,7 +98,14 @@ def kernel(request, tmp_path_factory):
 @given(st.sampled_from(FORMS), st.integers(1, 40), st.integers(1, 40), st.integers(0, 99))
 def test_every_plain_png_gives_the_libraries_values(kernel, form, width, height, seed):
     files = [png(width, height, *form[1:], seed + n, chunk(b"sRGB", b"\0")) for n in (0, 1)]
-    assert_alike(form[0], files, seed, taken=True)
+    assert_alike(form[0], files, seed, taken=None if form == ("image", 4, 1) else True)
+
+
+@pytest.mark.parametrize("alpha", [255, 254])
+def test_only_an_opaque_frame_loses_its_alpha_in_the_kernel(kernel, alpha):
+    frame = picture(0, (9, 5)).convert("RGBA")
+    frame.putpixel((8, 4), (0, 0, 0, alpha))
+    assert_alike("image", [encoded(frame, "PNG")], taken=alpha == 255)
 
 
 @pytest.mark.parametrize("options", [{}, {"subsampling": 0}, {"progressive": True}])
@@ -129,13 +156,6 @@ def test_an_unusual_or_damaged_frame_is_left_to_the_libraries(name, channels, si
     assert_alike(name, [other])
 
 
-def test_without_libdeflate_pillow_decodes_after_a_warning(monkeypatch):
-    monkeypatch.setitem(sys.modules, "deflate", None)
-    monkeypatch.setattr(frames, "_libdeflate", frames._libdeflate.__wrapped__)
-    with pytest.warns(UserWarning, match="pip install deflate"):
-        assert_alike("image", [png()], taken=False)
-
-
 @given(*[st.floats(0.6, 1.4)] * 3, st.floats(-18, 18))
 def test_the_jitter_in_steps_is_its_matrix(brightness, contrast, saturation, hue):
     jitter = Jitter(brightness, contrast, saturation, hue)
@@ -156,7 +176,7 @@ def with_list(data):
 
 @pytest.mark.parametrize("data", [wav(), wav(2), wav(3), with_list(wav())], ids=len)
 def test_a_plain_wav_gives_soundfiles_values(data):
-    (wave, rate), (expected, expected_rate) = sound.decode_plain(data), sound.decode(data)
+    (wave, rate), (expected, expected_rate) = decode_plain_wav(data), decode_sound(data)
     assert (wave.dtype, wave.tobytes(), rate) == (expected.dtype, expected.tobytes(), expected_rate)
 
 
@@ -164,4 +184,4 @@ def test_any_other_wav_is_left_to_soundfile():
     others = [wav(subtype=subtype) for subtype in ("PCM_U8", "PCM_24", "FLOAT", "ULAW")]
     others += [wav(endian="BIG"), wav() + b"\0\0", *(wav()[:size] for size in range(len(wav())))]
     others += [flipped_bit(wav(), at) for at in range(44)]
-    assert not any(map(sound.decode_plain, others))
+    assert not any(map(decode_plain_wav, others))

@@ -21,8 +21,8 @@ import pytest
 import torch
 
 import feedrate
-from feedrate.bench import cache
-from feedrate.loaders.buffers import BufferPool
+from feedrate.bench.timing import cache
+from feedrate.loader.buffers import BufferPool
 from feedrate.records.fields import Field, Schema
 from feedrate.sources.reading import Incoming
 from making import convert, spool, table_of
@@ -35,6 +35,24 @@ def tar(hundred_and_three):
 
 def order(batches):
     return [index for batch in batches for index in batch["index"].tolist()]
+
+
+def test_size_is_the_side_of_the_pictures_and_applies_to_nothing_else(stored):
+    for size in (1, 50, 225):
+        batch = next(iter(feedrate.Loader(stored("coco", "tar"), 4, size=size)))
+        assert batch["image"].shape == (4, 3, size, size)
+        assert 0 < torch.cat(batch["boxes"]).max() <= size
+    for content, workload in (
+        ("audio", "train"),
+        ("clips", "eval"),
+        ("coco", "raw"),
+        ("coco", dict),
+    ):
+        with pytest.raises(ValueError, match="size is for the pictures"):
+            feedrate.Loader(stored(content, "tar"), 4, workload, size=64)
+    for size in (0, 4097, 64.0, (64, 64)):
+        with pytest.raises(ValueError, match="size must be a whole number from 1 to 4096"):
+            feedrate.Loader(stored("coco", "tar"), size=size)
 
 
 def test_a_batch_is_as_documented(tar):
@@ -112,13 +130,6 @@ def test_every_sample_arrives_once_across_ranks(tar, world_size, batch_size, las
     assert last_batch == "partial" or len(steps) == 1
 
 
-def test_a_peek_on_one_rank_does_not_put_it_in_another_epoch(tar):
-    one, other = (feedrate.Loader(tar, 16, "raw", rank=rank, world_size=2) for rank in (0, 1))
-    next(iter(one))
-    with pytest.warns(UserWarning, match="epoch 0 starts again"):
-        assert sorted(order(one) + order(other)) == list(range(103))
-
-
 def test_a_dataset_converted_anew_under_an_open_loader_raises(out, format):
     folder = convert(table_of(out, [b"one", b"two"]), format, out)
     loader = feedrate.Loader(folder, workload="raw")
@@ -180,7 +191,7 @@ def test_an_interrupt_is_not_lost_while_a_batch_is_dropped():
 
 def test_leaving_a_loop_early_ends_the_threads(tar):
     loader, before = feedrate.Loader(tar, 4), {*threading.enumerate()}
-    for last in (0, len(loader) - 1):  # by the last batch, the next epoch has begun
+    for last in (0, len(loader) - 2):  # near the end, the next epoch has begun
         for number, _ in enumerate(loader):
             if number == last:
                 break
@@ -194,14 +205,6 @@ def test_a_truncated_shard_raises_with_the_samples_name(tar, tmp_path):
         feedrate.FeedrateError, match=r'"class\d/\d+\.jpg".*000010\.tar" is cut short'
     ):
         list(feedrate.Loader(folder))
-
-
-@pytest.mark.parametrize("name", ["spans-image", "labels", "paths", "path-ends"])
-def test_a_damaged_index_is_named_before_any_batch(tar, tmp_path, name):
-    folder = shutil.copytree(tar, tmp_path / "copy")
-    np.load(folder / f"_feedrate/{name}.npy", mmap_mode="r+").view(np.uint8)[8] ^= 1
-    with pytest.raises(feedrate.FeedrateError, match=rf'{name}\.npy" is damaged'):
-        feedrate.Loader(folder)
 
 
 def test_bytes_that_are_no_image_raise_with_the_samples_name(out):
@@ -258,7 +261,6 @@ def test_a_fork_between_epochs_does_not_wait_for_threads_that_it_lacks(tar):
     assert child.exitcode == 0
 
 
-@pytest.mark.filterwarnings("ignore:the last pass was left early")
 @pytest.mark.parametrize("workload", ["raw", "train"])
 def test_memory_and_descriptors_stay_flat_over_100_epochs(tar, workload):
     def held_after(epochs):

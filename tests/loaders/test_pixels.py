@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from crops import random_crop
+from feedrate.adapters import LOADERS
 from feedrate.bench import entry
 from feedrate.bench.isolation import isolated
-from feedrate.bench.subject import Subject
-from feedrate.loaders import LOADERS
-from feedrate.workloads import crops
+from feedrate.bench.trial_config import TrialConfig
 from making import assert_whole, convert, encoded, jpeg, picture, public_data, scan, write_files
+from pairwise import pairwise
 from probing import attempt, epochs, flat
 
 # 1,024 × 1,024 pixels of mid-grey: one Huffman code, a SOF3 frame, and differences of zero.
@@ -48,25 +49,37 @@ def varied():
     }
 
 
-def expected_pixels(data, crop):
+# Of the public awkward images: 291 to 694 of 65,535, and a black bird on a clear black ground.
+FAINT, DARK = ("16bit.cropped.jp2", "16bit.cropped.tif"), ("pil123p.png", "pil123rgba.png")
+
+
+def expected_pixels(name, data, crop, size):
     """Pillow's own route, sharing no code with the loaders."""
     image = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
-    if image.mode.startswith("I"):
+    if name in FAINT:
+        image = Image.fromarray(np.interp(image, (291, 694), (0, 255)).round().astype(np.uint8))
+    elif name in DARK:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    elif image.mode.startswith("I"):
         image = Image.fromarray(np.round(np.asarray(image) / 257).astype(np.uint8))
     with warnings.catch_warnings(action="ignore"):
         image = image.convert("RGB")
     x, y, width, height, flip = crop
     assert x >= 0 and y >= 0 and x + width <= image.width and y + height <= image.height
-    image = image.crop((x, y, x + width, y + height)).resize((224, 224), Image.Resampling.BILINEAR)
+    image = image.crop((x, y, x + width, y + height)).resize(
+        (size, size), Image.Resampling.BILINEAR
+    )
     return np.asarray(ImageOps.mirror(image) if flip else image)
 
 
-def assert_like_pillow(folder, files, loader, workload):
+def assert_like_pillow(folder, files, loader, workload, size=224):
     names = {data: name for name, data in files.items()}
-    for epoch in epochs(folder, loader, workload, count=2):
+    for epoch in epochs(folder, loader, workload, count=2, size=size):
         assert {sample[0] for sample in flat(epoch)} == set(names)
         for data, _, crop, pixels in flat(epoch):
-            error = np.mean((pixels.astype(float) - expected_pixels(data, crop)) ** 2)
+            error = np.mean(
+                (pixels.astype(float) - expected_pixels(names[data], data, crop, size)) ** 2
+            )
             assert error < 255**2 / 1000, f"{names[data]} is under 30 dB"
 
 
@@ -82,9 +95,18 @@ def test_every_loader_gives_the_same_upright_rgb(source, out, loader, workload):
     assert_like_pillow(convert(scan(source, out)[0], "tar", out), files, loader, workload)
 
 
+@pytest.mark.parametrize(
+    ("loader", "workload", "size"), pairwise(LOADERS, ["train", "eval"], [33, 97, 510])
+)
+def test_every_loader_makes_pictures_of_any_size(source, out, loader, workload, size):
+    files = {name: data for name, data in varied().items() if "turned" in name or "1.jpg" in name}
+    write_files(source, files)
+    assert_like_pillow(convert(scan(source, out)[0], "tar", out), files, loader, workload, size)
+
+
 @pytest.mark.parametrize("loader", LOADERS)
 def test_real_awkward_images(source, out, loader):
-    left_out = {"truncated_jpeg.jpg", *["hopper.gif"] * (loader == "dali")}
+    left_out = {"truncated_jpeg.jpg", *["hopper.gif", *FAINT, *DARK] * (loader == "dali")}
     paths = [path for path in public_data("awkward-images").iterdir() if path.name not in left_out]
     files = write_files(source, {path.name: path.read_bytes() for path in paths})
     assert_like_pillow(convert(scan(source, out)[0], "tfrecord", out), files, loader, "train")
@@ -119,7 +141,9 @@ def test_dalis_row_names_a_file_that_it_fails_on_unforeseen(source, out, odd):
     write_files(source, {"a.jpg": jpeg(0), "odd.tiff": odd})
     folder = convert(scan(source, out)[0], "tar", out)
     settings = {"threads": 1, "prefetch": 2, "mmap": True}
-    outcome = isolated(entry.check, Subject(folder, "dali", "train", 4, 0, 2, settings), timeout=60)
+    outcome = isolated(
+        entry.check, TrialConfig(folder, "dali", "train", 4, 0, 2, settings), timeout=60
+    )
     assert outcome.status == "unsupported" and '"odd.tiff"' in outcome.reason
 
 
@@ -129,7 +153,7 @@ def test_every_loader_draws_crops_from_the_same_distribution(source, out, loader
     delivered = epochs(convert(scan(source, out)[0], "tar", out), loader, "train", count=4)
     drawn = np.array([sample[2] for epoch in delivered for sample in flat(epoch)])
     random = Random(0)
-    wanted = np.array([crops.random_crop(random, 100, 75) for _ in range(20_000)])
+    wanted = np.array([random_crop(random.random, 100, 75) for _ in range(20_000)])
     assert np.prod(drawn[:, 2:4], 1).mean() == pytest.approx(
         np.prod(wanted[:, 2:4], 1).mean(), 0.08
     )

@@ -4,17 +4,19 @@ from collections import Counter
 
 import pytest
 
+from feedrate.adapters import LOADERS
 from feedrate.bench.isolation import isolated
-from feedrate.bench.subject import Subject
-from feedrate.formats import FORMATS
-from feedrate.loaders import LOADERS
-from making import convert, table_of
+from feedrate.bench.trial_config import TrialConfig
+from making import FORMATS, convert, table_of
 from probing import each_rank
 
 # Samples, shards, batch size and ranks.
 CASES = [(26, 5, 6, 4), (103, 11, 16, 2), (34, 17, 4, 2), (26, 2, 6, 4), (103, 11, 4, 100)]
 PAIRS = [(format, loader, {}) for format in FORMATS for loader in LOADERS]
 PAIRS += [("tar", "torch", {"library": "webdataset"}), ("tar", "feedrate", {"shuffle_buffer": 9})]
+
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +42,7 @@ def test_every_sample_arrives_once_over_all_ranks(datasets, format, loader, sett
     for samples, shards, batch_size, ranks in CASES:
         workers = {"workers": 2 if ranks == 2 else 0} if loader == "torch" else {}
         work = (loader, "raw", batch_size, 0, 2, settings | workers)
-        subject = Subject(datasets(format, samples, shards), *work, world_size=ranks)
+        subject = TrialConfig(datasets(format, samples, shards), *work, world_size=ranks)
         outcome = isolated(each_rank, subject, timeout=120)
         assert outcome.status == "ok", outcome.reason
         for epoch in outcome.value:

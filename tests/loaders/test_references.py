@@ -10,7 +10,7 @@ import soundfile
 import feedrate
 from contents import check, delivered, subject
 from examples import audio, clips, coco
-from feedrate.loaders import LOADERS
+from feedrate.adapters import LOADERS
 from making import convert, public_data, take
 
 pytestmark = pytest.mark.parametrize("loader", LOADERS)

@@ -1,7 +1,7 @@
+import conforming
 import making
 from feedrate.records.fields import Field, Schema
 from feedrate.sources.reading import Incoming
-from plugins import conforming
 
 
 def test_empty_values_stay_apart_from_absent_ones(out):

@@ -8,18 +8,18 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import conforming
 import feedrate
 import making
-from feedrate.formats import plugged_records
-from feedrate.formats.dataset import Dataset
-from feedrate.formats.manifest import Manifest
-from feedrate.loaders.plugged_task import plugins_task
+from crops import random_crop
+from feedrate.adapters.plugin.task import plugins_task
+from feedrate.dataset.manifest import Manifest
+from feedrate.dataset.reader import Dataset
+from feedrate.formats.plugin import records as plugged_records
 from feedrate.plugins import picture
 from feedrate.records.fields import Field, Schema
 from feedrate.records.shards import Shard
 from feedrate.sources.reading import Incoming
-from feedrate.workloads.crops import random_crop
-from plugins import conforming
 
 
 @pytest.fixture
@@ -93,7 +93,7 @@ def test_crops_are_drawn_as_the_workload_draws_them(plugin, out):
     folder = making.convert(making.table_of(out, files), "ffcv", out)
     drawn = conforming.call(plugin, _crops, conforming.subject(folder, plugin, "train"))
     random = Random(0)
-    expected = np.array([random_crop(random, 120, 70) for _ in range(30_000)])
+    expected = np.array([random_crop(random.random, 120, 70) for _ in range(30_000)])
     for ours, theirs in zip(expected.T, drawn.T, strict=True):
         gaps = [abs((ours <= value).mean() - (theirs <= value).mean()) for value in range(121)]
         assert max(gaps) < 0.06  # by chance, less than once in 10 million

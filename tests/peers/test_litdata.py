@@ -3,9 +3,9 @@
 import shutil
 from itertools import islice
 
+import conforming
 import feedrate
 import making
-from plugins import conforming
 
 
 def cut_into_six_chunks(split):

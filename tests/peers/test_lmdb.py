@@ -1,11 +1,11 @@
 import json
 import struct
 
+import conforming
 import feedrate
 import making
 from feedrate.records.fields import Field, Schema
 from feedrate.sources.reading import Incoming
-from plugins import conforming
 
 
 def _pairs(_, folder):

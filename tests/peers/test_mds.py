@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+import conforming
 import feedrate
 import making
 from feedrate.errors import FeedrateError
-from plugins import conforming
 
 STREAMING = {"dataset": "StreamingDataset"}
 

@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
 
+import conforming
 import feedrate
 import making
-from feedrate.bench import shuffling
+from feedrate.bench.check import shuffling
 from feedrate.errors import Unsupported
 from feedrate.records.fields import Field, Schema
 from feedrate.sources.reading import Incoming
-from plugins import conforming
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

@@ -6,12 +6,13 @@ from dataclasses import replace
 import pytest
 from PIL import Image
 
+import conforming
 import making
-from feedrate.bench.subject import offer
-from feedrate.formats.options import Options
+from feedrate.bench import plugin_hosts
+from feedrate.bench.trial_config import search_space
+from feedrate.formats.variants import Options
 from feedrate.records.fields import Field, Schema
 from feedrate.sources.reading import Incoming
-from plugins import conforming
 
 OWN_DECODER = {"tfdata": {}, "spdl": {"decoder": "ffmpeg"}}
 
@@ -19,7 +20,7 @@ OWN_DECODER = {"tfdata": {}, "spdl": {"decoder": "ffmpeg"}}
 @pytest.fixture(scope="module", params=OWN_DECODER)
 def plugin(request):
     yield conforming.installed(request.param)
-    conforming.hosts.close()
+    plugin_hosts.close()
 
 
 def sharded(plugin, table, out, **options):
@@ -64,7 +65,7 @@ def test_its_own_decoder_gives_turned_odd_and_large_images_as_pillow_does(plugin
 
 
 def _after_a_break(one):
-    task = replace(one, settings=offer(one).first_guess).task()
+    task = replace(one, settings=search_space(one).first_guess).task()
     with one.adapter.feed(task) as feed:
         next(iter(feed))
         return [sorted(n for batch in feed for n in batch["index"].tolist()) for _ in range(2)]
@@ -77,7 +78,7 @@ def test_an_epoch_that_is_broken_off_leaves_nothing_for_the_next(plugin, out):
 
 
 def _with_a_shard_cut(one, path, size):
-    task = replace(one, settings=offer(one).first_guess).task()
+    task = replace(one, settings=search_space(one).first_guess).task()
     os.truncate(path, size)
     with one.adapter.feed(task) as feed:
         return len([*feed])

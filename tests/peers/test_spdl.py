@@ -1,7 +1,7 @@
+import conforming
 import making
-from feedrate.formats.manifest import Manifest
-from feedrate.formats.options import Options
-from plugins import conforming
+from feedrate.dataset.manifest import Manifest
+from feedrate.formats.variants import Options
 
 
 def test_on_s3_an_epoch_asks_for_each_gzipped_shard_once(prefix, out):

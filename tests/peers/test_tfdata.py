@@ -2,10 +2,10 @@ from random import Random
 
 import numpy as np
 
+import conforming
 import making
-from feedrate.loaders.contract import CHOSEN
-from feedrate.workloads.crops import random_crop
-from plugins import conforming
+from crops import random_crop
+from feedrate.loader.batch import CHOSEN
 
 SETTINGS = {"threads": 2, "prefetch": 2, "scaled_decoding": True}
 
@@ -23,6 +23,9 @@ def test_crops_are_drawn_as_ours_are_and_anew_in_each_epoch(out):
     first, second = conforming.run(_crops, one).value
     assert len({*first} & {*second}) < count / 10
     random = Random(0)
-    ours, drawn = np.array([random_crop(random, *size) for _ in range(20_000)]), first + second
+    ours, drawn = (
+        np.array([random_crop(random.random, *size) for _ in range(20_000)]),
+        first + second,
+    )
     assert (abs(np.mean(drawn, 0) - ours.mean(0)) < 0.15 * ours.std(0)).all()
     assert np.allclose(np.std(drawn, 0), ours.std(0), rtol=0.15)

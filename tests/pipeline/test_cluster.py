@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 from feedrate import config
-from feedrate.pipeline import handover, resources
+from feedrate.pipeline import plan_file, resources
 from feedrate.pipeline.invocation import Invocation
 from feedrate.pipeline.run import Run
-from feedrate.sources.folder import Survey
+from feedrate.sources.summary import SourceSummary
 from making import ROOT, jpeg, snapshot, write_files
 from running import BRIEF, command, install, snakemake, wheel
 
@@ -41,7 +41,7 @@ def test_a_cancelled_run_finishes_on_two_nodes_with_the_data_of_a_local_run(tmp_
         "env",
         f"TMPDIR={tmp_path}/tmp",
         sys.executable,
-        ROOT / "tests/on_slurm.py",
+        ROOT / "tests/support/on_slurm.py",
     ]
     text = command(*inside, *run, cwd=tmp_path, check=True).text
 
@@ -63,12 +63,13 @@ def test_a_cancelled_run_finishes_on_two_nodes_with_the_data_of_a_local_run(tmp_
     assert "Report:" in command(run[0], "run", "report", cwd=tmp_path, check=True).text
 
     snakemake(tmp_path, "convert", config=[*data, "outdir=local"])
-    assert snapshot(tmp_path / "data/tar") == snapshot(tmp_path / "local/data/tar")
+    one, other = (snapshot(tmp_path / folder) for folder in ("data/tar", "local/data/tar"))
+    assert [name for name in one | other if one[name] != other[name]] == ["_feedrate/claim.json"]
 
 
 def plan(tmp_path, files, **settings):
     settings = config.parse({"source": "/a", "outdir": tmp_path, **settings})
-    return Run(settings, Invocation(cluster=True), Survey("", files, files * 100_000))
+    return Run(settings, Invocation(cluster=True), SourceSummary("", files, files * 100_000))
 
 
 def test_memory_and_time_follow_the_data_and_grow_on_retry(tmp_path):
@@ -76,8 +77,13 @@ def test_memory_and_time_follow_the_data_and_grow_on_retry(tmp_path):
     for name in ("mem_mb", "runtime"):
         little, much = (resources.of(run, "convert")[name] for run in (small, large))
         assert much(None, 1) > 2 * little(None, 1) == little(None, 2)
-    assert large.parts == 64 and "index" in resources.light_rules(small)
+    assert large.convert.parts == 64 and "index" in resources.light_rules(small)
     assert not resources.light_rules(large)
+
+
+def test_the_scan_runs_on_the_login_node_only_if_that_sees_the_source(tmp_path, source):
+    assert "scan" in resources.light_rules(plan(tmp_path, 100, source=source))
+    assert "scan" not in resources.light_rules(plan(tmp_path, 100, source=source / "elsewhere"))
 
 
 def test_a_timed_job_has_its_nodes_and_the_storage_to_itself(tmp_path):
@@ -99,23 +105,24 @@ def test_only_timed_jobs_ask_for_gpus_and_a_device_converts_nothing_again(tmp_pa
 
     decided = usual.to_json()["decided"]
     listed = Run(cuda.settings, cuda.invocation, None, {"list_source": decided["list_source"]})
-    assert keys(*listed.verified("tar")) == keys(*usual.verified("tar"))
+    assert keys(*listed.convert.verified("tar")) == keys(*usual.convert.verified("tar"))
     converted = {step: token for step, token in decided.items() if not step.startswith("bench_")}
     for run, count in ((usual, 1), (cuda, 2)):
         again = Run(run.settings, run.invocation, None, dict(converted))
-        assert len(keys(again.measured["tar"], usual.measured["tar"])) == count
+        assert len(keys(again.bench.receipts["tar"], usual.bench.receipts["tar"])) == count
 
 
 def test_a_job_gets_its_runs_plan_and_refuses_a_later_ones(tmp_path, monkeypatch):
     run = plan(tmp_path, 100, variants={"v": {"formats": "tar", "shard_size": "1MB"}})
     monkeypatch.setenv("FEEDRATE_PLAN", "")
-    handover.save(tmp_path / "plan.json", run.to_json())
-    assert Run.from_json(handover.load()).everything == run.everything
-    (tmp_path / "plan.json").write_text(json.dumps(handover.load() | {"name": "later"}))
+    plan_file.save(tmp_path / "plan.json", run.to_json())
+    assert Run.from_json(plan_file.load()).everything == run.everything
+    (tmp_path / "plan.json").write_text(json.dumps(plan_file.load() | {"name": "later"}))
     with pytest.raises(Exception, match="earlier run"):
-        handover.load()
+        plan_file.load()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

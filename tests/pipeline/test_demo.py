@@ -1,4 +1,4 @@
-"""The whole matrix, once, on a quarter of the demo's pictures and in as many batches."""
+"""The demo with every loader, on a quarter of its pictures and in as many batches."""
 
 import json
 import subprocess
@@ -14,8 +14,8 @@ import pandas as pd
 import psutil
 import pytest
 
-from feedrate.formats import FORMATS
-from feedrate.loaders import LOADERS
+from feedrate.adapters import LOADERS
+from making import FORMATS
 from running import SNAKEMAKE, command, snakemake
 
 
@@ -30,9 +30,14 @@ def running_steps(process):
 
 
 @pytest.mark.slow
-def test_the_demo_ranks_all_pairs_and_times_each_alone(tmp_path):
+@pytest.mark.parametrize(
+    "formats", [("files", "tfrecord"), pytest.param((), marks=pytest.mark.exhaustive)]
+)
+def test_the_demo_ranks_all_pairs_and_times_each_alone(tmp_path, formats):
+    fewer = ["--config", "limit=128", "batch_size=32"]
+    if formats:
+        fewer.append(f"formats={','.join(formats)}")
     with open(tmp_path / "log", "w") as log:
-        fewer = ["--config", "limit=128", "batch_size=32"]
         process = subprocess.Popen([*SNAKEMAKE, *fewer], cwd=tmp_path, stderr=log)
     seen = []
     while process.poll() is None:
@@ -48,7 +53,7 @@ def test_the_demo_ranks_all_pairs_and_times_each_alone(tmp_path):
     has_dali = find_spec("nvidia") and find_spec("nvidia.dali")
     assert cells == {
         (format, loader, *work): "ok" if has_dali or loader != "dali" else "unsupported"
-        for format, loader in product(FORMATS, LOADERS)
+        for format, loader in product(formats or FORMATS, LOADERS)
         for work in [("raw", False), ("raw", True), ("train", True)]
     }
     answer = json.loads((results / "recommendation.json").read_text())

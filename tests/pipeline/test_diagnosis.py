@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from feedrate.report.diagnosed import described
+from feedrate.report.diagnosis import describe_change
 from making import encoded, write_files
 from running import snakemake
 
@@ -37,9 +37,12 @@ def test_a_run_explains_its_result_and_a_new_target_repeats_no_ranking(tmp_path,
     assert "Will it feed my GPU? No: 0% utilisation." in again.text
 
 
+@pytest.mark.slow
 def test_every_advice_is_a_setting_that_can_be_typed(tmp_path, source):
     write_files(source, {"a/1.jpg": encoded(Image.new("RGB", (9, 9)))})
     changes = ("images=jpeg-256", "format=tar", "shard_size=1500000", "cache=warm", "batch_size=8")
-    typed = shlex.split(" ".join(described(label, {"format": "files"})[2] for label in changes))
+    typed = shlex.split(
+        " ".join(describe_change(label, {"format": "files"})[2] for label in changes)
+    )
     text = snakemake(tmp_path, "-n", config=["source=source", *typed]).text
     assert all(word in text for word in ("px256", "formats=files,tar", "cache=warm", "size=8 "))

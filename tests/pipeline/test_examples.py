@@ -22,9 +22,11 @@ FORMATS = {
     "clips_json": "tfrecord",
     "coco": "files",
     "folder": "tar",
+    "masks": "tar",
     "parquet": "tar",
     "python": "zarr",
     "table": "files",
+    "yolo": "tfrecord",
     **dict.fromkeys(("tar", "tfrecord", "recordio"), "existing"),
 }
 
@@ -72,7 +74,8 @@ def test_another_window_converts_nothing_and_an_edit_is_scanned_anew(tmp_path):
     snakemake(tmp_path, "convert", config=["source=clips", *brief, "diagnose=false"])
     before = stamps(tmp_path / "results/data")
 
-    result = snakemake(tmp_path, config=["source={path: clips, seq_len: 16, modalities: depth}"])
+    window = "source={path: clips, seq_len: 16, modalities: depth}"
+    result = snakemake(tmp_path, config=[window, *brief, "diagnose=false"])
     assert result.jobs == {"bench_tar", "aggregate", "report", "all"}
     assert stamps(tmp_path / "results/data") == before
     assert "Reading only depth_lcam_front takes" in result.text

@@ -13,13 +13,20 @@ import feedrate
 from making import jpeg, write_files
 from running import BIN, SNAKEMAKE, snakemake, stamps, with_small_tmpfs
 
+pytestmark = pytest.mark.slow
+
 
 def padded_images(source, count, size):
     return write_files(source, {f"{n}.jpg": jpeg(n).ljust(size, b"\0") for n in range(count)})
 
 
 @pytest.mark.parametrize(
-    ("format", "shard"), [("tar", "*.tar"), ("zarr", "*/*/data/c/*"), ("tiledb", "*/__commits/*")]
+    ("format", "shard"),
+    [
+        ("tar", "*.tar"),
+        ("zarr", "*/*/data/c/*"),
+        pytest.param("tiledb", "*/__commits/*", marks=pytest.mark.exhaustive),
+    ],
 )
 def test_a_killed_conversion_is_completed_with_its_finished_shards(tmp_path, source, format, shard):
     files, data = padded_images(source, 300, 2000), tmp_path / "results/data" / format
@@ -74,7 +81,7 @@ def test_a_disk_that_is_too_small_stops_the_run_before_any_work(tmp_path, source
     assert "need about 8.1 MB" in last and "6.3 MB free" in last
 
 
-@pytest.mark.parametrize("format", ["tar", "tiledb"])
+@pytest.mark.parametrize("format", [pytest.param("tar", marks=pytest.mark.exhaustive), "tiledb"])
 def test_a_full_disk_is_named_and_the_same_command_completes_the_dataset(tmp_path, source, format):
     padded_images(source, 40, 100_000)
     (tmp_path / "disk").mkdir()

@@ -21,15 +21,11 @@ def text_in_a_browser(page, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+# The test of the cluster installs a wheel too.
+@pytest.mark.parametrize("origin", [pytest.param("wheel", marks=pytest.mark.exhaustive), "git"])
 def test_an_installed_copy_makes_a_report_in_which_names_stay_text(tmp_path, source, origin):
-    if origin == "wheel":
-        requirement = wheel(tmp_path)
-    elif (ROOT / ".git").exists():
-        requirement = f"git+{ROOT.as_uri()}"
-    else:
-        pytest.skip("this copy is not a git repository")
-    program = install(requirement, tmp_path)
+    from_git = origin == "git" and (ROOT / ".git").exists()
+    program = install(f"git+{ROOT.as_uri()}" if from_git else wheel(tmp_path), tmp_path)
 
     write_files(source, ["<script>alert(1)/a.jpg", "b/b.jpg"])
     write_files(source, {"b/<img src=x>.jpg": b""})
@@ -40,8 +36,11 @@ def test_an_installed_copy_makes_a_report_in_which_names_stay_text(tmp_path, sou
     command(program, "verify", "results/data/zarr", cwd=tmp_path, check=True)
 
     report = tmp_path / "results/report.html"
-    assert not re.search(r"""(src|href)=["'](?!#|data:)|url\((?!#)|@import""", report.read_text())
+    assert not re.search(
+        r"""(src|href)=["'](?!#|data:|contact_sheet)|url\((?!#)|@import""", report.read_text()
+    )
     dom = text_in_a_browser(report, tmp_path)
-    assert "&lt;script&gt;alert(1)" in dom and "&lt;img src=x&gt;.jpg" in dom
+    assert "&lt;script&gt;alert(1)" in dom
+    assert "&lt;img src=x&gt;.jpg" in report.with_name("contact_sheet.html").read_text()
     tags = re.sub(r'="[^"]*"', "", dom)  # within quotes, some browsers leave a "<" as it is
     assert tags.count("<script") == 1 and 'src="x"' not in dom and "<svg" in tags

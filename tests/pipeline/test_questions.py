@@ -8,11 +8,11 @@ import pytest
 
 import feedrate
 from feedrate import config, machine
-from feedrate.pipeline.estimate import expected
+from feedrate.pipeline.estimate import expected_options, image_bytes
 from feedrate.pipeline.invocation import Invocation
 from feedrate.pipeline.run import Run
-from feedrate.pipeline.sizes import image_bytes
 from feedrate.sources import folder
+from feedrate.sources.summary import SourceSummary
 from making import class_folders
 from running import BIN, BRIEF, SNAKEMAKE, command, snakemake, stamps, with_small_tmpfs
 
@@ -79,17 +79,17 @@ def test_on_tmpfs_the_row_and_the_report_say_that_cold_is_not_proven(tmp_path, s
 )
 def test_training_is_cold_when_the_whole_dataset_exceeds_memory(tmp_path, memories, given, state):
     settings = config.parse({"source": "/a", "outdir": tmp_path, "limit": 10, "cache": given})
-    survey = folder.Survey("", files=10**6, bytes=int(memories * machine.memory()))
-    assert expected(Run(settings, Invocation(), survey)).cache == state
+    summary = SourceSummary("", files=10**6, bytes=int(memories * machine.memory()))
+    assert expected_options(Run(settings, Invocation(), summary)).cache == state
 
 
 def test_a_copy_that_outgrows_memory_trains_cold(tmp_path, source, monkeypatch):
     class_folders(source, 100)  # of 48 by 36 pixels, and about 1 KB each
     variants = {"raw": {"images": "pixels"}, "small": {"images": "pixels", "short_side": 18}}
     settings = config.parse({"source": source, "outdir": tmp_path / "o", "variants": variants})
-    survey = folder.survey(source)
-    sizes = [image_bytes(variant, survey) for variant in settings.copies("tar")[1:]]
+    summary = folder.summarise(source)
+    sizes = [image_bytes(variant, summary) for variant in settings.copies("tar")[1:]]
     assert sizes == pytest.approx([48 * 36 * 3, 24 * 18 * 3], rel=0.05)
     monkeypatch.setattr(machine, "memory", lambda: 300_000)
-    brief = expected(Run(settings, Invocation(), survey))
-    assert [*map(brief.state, ("original", "pixels", "pixels-18"))] == ["warm", "cold", "warm"]
+    options = expected_options(Run(settings, Invocation(), summary))
+    assert [*map(options.state, ("original", "pixels", "pixels-18"))] == ["warm", "cold", "warm"]

@@ -3,19 +3,22 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
+import soundfile
 
 import feedrate
 from feedrate.pipeline.outdir import Outdir
 from making import class_folders, jpeg, snapshot, write_files
-from running import BIN, command, snakemake
+from running import BIN, BRIEF, command, snakemake
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "complaint"),
     [
         (["source=nowhere"], 'nowhere" does not exist'),
-        (["source=empty"], 'empty" holds no images'),
+        (["source=empty"], 'empty" holds nothing that feedrate reads'),
         (["source=source/class0/0000.jpg"], "is one sample"),
         (["sorce=source"], 'Did you mean "source"'),
         (["source=source", "formats=tar,avro"], 'unknown format "avro"'),
@@ -37,10 +40,24 @@ def test_bad_input_is_refused_before_any_work(tmp_path, source, settings, compla
     assert {k: v for k, v in snapshot(tmp_path).items() if not k.startswith(".snakemake")} == before
 
 
+@pytest.mark.slow
+def test_a_size_is_refused_for_a_source_without_pictures(tmp_path, source):
+    for number in range(8):
+        (source / f"class{number % 2}").mkdir(exist_ok=True, parents=True)
+        soundfile.write(source / f"class{number % 2}/{number}.wav", np.full(800, number / 9), 8000)
+    settings = ["source=source", "formats=tar", "size=96", *BRIEF]
+    first = snakemake(tmp_path, config=settings, check=False)
+    assert first.code and "config key size: this source has no pictures" in first.text
+    assert "Traceback" not in first.text and "samples/s" not in first.text
+    assert "Set size=none" in snakemake(tmp_path, check=False).complaint  # now before any work
+
+
+@pytest.mark.slow
 def test_a_mistyped_target_is_refused(tmp_path):
     assert 'Did you mean "tar"' in snakemake(tmp_path, "tarr", "-F", check=False).complaint
 
 
+@pytest.mark.slow
 def test_feedrate_run_writes_nothing_into_a_source_that_it_is_started_in(source):
     files = class_folders(source, 3)
     result = command(BIN / "feedrate", "run", "--config", "source=.", "outdir=../out", cwd=source)
@@ -48,6 +65,7 @@ def test_feedrate_run_writes_nothing_into_a_source_that_it_is_started_in(source)
     assert snapshot(source) == files
 
 
+@pytest.mark.slow
 def test_a_source_that_is_partly_unmounted_replaces_nothing(tmp_path, source):
     class_folders(source / "val", 12)
     class_folders(tmp_path / "disk", 40)
@@ -55,6 +73,7 @@ def test_a_source_that_is_partly_unmounted_replaces_nothing(tmp_path, source):
     snakemake(tmp_path, "convert_tar", config=["source=source"])
     before = snapshot(tmp_path / "results/data")
     shutil.move(source / "val", tmp_path / "val")
+    assert 'val" had 12 images' in snakemake(tmp_path, check=False).complaint
     (source / "val").mkdir()
     assert 'val" had 12 images' in snakemake(tmp_path, check=False).complaint
     shutil.copytree(tmp_path / "val", source / "val", dirs_exist_ok=True)
@@ -63,6 +82,7 @@ def test_a_source_that_is_partly_unmounted_replaces_nothing(tmp_path, source):
     assert snapshot(tmp_path / "results/data") == before
 
 
+@pytest.mark.slow
 def test_a_broken_image_stops_the_run_when_asked_to(tmp_path, source):
     write_files(source, {"good.jpg": jpeg(0), "bad.jpg": jpeg(1)[:700]})
     result = snakemake(tmp_path, config=["source=source", "on_bad_sample=fail"], check=False)
@@ -71,6 +91,7 @@ def test_a_broken_image_stops_the_run_when_asked_to(tmp_path, source):
     assert not (tmp_path / "results/data").exists()
 
 
+@pytest.mark.slow
 def test_finished_data_gives_way_only_to_overwrite(tmp_path):
     first, second = (class_folders(tmp_path / name, count) for name, count in (("a", 3), ("b", 4)))
     data = tmp_path / "results/data/tar"

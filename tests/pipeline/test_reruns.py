@@ -11,6 +11,8 @@ import feedrate
 from making import class_folders, jpeg, snapshot
 from running import BRIEF, command, snakemake, stamps
 
+pytestmark = pytest.mark.slow
+
 CONVERTING = {"prepare", "convert_part", "index", "verify"}
 REPORTING = {"aggregate", "report"}
 
@@ -19,7 +21,6 @@ def summary(outdir):
     return pd.read_csv(outdir / "summary.csv").query("cache == 'warm'")
 
 
-@pytest.mark.slow
 def test_one_format_at_a_time(tmp_path):
     source, outdir = tmp_path / "2024_01", tmp_path / "my results; $HOME"
     class_folders(source, 24)
@@ -94,7 +95,6 @@ def test_adding_changing_or_removing_a_file_is_noticed(tmp_path, source):
     assert shards.items() <= stamps(tmp_path).items()
 
 
-@pytest.mark.slow
 def test_a_failed_cell_is_a_row_that_fails_the_run_and_alone_is_retried(tmp_path, source):
     class_folders(source, 24)
     outdir, settings = tmp_path / "results", ["source=source", *BRIEF, "loaders=torch,feedrate"]
@@ -114,7 +114,6 @@ def test_a_failed_cell_is_a_row_that_fails_the_run_and_alone_is_retried(tmp_path
     assert summary(outdir).set_index("loader").samples_per_s["feedrate"] == kept
 
 
-@pytest.mark.slow
 def test_without_dali_its_rows_give_a_reason_and_the_run_succeeds(tmp_path, source):
     class_folders(source, 24)
     (tmp_path / "bare").mkdir()
@@ -125,7 +124,6 @@ def test_without_dali_its_rows_give_a_reason_and_the_run_succeeds(tmp_path, sour
     assert row.status == "unsupported" and row.reason.startswith("DALI")
 
 
-@pytest.mark.slow
 def test_the_standard_preset_tunes_repeats_and_ends_with_a_final(tmp_path, source):
     class_folders(source, 24)
     settings = ["source=source", *BRIEF, "preset=standard", "storage={one: disk1, two: disk2}"]

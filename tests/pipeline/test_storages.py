@@ -14,15 +14,19 @@ from feedrate.durable import store
 from making import class_folders, jpeg, snapshot
 from running import BRIEF, SNAKEMAKE, snakemake
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
-def test_one_report_ranks_disk_s3_and_scratch_from_a_source_on_s3(tmp_path, prefix, proxy):
+
+def test_one_report_ranks_disk_s3_and_scratch_from_a_source_on_s3(
+    tmp_path, prefix, proxy, monkeypatch
+):
     for n in range(30):
         store(prefix, f"source/c{n % 3}/{n}.jpg", jpeg(n))
     proxy.fail, scratch = 0.02, tmp_path / "node"
     storage = f"storage={{disk: data, far: '{prefix}/data', near: scratch://$NODE_DISK}}"
     settings = [f"source={prefix}/source", storage, "formats=files", "batch_size=8", *BRIEF]
-    result = snakemake(tmp_path, config=settings, env={"NODE_DISK": str(scratch)})
+    monkeypatch.setenv("NODE_DISK", str(scratch))
+    result = snakemake(tmp_path, config=settings)
     assert "a job will list the source" in result.text and not [*scratch.iterdir()]
 
     rows = pd.read_csv(tmp_path / "results/summary.csv").groupby("storage").first()
@@ -35,7 +39,9 @@ def test_one_report_ranks_disk_s3_and_scratch_from_a_source_on_s3(tmp_path, pref
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
         assert os.environ[name].encode() not in written + result.text.encode()
 
-    elsewhere = snakemake(tmp_path, env={"AWS_ENDPOINT_URL": "http://127.0.0.1:9"}, check=False)
+    with monkeypatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
+        elsewhere = snakemake(tmp_path, check=False)
     assert "now lead to 127.0.0.1:9" in elsewhere.complaint
 
     store(prefix, "source/c0/new.jpg", jpeg(99))
@@ -44,7 +50,6 @@ def test_one_report_ranks_disk_s3_and_scratch_from_a_source_on_s3(tmp_path, pref
     assert "scan: 31 images" in snakemake(tmp_path, "scan", "-R", "scan").text
 
 
-@pytest.mark.slow
 def test_a_source_of_another_kind_on_s3_is_copied_and_never_pointed_at(tmp_path, prefix):
     count = coco.make(tmp_path / "coco")
     for name, data in snapshot(tmp_path / "coco").items():
@@ -61,7 +66,6 @@ def test_a_wrong_bucket_ends_the_run_with_one_line(tmp_path, proxy):
     assert 'has no bucket "feedrat"' in result.complaint
 
 
-@pytest.mark.slow
 def test_a_run_that_loses_its_server_says_so_and_ends(tmp_path, source, prefix, proxy):
     class_folders(source, 60)
     proxy.latency_s = 0.02

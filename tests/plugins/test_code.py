@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from feedrate.plugins import environments, registry
-from feedrate.plugins.code import files_of
+from feedrate.plugins.environments import files_of
 
 
 @pytest.mark.parametrize("home", ["shop/own.py", "shop/own/__init__.py"])
@@ -28,6 +28,7 @@ def test_the_state_follows_the_imports(tmp_path, monkeypatch, home, line):
         "shop/broken.py": "(",
         "shop/unused.py": "",
         "shopping.py": "",
+        "shopper.py": "",
     }
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -42,7 +43,8 @@ def test_the_state_follows_the_imports(tmp_path, monkeypatch, home, line):
 
     try:
         assert all(map(matters, [home, "shop/near.py", "shop/deep/far.py", "shop/broken.py"]))
-        assert not any(map(matters, ["shop/unused.py", "shopping.py"]))
+        assert matters("shopping.py")
+        assert not any(map(matters, ["shop/unused.py", "shopper.py"]))
     finally:
         del sys.modules["shop"], sys.modules["shop.own"]
 

@@ -9,21 +9,40 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import conforming
 import contents
 import making
-from feedrate.bench import entry, shuffling
+from conforming import EXAMPLE, check, converted, formats_of, run, subject
+from feedrate.bench import plugin_hosts
 from feedrate.bench.cells import COLD, Cell
-from feedrate.bench.subject import offer
-from feedrate.bench.trial import run_trial
-from feedrate.formats.manifest import Manifest
-from feedrate.formats.verify import verify
+from feedrate.bench.check import shuffling
+from feedrate.bench.check.samples import check_ranks
+from feedrate.bench.timing.trial import cache_doubts, run_trial
+from feedrate.bench.trial_config import search_space
+from feedrate.dataset.manifest import Manifest
+from feedrate.dataset.verify import verify
+from feedrate.export import ExportedCell, loader_code
 from feedrate.plugins import environments, registry
 from feedrate.records.fields import Field, Schema
-from feedrate.report.loader_code import Recipe, loader_code
+from feedrate.records.windows import ReadOptions
 from feedrate.sources.reading import Incoming
-from plugins import conforming
-from plugins.conforming import EXAMPLE, check, converted, formats_of, run, subject
 from running import command
+
+pytestmark = pytest.mark.slow
+
+# All that a plugin may refuse. It must deliver every other case.
+_SEVERAL_FILES = {
+    f"files: {content}, {workload}"
+    for content, workload in product(("mixed", "sparse", "few sounds"), ("raw", "train"))
+}
+REFUSED = {
+    "ffcv": {"ffcv: odd images, raw", "ffcv: few sounds, train"},
+    "litdata": {"litdata: ranks"},
+    "spdl": {"tar: ranks", *_SEVERAL_FILES},
+    "tfdata": {"tfrecord: ranks", "tfrecord: few sounds, train", *_SEVERAL_FILES},
+    # The manual's example takes no floats.
+    "sqlite": {"sqlite: mixed, raw", "sqlite: mixed, train", "sqlite: numbers, raw"},
+}
 
 
 @pytest.fixture(scope="module", params=dict.fromkeys([*registry.plugins(), EXAMPLE]))
@@ -33,7 +52,7 @@ def plugin(request, tmp_path_factory):
             folder = tmp_path_factory.mktemp("package")
             conforming.install(folder, patch, EXAMPLE, conforming.example("python"))
         yield conforming.installed(request.param)
-        conforming.hosts.close()
+        plugin_hosts.close()
 
 
 @pytest.fixture(scope="module")
@@ -52,14 +71,26 @@ def passed(outcome):
     return outcome.value
 
 
-def passed_or_refused(outcome):
-    assert outcome.status in ("ok", "unsupported"), outcome.reason
+def assert_as_pinned(plugin, outcomes):
+    """`outcomes` are those of the delivery check by case, or None where converting was refused."""
+    refused = {case for case, o in outcomes.items() if not o or o.status == "unsupported"}
+    assert refused == REFUSED.get(plugin.name, set()) & {*outcomes}
+    for case in outcomes.keys() - refused:
+        passed(outcomes[case])
+
+
+def outcomes_of(plugin, content, table, format, out, workloads=("raw", "train")):
+    folder = converted(table, format, out)  # which reads every value back
+    return {
+        f"{format}: {content}, {workload}": folder and check(subject(folder, plugin, workload))
+        for workload in workloads
+    }
 
 
 def test_every_choice_delivers_every_sample_and_leaves_the_copy_as_it_was(plugin, photos):
     for format, workload in product(formats_of(plugin), ("raw", "train")):
         one, before = subject(photos(format), plugin, workload), making.snapshot(photos(format))
-        offered = passed(run(offer, one))
+        offered = passed(run(search_space, one))
         others = [{name: own[-1]} for name, own in offered.choices.items() if len(own) > 1]
         others = [*others, offered.defaults] if format == formats_of(plugin)[0] else []
         for settings in [{}, *others]:
@@ -73,19 +104,26 @@ def test_evaluation_in_order_takes_the_centre(plugin, photos):
         passed(check(subject(photos(format), plugin, "eval", 200, access="sequential")))
 
 
-def test_ranks_share_an_epoch_or_are_refused(plugin, photos):
+def test_pictures_come_in_the_size_that_is_asked_for(plugin, photos):
+    one = subject(photos(formats_of(plugin)[-1]), plugin, "train", view=ReadOptions(size=97))
+    passed(check(one))
+
+
+def test_ranks_share_an_epoch(plugin, photos):
     for format in formats_of(plugin):
         one = subject(photos(format), plugin, "raw", world_size=3)
         ranks = [check(replace(one, rank=rank)) for rank in range(3)]
-        if {outcome.status for outcome in ranks} != {"unsupported"}:
-            entry.census(one, [*map(passed, ranks)])
+        for outcome in ranks:
+            assert_as_pinned(plugin, {f"{format}: ranks": outcome})
+        if ranks[0].status == "ok":
+            check_ranks(one, [*map(passed, ranks)])
 
 
 def test_a_cold_trial_reads_from_the_device(plugin, photos):
     one = subject(photos(formats_of(plugin)[0]), plugin, "raw", cache=COLD)
-    if entry.doubts(one)[COLD]:
+    if cache_doubts(one)[COLD]:
         pytest.skip("the page cache cannot be emptied here")
-    offered = passed(run(offer, one))
+    offered = passed(run(search_space, one))
     values = passed(
         run(run_trial, replace(one, settings=offered.effective(offered.first_guess)), 0)
     )
@@ -107,6 +145,7 @@ def test_odd_images_look_as_pillow_sees_them(plugin, source, out):
     picture, turned = making.picture(0, (97, 61)), Image.Exif()
     turned[0x0112] = 6
     deep = Image.fromarray(np.asarray(picture.convert("L")).astype(np.uint16) * 257)
+    (ink := Image.new("LA", picture.size)).paste((0, 255), (20, 10, 70, 50))
     files = {
         "plain.jpg": making.encoded(picture),
         "grey.jpg": making.encoded(picture.convert("L")),
@@ -116,22 +155,21 @@ def test_odd_images_look_as_pillow_sees_them(plugin, source, out):
         "png.jpg": making.encoded(picture.convert("RGBA"), "PNG"),
         "palette.png": making.encoded(picture.convert("P"), "PNG"),
         "deep.png": making.encoded(deep, "PNG"),
+        "faint.png": making.encoded(Image.fromarray(np.asarray(deep) // 16), "PNG"),
+        "ink.png": making.encoded(ink, "PNG"),
         "dot.png": making.encoded(picture.resize((1, 1)), "PNG"),
         "one.webp": making.encoded(picture, "WEBP"),
     }
     making.write_files(source, {f"class{len(name) % 2}/{name}": d for name, d in files.items()})
     table, _ = making.scan(source, out)
-    folder = making.convert(table, formats_of(plugin)[0], out)
-    passed_or_refused(check(subject(folder, plugin, "train")))
-    passed_or_refused(check(subject(folder, plugin, "raw")))
+    assert_as_pinned(plugin, outcomes_of(plugin, "odd images", table, formats_of(plugin)[0], out))
 
 
 @pytest.mark.parametrize("content", ["mixed", "sparse", "few sounds"])
-def test_other_contents_are_delivered_or_refused(plugin, content, out):
+def test_other_contents_are_delivered(plugin, content, out):
     table = contents.table_of(content, out)
     for format in formats_of(plugin):
-        for workload in ("raw", "train") if (folder := converted(table, format, out)) else ():
-            passed_or_refused(check(subject(folder, plugin, workload)))
+        assert_as_pinned(plugin, outcomes_of(plugin, content, table, format, out))
 
 
 EDGES = {
@@ -148,14 +186,13 @@ EDGES = {
 
 
 @pytest.mark.parametrize("edge", EDGES)
-def test_awkward_values_are_kept_exactly_or_refused(plugin, edge, out):
+def test_awkward_values_are_kept_exactly(plugin, edge, out):
     if plugin.kind != registry.FORMAT:
         pytest.skip("it writes nothing")
     columns = {Field("blob", "bytes"): [b"\0", b"", b"x\0\0"], **EDGES[edge]}
     records = [Incoming(f"r{n}", {f.name: own[n] for f, own in columns.items()}) for n in range(3)]
     table = making.spool(records, Schema((*columns,)), out / "staging", out / "table")
-    if folder := converted(table, plugin.name, out):  # which reads every value back
-        passed_or_refused(check(subject(folder, plugin, "raw")))
+    assert_as_pinned(plugin, outcomes_of(plugin, edge, table, plugin.name, out, ["raw"]))
 
 
 def test_on_s3_two_datasets_with_the_same_names_each_give_their_own(plugin, prefix, tmp_path):
@@ -171,16 +208,18 @@ def test_on_s3_two_datasets_with_the_same_names_each_give_their_own(plugin, pref
                 assert not folder or outcome.status == "unsupported"
 
 
-def test_the_code_to_take_home_reads_each_split_of_a_moved_copy(plugin, photos, tmp_path):
+def test_the_exported_file_reads_each_split_of_a_moved_copy(plugin, photos, tmp_path):
     format = formats_of(plugin)[-1]
     folder = shutil.copytree(photos(format), tmp_path / "moved")
     loader = "torch" if plugin.kind == registry.FORMAT else plugin.name
     cell = Cell(
         storage="s", format=format, loader=loader, workload="train", batch_size=8, tuned=True
     )
-    settings = passed(run(offer, subject(folder, plugin, "train"))).first_guess
+    settings = passed(run(search_space, subject(folder, plugin, "train"))).first_guess
     row = cell.columns() | {"settings": settings, "stage_s": None, "reason": ""}
-    (tmp_path / "loader.py").write_text(loader_code(Recipe(row, Manifest.load(folder), 0, {})))
+    (tmp_path / "loader.py").write_text(
+        loader_code(ExportedCell(row, Manifest.load(folder), 0, {}))
+    )
     program = """
 import loader
 for split, count in ((None, 103), ("val", 9)):

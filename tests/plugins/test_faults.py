@@ -1,17 +1,20 @@
 """A plugin that loses or alters data is found out. Each is the manual's example with one fault."""
 
+import random
 from itertools import islice
 
 import pytest
 
+import conforming
 import feedrate
 import making
-from feedrate.bench import hosts
-from feedrate.formats.dataset import Dataset
-from feedrate.formats.manifest import Manifest
-from feedrate.formats.verify import verify
-from plugins import conforming
-from plugins.conforming import check, subject
+from conforming import check, subject
+from feedrate.bench import plugin_hosts
+from feedrate.dataset.manifest import Manifest
+from feedrate.dataset.reader import Dataset
+from feedrate.dataset.verify import verify
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -21,7 +24,7 @@ def variant(tmp_path, monkeypatch):
         return conforming.install(tmp_path / "site", monkeypatch, "altered", code)
 
     yield install
-    hosts.close()
+    plugin_hosts.close()
 
 
 @pytest.fixture
@@ -140,8 +143,20 @@ def test_ranks_of_the_code_to_take_home_make_equal_steps(variant, table, out):
     how = {"batch_size": 7, "world_size": 4, "settings": {"workers": 0}}
     ranks = [[*feedrate.plugin_loader(folder, "torch", rank=n, **how)] for n in range(4)]
     assert [*map(len, ranks)] == [2] * 4
-    real = (batch["index"].tolist() for rank in ranks for batch in rank if not batch["padding"])
+    real = (batch["index"].tolist() for rank in ranks for batch in rank)
     assert sorted(index for indices in real for index in indices) == [*range(30)]
+    single = how | {"batch_size": 1, "rank": 3}
+    with pytest.raises(ValueError, match="cannot take equal steps"):
+        next(iter(feedrate.plugin_loader(folder, "torch", **single)))
+    for last_batch, size, sizes in (
+        ("drop", 3, [3, 3]),
+        ("partial", 3, [3, 3, 1]),
+        ("drop", 8, []),
+    ):
+        loader = feedrate.plugin_loader(
+            folder, "torch", last_batch=last_batch, **single | {"batch_size": size}
+        )
+        assert [len(batch["index"]) for batch in loader] == sizes
     for wrong in ({"rank": 4}, {"rank": 0, "workload": "trian"}, {"rank": 0, "settings": {"a": 1}}):
         with pytest.raises(ValueError, match=r"rank must be|unknown"):
             feedrate.plugin_loader(folder, "torch", **how | wrong)
@@ -161,8 +176,7 @@ def test_the_code_to_take_home_goes_to_any_epoch_and_stays_in_step_after_a_peek(
     assert len({*orders}) == 4
     resumed.set_epoch(2)
     next(iter(resumed))
-    with pytest.warns(UserWarning, match="epoch 2 starts again"):
-        assert [order(resumed), order(resumed)] == orders[2:]
+    assert [order(resumed), order(resumed)] == orders[2:]
     resumed.set_epoch(0)
     assert order(resumed) == orders[0]
     assert [order(islice(resumed, len(resumed))) for _ in range(3)] == orders[1:]
@@ -212,3 +226,41 @@ def test_a_loader_that_loses_a_sample_in_training_raises(variant, table, out):
     folder = making.convert(table, variant(STREAM % 29).name, out)
     with pytest.raises(feedrate.FeedrateError, match="29 samples for 30"):
         [*islice(feedrate.plugin_loader(folder, "torch", batch_size=8), 4)]
+
+
+IN_THREADS = """
+from concurrent.futures import ThreadPoolExecutor
+
+def choices(task):
+    return {"threads": [3]}
+
+class Threaded:
+    def __init__(self, task):
+        self.task, self.rows = task, Rows(task.path)
+
+    def __iter__(self):
+        mine = [self.rows[n] for n in self.task.sampler]
+        with ThreadPoolExecutor(3) as pool:
+            yield from pool.map(self.task.collate, [mine[n : n + 4] for n in range(0, 15, 4)])
+
+loader = Threaded
+"""
+
+
+@pytest.mark.filterwarnings("ignore:TileDB is a multithreading")
+@pytest.mark.parametrize("settings", [{"workers": 0}, {"workers": 2}, {"threads": 3}])
+def test_the_seed_decides_what_a_function_draws(variant, table, out, settings, monkeypatch):
+    folder = making.convert(table, variant(IN_THREADS * ("threads" in settings)).name, out)
+    (out / "draws.py").write_text("import random\ndef f(sample):\n    return random.random()\n")
+    how = {"batch_size": 4, "function": f"{out}/draws.py:f", "settings": settings}
+    monkeypatch.setenv("WORLD_SIZE", "1")
+
+    def drawn(rank):
+        loader = feedrate.plugin_loader(folder, "torch", **how)  # older than its process group
+        monkeypatch.setenv("WORLD_SIZE", "2")
+        monkeypatch.setenv("RANK", str(rank))
+        return [value for batch in (*loader, *loader) for value in batch["image"].tolist()]
+
+    before = random.getstate()
+    first = drawn(0)
+    assert first == drawn(0) and len({*first, *drawn(1)}) == 60 and random.getstate() == before

@@ -7,13 +7,13 @@ import zipfile
 
 import pytest
 
+import conforming
 import making
-from feedrate.bench.plan import Brief
+from feedrate.bench.plan import BenchOptions
 from feedrate.bench.runner import Runner
 from feedrate.bench.session import Session
 from feedrate.bench.trials import TrialLog
 from feedrate.plugins import registry
-from plugins import conforming
 from running import BIN, command, snakemake
 
 NEEDY = """
@@ -92,14 +92,14 @@ def test_the_peers_use_only_the_public_interface_and_the_core_names_none():
 
 def test_a_plugin_with_a_name_that_is_taken_is_left_out(tmp_path, monkeypatch):
     conforming.install(tmp_path, monkeypatch, "tar", "raise SystemExit")
-    code = "from feedrate import formats; print(formats.load('tar').__name__)"
+    code = "from feedrate import formats; print(formats.spec_of('tar').write_shard.__module__)"
     text = command(sys.executable, "-c", f"{code}; formats.format_names()", cwd=tmp_path).text
     assert "feedrate.formats.tar" in text and '"tar" of feedrate_tar is left out' in text
 
 
 def test_a_copy_that_s3_cannot_have_gets_one_row_for_each_workload(tmp_path):
-    brief = Brief(["torch"], ["raw", "train"], "quick", 8, remote=["bucket"])
+    options = BenchOptions(["torch"], ["raw", "train"], "quick", 8, remote=["bucket"])
     log = TrialLog(tmp_path / "trials.csv", "")
-    Session(Runner(log, {}, brief, 60)).refuse(("bucket", "lmdb", "default"), "original", "local")
+    Session(Runner(log, {}, options, 60)).refuse(("bucket", "lmdb", "default"), "original", "local")
     found = [(row["workload"], row["cache"], row["reason"]) for row in log.rows]
     assert found == [("raw", "unknown", "local"), ("train", "unknown", "local")]

@@ -5,9 +5,9 @@ import pytest
 import contents
 import making
 from feedrate.bench.isolation import isolated
+from feedrate.bench.profile import lines
+from feedrate.bench.profile.profiler import Profiler
 from feedrate.errors import FeedrateError
-from feedrate.profiling import lines
-from feedrate.profiling.passes import Profiler
 
 PACKAGE = {
     "augment/__init__.py": "",

@@ -6,12 +6,13 @@ from types import SimpleNamespace
 import pytest
 
 import contents
-from feedrate.bench.subject import offer
-from feedrate.profiling import stopwatch, timing
-from feedrate.profiling.driving import Window
-from feedrate.profiling.passes import Profiler
-from feedrate.profiling.stages import Cost, Stages
-from feedrate.profiling.stopwatch import Span
+from feedrate.bench.profile import stopwatch
+from feedrate.bench.profile.driving import Window
+from feedrate.bench.profile.profiler import Profiler
+from feedrate.bench.profile.stages import Cost, Stages, costs
+from feedrate.bench.profile.stopwatch import Span
+from feedrate.bench.trial_config import search_space
+from feedrate.stages import Stage
 
 PLANTED = """
 import time
@@ -25,7 +26,7 @@ def spin(sample):
 
 
 def stages_of(subject):
-    subject = replace(subject, settings=offer(subject).first_guess)
+    subject = replace(subject, settings=search_space(subject).first_guess)
     return Profiler(0.02, 120).stages(subject)
 
 
@@ -34,8 +35,12 @@ def test_a_moment_belongs_to_the_innermost_stage(monkeypatch):
     clocks = SimpleNamespace(perf_counter=lambda: next(ticks), thread_time=time.thread_time)
     monkeypatch.setattr(stopwatch, "time", clocks)
     watch = stopwatch.Stopwatch()
-    decode = watch.timing(lambda: [next(ticks) for _ in range(9)], "decode", waits=True)
-    watch.timing(lambda: (decode(), watch.timing(int, "read")()), "read")()
+    monkeypatch.setattr(Stage, "timer", watch)
+    with Stage("read"):
+        with Stage("decode", waits=True):
+            [next(ticks) for _ in range(9)]
+        with Stage("read"):
+            pass
     spans = [Span._make(span) for span in watch._spans]
     assert [(s.stage, s.end - s.start, s.waits) for s in spans] == [
         ("read", 1, False),
@@ -51,9 +56,9 @@ def test_only_work_inside_the_window_counts_and_no_wait_counts_twice():
         Span("read", 12, 18, 1, False, 1),
         Span("read", 12, 18, 1, True, 2),  # the request that the first thread waits for
     ]
-    costs = timing.costs(spans, Window(10, 20, samples=2, cpu_s=4))
-    assert costs == {"decode": Cost(1, 0.5), "read": Cost(3.5, 1)}
-    assert Stages(costs, 2, 2, 10).as_csv().splitlines() == [
+    found = costs(spans, Window(10, 20, samples=2, cpu_s=4))
+    assert found == {"decode": Cost(1, 0.5), "read": Cost(3.5, 1)}
+    assert Stages(found, 2, 2, 10).as_csv().splitlines() == [
         "stage,ms_per_sample,share,cpu_ms_per_sample,method",
         "read,3500,0.7,1000,in place",
         "decode,1000,0.2,500,in place",
@@ -84,7 +89,7 @@ def test_every_stage_of_a_content_is_timed(stored, content, loader, between):
 
 
 def test_eval_has_no_flip(stored):
-    stages = stages_of(contents.subject(stored("coco", "tar"), "torch", "eval"))
+    stages = stages_of(contents.subject(stored("mixed", "tar"), "torch", "eval"))
     assert "resize" in stages.costs and "flip" not in stages.costs
 
 

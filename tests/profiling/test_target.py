@@ -11,10 +11,9 @@ import contents
 import making
 from feedrate import config
 from feedrate.bench.cells import Cell
+from feedrate.bench.profile.profiler import NAMES, Folder, Profiler
 from feedrate.errors import FeedrateError
-from feedrate.profiling.folder import NAMES, Folder
-from feedrate.profiling.passes import Profiler
-from feedrate.report.choosing import choose
+from feedrate.report.cell_lookup import find_cell
 from running import snakemake, stamps
 
 
@@ -46,7 +45,7 @@ def test_the_target_profiles_both_tar_libraries_and_changes_no_result(source, ou
         pytest.skip("py-spy may not attach here")
     assert last.split()[-4:] == [str(folder / name) for name in NAMES]
     frames = " ".join(ElementTree.parse(folder / "flame.svg").getroot().itertext())
-    assert re.search(r"worker \d+", frames) and "with_pillow" in frames
+    assert re.search(r"worker \d+", frames) and "PillowPictures.decode" in frames
 
 
 UNTRACEABLE = """
@@ -68,7 +67,7 @@ def test_where_py_spy_may_not_attach_the_rest_is_written(stored, tmp_path):
     found = Profiler(0.01, 120).profile(replace(subject, cache="unknown"), [])
     assert {*NAMES} - {*found.texts} == {"flame.svg"}
     assert "There is no flame.svg" in found.notes[0] and "SYS_PTRACE" in found.notes[0]
-    assert "feedrate.loaders.passes: Pass._read" in found.texts["lines.txt"]
+    assert "feedrate.loader.passes: Pass._read" in found.texts["lines.txt"]
     assert "locked: run" in found.texts["lines.txt"]
 
 
@@ -106,7 +105,7 @@ SUMMARY = [
 
 def chosen(value):
     wanted = config.parse({"profile": value}).profile.wanted
-    return SUMMARY.index(choose(SUMMARY, SUMMARY[0]["cell"], wanted))
+    return SUMMARY.index(find_cell(SUMMARY, SUMMARY[0]["cell"], wanted))
 
 
 @pytest.mark.parametrize(

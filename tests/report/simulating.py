@@ -8,7 +8,7 @@ import numpy as np
 
 from feedrate.bench.cells import PRESETS, Cell
 from feedrate.bench.trials import COLUMNS
-from feedrate.report.comparison import REGRESSED, Result, Results, compare
+from feedrate.report.compare.changes import REGRESSED, CellResult, RunResults, compare
 
 FORMATS = ("files", "tar", "tfrecord", "recordio", "zarr", "tiledb")
 LOADERS = ("torch", "dali", "feedrate")
@@ -75,8 +75,8 @@ class Machine:
                 values = {"samples_per_s": rate, "mb_per_s": rate / 10, "settings": settings}
                 values["reference_per_s"] = 500 * math.exp(now + normal(0.02))
                 rounds.append(self._columns[cell] | values | columns)
-            results[rounds[0]["cell"]] = Result(cell, "ok", "", rate, rounds)
-        return Results(results)
+            results[rounds[0]["cell"]] = CellResult(cell, "ok", "", rate, rounds)
+        return RunResults(results)
 
 
 def _one_cell(cell):

@@ -6,10 +6,9 @@ import made_up
 from feedrate.bench.cells import copy_key
 from feedrate.bench.diagnosis import labels
 from feedrate.bench.diagnosis.probing import labelled
-from feedrate.report.cost import Extent, cost
-from feedrate.report.diagnosed import findings
-from feedrate.report.limits import explain
-from feedrate.report.recommendation import recommend
+from feedrate.report.bottlenecks import add_bottlenecks
+from feedrate.report.diagnosis import findings
+from feedrate.report.recommendation import SourceSize, cost, recommend
 from feedrate.report.verdict import verdict
 from made_up import trials
 
@@ -41,7 +40,7 @@ def ceilings(of, decoding=1e6, handover=1e6, megabytes=1e5, requests=1e6):
 def judged(rows, diagnosis, target=None, cache="warm", copies=()):
     summary = made_up.summarise(rows, dict(copies), cache)
     *_, facts = made_up.results(rows)
-    explain(summary, diagnosis, 1, target)
+    add_bottlenecks(summary, diagnosis, 1, target)
     answer = recommend(summary, {copy_key(row): "/data" for row in summary}, target)
     facts["findings"] = findings(summary, answer["cell"], diagnosis, 1, target)
     facts |= {"gone": [], "other_load": 0, "source_bytes": 1}
@@ -50,7 +49,7 @@ def judged(rows, diagnosis, target=None, cache="warm", copies=()):
     cells = {row["format"]: row for row in summary if row["decides"]}
     choice, answer["cost"] = cells[answer["format"]], None
     if choice["converted"]:
-        whole = Extent(10, 50_000)
+        whole = SourceSize(10, 50_000)
         answer["cost"] = cost(choice, made_up.copy(choice), cells.get("files"), whole, target)
     said = verdict(summary, answer, facts)
     words = {one.question: f"{one.short} {one.detail}" for one in said.answers}
@@ -144,6 +143,7 @@ def test_a_failed_trial_is_a_note_and_no_figure():
     [
         (400, (0.99, 1), "files", "No: do not convert.", "Yes: 99%"),
         (400, (0.91, 1), "tar", "Yes: your model stalls less.", "Yes: 100%"),
+        (4000, (0.12, 0.29), "tar", "Yes: 2.00×", "No: 29%"),  # 100 * 0.29 is under 29
         (400, (0.7, 1), "tar", "Yes", "Yes: 100%"),
         (100, (0.79, 0.81), "files", "No: do not convert.", "No: 79%"),  # short epochs stall both
         (480, (0.79, 0.81), "tar", "Hardly.", "No: 81%"),
@@ -198,16 +198,16 @@ def test_a_trial_at_another_target_says_nothing_of_this_one():
 def test_the_cost_is_projected_and_pays_back_by_the_time_saved():
     copy = {"write_s": 7, "index_s": 1, "verify_s": 2, "disk_bytes": 1000}
     fast, slow = {"samples_per_s": 200}, {"samples_per_s": 100}
-    assert cost(fast, copy, slow, Extent(10, 6000), None) == {
+    assert cost(fast, copy, slow, SourceSize(10, 6000), None) == {
         "conversion_s": 100,
         "extra_disk_bytes": 10_000,
         "saved_s_per_epoch": 30,
         "payback_epoch": 4,
         "projected": True,
     }
-    assert cost(fast, copy, slow, Extent(1, 600), 120)["payback_epoch"] == 10
-    assert cost(fast, copy, slow, Extent(1, 600), 90)["payback_epoch"] is None
-    assert not cost(fast, copy, None, Extent(1, 600), None)["projected"]
+    assert cost(fast, copy, slow, SourceSize(1, 600), 120)["payback_epoch"] == 10
+    assert cost(fast, copy, slow, SourceSize(1, 600), 90)["payback_epoch"] is None
+    assert not cost(fast, copy, None, SourceSize(1, 600), None)["projected"]
     words = judged([*pair("files", 500, 9000), *pair("tar", 1000, 9000)], [])[1]
     assert "Projected to the whole dataset" in words["Will converting help?"]
     assert "pays back in epoch 1." in words["Will converting help?"]

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from feedrate.bench.trials import COLUMNS, TrialLog
+from feedrate.bench.trials import TrialLog
 from feedrate.cli import main
-from feedrate.report.comparison import PASSED, REGRESSED, compare
+from feedrate.report.compare.changes import PASSED, REGRESSED, compare
 from feedrate.report.summary import summarise, write_summary
 from report.simulating import FORMATS, Machine, alarms
 
@@ -139,14 +139,17 @@ def test_runs_with_no_cell_in_common_decide_nothing(tmp_path, against):
     assert against(saved(tmp_path / "b", Machine(0, formats=["zarr"]).run()))[0] == 2
 
 
-def test_results_without_the_newer_columns_open(tmp_path, machine, against):
-    newer = "images sweep nodes reference_per_s other_load waits_ms resident finalist".split()
-    assert set(newer[:-1]) <= set(COLUMNS)
-    later = saved(tmp_path / "b", machine.run(lambda cell: 0.2, reference_per_s=1))
-    for path in later.rglob("*.csv"):
-        rewrite(path, lambda row: {k: text for k, text in row.items() if k not in newer})
-    status, text = against(later)
+def test_runs_with_another_reference_decoder_are_still_compared(tmp_path, machine, against):
+    run = machine.run(lambda cell: 0.2, reference_per_s=1, versions={"simplejpeg": "0.1"})
+    status, text = against(saved(tmp_path / "b", run))
     assert (status, "no reference trial in common" in text) == (1, True)
+
+
+def test_rounds_without_a_reference_are_refused_by_name(tmp_path, machine, against):
+    later = saved(tmp_path / "b", machine.run())
+    rewrite(later / "benchmarks/tar/trials.csv", lambda row: row | {"reference_per_s": ""})
+    status, text = against(later)
+    assert (status, str(later) in text, "has no reference_per_s" in text) == (2, True, True)
 
 
 def test_a_summary_saved_by_a_spreadsheet_is_read_right(tmp_path, machine, against):

@@ -1,4 +1,4 @@
-"""The page, in a real browser, and `report.md`."""
+"""The page, in a real browser."""
 
 import re
 import shutil
@@ -8,9 +8,10 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import made_up
-from feedrate.report import markdown, page
+from feedrate.report.page import rendering
 from feedrate.report.wording import printable
 
+pytestmark = pytest.mark.slow
 LAPTOP, PHONE = {"width": 1366, "height": 768}, {"width": 390, "height": 844}
 
 
@@ -22,9 +23,9 @@ def opened(tmp_path_factory):
         pytest.skip("no Chromium to open the report in")
 
     @contextmanager
-    def opened(results, complaints=0):
+    def opened(results, complaints=0, render=rendering.render):
         path, events = tmp_path_factory.mktemp("page") / "report.html", []
-        path.write_text(page.render(*results), "utf-8")
+        path.write_text(render(*results), "utf-8")
         tab = browser.new_page(viewport=LAPTOP, offline=True)
         for kind in ("console", "pageerror", "dialog"):
             tab.on(kind, lambda event: events.append(str(event)))
@@ -81,7 +82,7 @@ def test_the_charts_show_the_results(usual, awkward):
     for title in ("Scaling with workers", "Scaling with ranks"):
         assert {"tar + feedrate", "tar + dali", "tar + torch"} <= {*chart(awkward, title)}
     assert "bytes" in chart(usual, "Sizes")
-    assert usual.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 2
+    assert usual.evaluate("document.images.length") == 0
 
 
 def test_bars_and_intervals_are_drawn_to_scale(usual):
@@ -117,11 +118,21 @@ def test_every_cell_is_listed_and_sorts_by_number_with_failures_last(usual):
 
 def test_names_stay_text(awkward):
     names = [*map(printable, made_up.NAMES)]
-    assert awkward.locator(".sheet li").all_text_contents() == names
     assert all(name in awkward.inner_text("#dataset table") for name in names)
     labels = chart(awkward, "Images in each class")[::2]
     assert [label[:5] for label in labels] == [name[:5] for name in names]
     assert awkward.locator("script").count() == 1
+
+
+def test_the_contact_sheet_shows_pictures_and_its_names_stay_text(opened):
+    results = made_up.diagnosed(made_up.trials("tar", "torch", 100), made_up.NAMES)
+    names = [*map(printable, made_up.NAMES)]
+    with opened(results[3:], render=rendering.render_contact_sheet) as tab:
+        assert tab.locator(".sheet li").all_text_contents() == names
+        assert (
+            tab.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
+        )
+        assert not tab.locator("script").count()
 
 
 def test_no_other_script_may_run_even_on_a_page_where_all_failed(opened):
@@ -153,22 +164,6 @@ def test_nothing_sticks_out_of_the_page_or_of_a_chart(usual, awkward, size, medi
         tab.set_viewport_size(LAPTOP)
         tab.emulate_media(media="screen")
         assert found == (size["width"], [])
-
-
-def test_a_chart_without_data_names_the_setting_that_would_give_it():
-    text = page.render(*made_up.results(made_up.trials("tar", "torch", 100, rounds=1)))
-    hints = " ".join(re.findall(r'<p class="absent">.*', text))
-    settings = ("diagnose=true", "target_rate", "workloads=raw", "sweep=", "world_size=", "-R scan")
-    assert all(setting in hints for setting in settings)
-
-
-def test_markdown_has_the_answers_the_ranking_and_the_failures_and_names_stay_text():
-    text = markdown.render(*made_up.diagnosed(made_up.standard("a|b\n<i>"), made_up.NAMES))
-    assert text.startswith("## Use WebDataset tar") and all(q in text for q in made_up.QUESTIONS)
-    assert "| 1 | recordio | feedrate | 2,160 | 2,105–2,216 | 1.44× |" in text
-    assert "2.10× (2.00–2.30)" in text and r"wrong: a\|b\\n\<i\>" in text
-    assert r"\<script\>alert(1)\</script\>" in text and not re.search(r"(?<!\\)[<$`\[]", text)
-    assert "\udcff" not in text
 
 
 def test_only_a_library_that_keeps_remote_shards_has_its_later_epoch_told(usual, awkward):

@@ -3,10 +3,10 @@ import pytest
 
 from feedrate.bench.cells import Cell, copy_key
 from feedrate.bench.trials import COLUMNS
-from feedrate.report.cautions import cautions
-from feedrate.report.findings import Findings
+from feedrate.report.diagnosis import Findings
 from feedrate.report.recommendation import finalists, pick, recommend
 from feedrate.report.summary import read_summary, summarise, write_summary
+from feedrate.report.verdict import warnings_for
 
 
 def trials(format, loader, rates, stage="round", status="ok", speed=1, quality=1, **cell):
@@ -60,7 +60,9 @@ def test_noise_on_loose_files_does_not_make_them_win():
     assert (found["format"], len(found["ties"])) == ("tar", 1)
     facts = {"demo": False, "gone": [], "drift": 1, "other_load": 0, "findings": Findings()}
     facts |= {"machine": {"memory_bytes": 2}, "source_bytes": 1}
-    assert [text[:25] for text in cautions(summary, found, facts)] == ["The rounds were too noisy"]
+    assert [text[:25] for text in warnings_for(summary, found, facts)] == [
+        "The rounds were too noisy"
+    ]
 
 
 def test_among_converted_ties_less_cpu_wins_and_then_less_disk():

@@ -9,7 +9,7 @@ from feedrate.bench.cells import Cell
 from feedrate.bench.isolation import Outcome
 from feedrate.bench.trials import TrialLog, read_trials
 from feedrate.report.summary import read_summary, summarise, write_summary
-from feedrate.sources.skipped import write_skipped
+from feedrate.sources.scan.skipped import write_skipped
 from feedrate.spreadsheets import guarded, unguarded
 
 NAMES = ["=cmd|' /C calc'!A0", "+1", "-x", "@a", " =1", "\t=1", "a;=1", "a\n=1", "a\r=1", '"=1']

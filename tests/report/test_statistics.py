@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from feedrate.report.statistics import Rounds, beats, estimates, places, student
+from feedrate.report.statistics.intervals import Rounds, estimates, t_quantile
+from feedrate.report.statistics.ties import beats, places
 
 
 def of(**rates):
@@ -26,7 +27,7 @@ def simulated(random, truths, rounds=5):
     [(0.975, 1, 12.706), (0.975, 2, 4.303), (0.995, 10, 3.169), (0.95, 1000, 1.646)],
 )
 def test_students_quantiles_are_the_tables(probability, freedom, quantile):
-    assert student(probability, freedom) == pytest.approx(quantile, abs=1e-3)
+    assert t_quantile(probability, freedom) == pytest.approx(quantile, abs=1e-3)
 
 
 def test_a_lone_cells_interval_is_students_on_the_logarithms():

@@ -16,9 +16,9 @@ from feedrate.errors import FeedrateError
 from feedrate.records.spans import npy_header
 from feedrate.records.table import STAGED
 from feedrate.sources import kinds
-from feedrate.sources.kinds.arrays import columns
+from feedrate.sources.kinds.arrays import row_reader
 from feedrate.sources.reading import Incoming, Reading
-from feedrate.sources.staging import values_of
+from feedrate.sources.scan.staging import values_of
 from making import convert, public_data, records, skipped, take, write_files
 
 X = np.random.default_rng(0).integers(0, 256, (12, 6, 6, 3), np.uint8)
@@ -189,7 +189,7 @@ def test_text_labels_keep_their_numbers_under_a_limit(read):
     ("dtype", "order"), [(">i4", "C"), ("<f2", "F"), (">f8", "F"), ("c8", "C")]
 )
 def test_any_byte_order_and_layout_is_exact(read, write, dtype, order, monkeypatch):
-    monkeypatch.setattr(columns, "_AT_ONCE", 100)
+    monkeypatch.setattr(row_reader, "READ_BYTES", 100)
     noise = np.random.default_rng(1).bytes(7 * 6 * np.dtype(dtype).itemsize)
     array = np.frombuffer(noise, dtype).reshape(7, 2, 3).copy(order)
     array[0, 0, 0] = 1 if "i" in dtype else np.nan
@@ -255,7 +255,7 @@ def test_a_row_past_the_limit_is_refused_unread(source, out):
 
 
 def test_memory_does_not_grow_with_a_compressed_array(source, monkeypatch):
-    monkeypatch.setattr(columns, "_AT_ONCE", 1 << 20)
+    monkeypatch.setattr(row_reader, "READ_BYTES", 1 << 20)
     np.savez_compressed(source / "a.npz", x=np.zeros((400, 100_000), "u1"))
     tracemalloc.start()
     total = sum(values_of(record)["x"].size for record in kinds.read("arrays", Reading(source)))

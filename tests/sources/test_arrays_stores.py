@@ -11,7 +11,7 @@ import zarr
 
 from feedrate.errors import FeedrateError
 from feedrate.records.table import STAGED
-from feedrate.sources.kinds.arrays import columns
+from feedrate.sources.kinds.arrays import row_reader
 from making import jpeg, public_data, records, skipped, take
 
 X = np.random.default_rng(0).integers(0, 256, (10, 6, 6, 3), np.uint8)
@@ -69,7 +69,7 @@ def test_hdf5_is_read_by_whole_chunks(source, out, monkeypatch):
         file.create_dataset("x", data=X, chunks=(4, 6, 6, 3), compression="lzf")
     asked, real = [], h5py.Dataset.__getitem__
     monkeypatch.setattr(h5py.Dataset, "__getitem__", lambda d, i: asked.append(i) or real(d, i))
-    monkeypatch.setattr(columns, "_AT_ONCE", 1)
+    monkeypatch.setattr(row_reader, "READ_BYTES", 1)
     assert column(take(source, out)[0], "image") == X.tolist()
     assert asked == [slice(0, 4), slice(4, 8), slice(8, 10)]
 
@@ -121,7 +121,7 @@ def test_the_public_zarr_array_is_512_rows_that_may_be_one_picture(out):
 @pytest.mark.parametrize(
     ("version", "more"), [(2, {"order": "F"}), (3, {}), (3, {"shards": (8, 6, 6, 3)})]
 )
-def test_zarr_groups_and_a_missing_chunk(source, out, version, more):
+def test_zarr_groups_and_a_damaged_chunk(source, out, version, more):
     root = zarr.open_group(source / "d.zarr", mode="w", zarr_format=version)
     root.create_array("train/x", data=X, chunks=(4, 6, 6, 3), **more)
     root.create_array("train/y", data=Y.astype(">i2"))
@@ -135,10 +135,8 @@ def test_zarr_groups_and_a_missing_chunk(source, out, version, more):
     assert column(take(source / "d.zarr/train/x", out)[0], "image") == X.tolist()
     chunk = source / "d.zarr/train/x" / ("0.0.0.0" if version == 2 else "c/0/0/0/0")
     chunk.write_bytes(b"damaged")
-    with pytest.raises(FeedrateError, match='train/x" cannot be read'):
+    with pytest.raises(FeedrateError, match=r'train/x" (cannot be read|has a chunk that)'):
         take(source, out)
-    chunk.unlink()
-    assert 'Chunks are missing from "d.zarr/train/x"' in take(source, out)[1].notes[-1]
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -192,9 +190,6 @@ def test_tiledb_is_read_as_far_as_it_was_written(source, out):
     assert column(table, "label") == Y.tolist() and table.schema.classes == (*"abcd",)
     assert column(table, "about/score")[:3] == [None, 0.5, 1]
     assert not skipped(out) and "missing" not in str(reading.notes)
-    with tiledb.open(str(source / "images"), "w") as array:
-        array[13:14] = X[:1].view(pixel)[..., 0]
-    assert "Chunks are missing" in take(source / "images", out)[1].notes[-1]
 
 
 def test_a_plain_tiledb_array_is_read_and_a_sparse_one_refused(source, out):

@@ -28,7 +28,7 @@ def test_broken_audio_is_listed_with_the_reason(source, out):
     piped = wav[:40] + b"\xff" * 4 + wav[44:]
     files = {"cut.wav": wav[:9000], "cut.flac": flac[:9000], "text.wav": b"hello", "empty.wav": b""}
     write_files(source, files | {"piped.wav": piped, "notes.txt": b""})
-    table, _, spooled = take(source, out)
+    table, _, spooled = take(source, out, max_bad_percent=100)
     assert sorted(records(table)) == ["good.flac", "good.wav", "piped.wav"]
     reasons = skipped(out)
     assert (spooled.bad, spooled.ignored) == (5, 1) and "FLAC" in reasons["cut.flac"]

@@ -15,7 +15,7 @@ from examples import clips, clips_json
 from feedrate import limits
 from feedrate.errors import FeedrateError
 from feedrate.records.fields import CLIPS
-from feedrate.records.windows import View, window_starts
+from feedrate.records.windows import ReadOptions, window_starts
 from making import public_data, records, skipped, take, write_files
 
 V1 = ["image_left", "depth_left", "flow_flow", "flow_mask", "seg_left"]
@@ -43,7 +43,7 @@ def groups(table):
 
 def windows(table, **options):
     """Each as the names of its frames."""
-    view, rows = View(**options), [*table.rows()]
+    view, rows = ReadOptions(**options), [*table.rows()]
     needed = {*view.choose([field.name for field in table.schema.fields])}
     complete = np.array([needed <= row.values.keys() for row in rows])
     starts = window_starts(np.array([row.group for row in rows]), complete, view.frames)

@@ -144,7 +144,7 @@ def test_what_does_not_pair_up_is_listed(source, out):
     write_files(
         source, {"b.json": document(["a.jpg", "gone.jpg", "turned.jpg"], annotations=orphan)}
     )
-    table, _, spooled = take(source, out)
+    table, _, spooled = take(source, out, max_bad_percent=100)
     assert ([*records(table)], spooled.bad) == (["a.jpg"], 3)
     assert skipped(out) == {
         "gone.jpg": 'no such file, for image 1 of "b.json"',

@@ -9,12 +9,22 @@ from hypothesis import given, settings
 import feedrate
 from examples import clips, coco
 from feedrate.errors import FeedrateError
-from feedrate.formats import FORMATS
-from feedrate.formats.options import Options
+from feedrate.formats.variants import Options
 from feedrate.records.fields import Field, Schema
 from feedrate.records.table import STAGED, Origin
 from feedrate.sources.reading import Blob, Incoming
-from making import class_folders, convert, jpeg, records, scan, skipped, spool, table_of, take
+from making import (
+    FORMATS,
+    class_folders,
+    convert,
+    jpeg,
+    records,
+    scan,
+    skipped,
+    spool,
+    table_of,
+    take,
+)
 from schemas import comparable, datasets
 
 PAIRS = [*product(FORMATS, repeat=2)]
@@ -47,6 +57,7 @@ def drawn():
     return dict(zip(PAIRS, pool, strict=False))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("one", "other"), PAIRS)
 def test_any_records_go_through_two_formats_and_back_unchanged(drawn, out, one, other):
     schema, given = drawn[one, other]

@@ -9,7 +9,7 @@ import pytest
 from feedrate import config
 from feedrate.errors import FeedrateError
 from feedrate.sources.detection import detect
-from feedrate.sources.kinds import check_options
+from feedrate.sources.registry import check_options
 from making import jpeg, public_data, records, take, write_files
 
 
@@ -41,12 +41,8 @@ WAV = b"RIFF\0\0\0\0WAVE"
     ("files", "kind"),
     [
         (IMAGES | {"labels.csv": b"a,b", "original.tar": tar(), "mean.npy": npy()}, "folder"),
-        (IMAGES | {name.replace("jpg", "npy"): npy() for name in IMAGES}, "folder"),
-        (IMAGES | {name.replace("jpg", "json"): b'{"bbox": [1]}' for name in IMAGES}, "folder"),
-        (
-            IMAGES | {n.replace("jpg", "json"): b'{"bbox": [], "category_id": 1}' for n in IMAGES},
-            "folder",
-        ),
+        (IMAGES | {name.replace("jpg", "npy"): npy() for name in IMAGES}, "paired"),
+        (IMAGES | {name.replace("jpg", "json"): b'{"url": "u"}' for name in IMAGES}, "paired"),
         ({"no ending": jpeg(0)}, "folder"),
         ({}, "folder"),
         (IMAGES | {"annotations/x.json": BOXES.encode("utf-16")}, "coco"),
@@ -69,16 +65,18 @@ def test_a_folder_is_told_by_what_it_holds(source, files, kind):
 
 def test_a_folder_that_may_be_two_things_names_them_and_the_key(source, out):
     write_files(source, {"a.tar": tar(), "b.npy": npy()})
-    with pytest.raises(FeedrateError, match=r'tar shards \("a.tar"\) or arrays \("b.npy"\).*kind:'):
+    with pytest.raises(
+        FeedrateError, match=r'(?s)tar shards \("a.tar"\) or arrays \("b.npy"\).*kind:'
+    ):
         detect(source)
     assert len(take(source, out, kind="tar")[0]) == 3
     assert len(take(source, out, files="*.npy")[0]) == 4
 
 
 def test_audio_with_covers_is_not_taken_for_images_unasked(source):
-    write_files(source, IMAGES | {f"a/{n}.wav": WAV for n in range(4)})
-    assert 'not as a folder of audio ("a/0.wav")' in detect(source)[1][0]
-    write_files(source, {"b/0.wav": WAV})
+    write_files(source, IMAGES | {"a/jingle.wav": WAV})
+    assert 'not as a folder of audio ("a/jingle.wav")' in detect(source)[1][0]
+    write_files(source, {f"a/song{n}0.wav": WAV for n in range(1, 4)})
     with pytest.raises(FeedrateError, match=r"images \(.*\) or a folder of audio"):
         detect(source)
 
@@ -86,8 +84,8 @@ def test_audio_with_covers_is_not_taken_for_images_unasked(source):
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [
-        ("a.zip", b"PK\3\4" + bytes(40), "is a zip file, which is no kind of source"),
-        ("a.pkl", b"\x80\x04}.", "a pickle, which we never open"),
+        ("a.jar", b"PK\3\4" + bytes(40), "is a zip file, which is no kind of source"),
+        ("a.pkl", b"\x80\x04}.", "does not read pickles"),
         ("a.jpg", jpeg(0), "is one sample. Give its folder"),
     ],
 )

@@ -6,9 +6,9 @@ import pytest
 
 import feedrate
 from feedrate.errors import FeedrateError
-from feedrate.formats import FORMATS
 from feedrate.sources import folder
 from making import (
+    FORMATS,
     assert_whole,
     class_folders,
     contents,
@@ -106,7 +106,7 @@ def test_images_beside_class_folders_are_kept_with_no_label(source, out):
     table, found = scan(source, out)
     expected = {"cat/a.jpg": (files["cat/a.jpg"], 0), "loose.jpg": (files["loose.jpg"], None)}
     assert_whole(table, out, expected)
-    assert found.notes == ["Images outside the class folders are kept, with no label."]
+    assert found.notes == ["Files outside the class folders are kept, with no label."]
 
 
 BROKEN = {
@@ -140,8 +140,8 @@ def test_an_unreadable_file_and_folder_are_listed(source, out, tmp_path):
     if limited and not shutil.which("setpriv"):
         pytest.skip("running as root, with no setpriv")
     code = (
-        "from pathlib import Path as P; from feedrate.sources.scan import scan_folder;"
-        "scan_folder(P('source'), P('out/samples.parquet'), P('out/skipped.csv'))"
+        f"import sys; sys.path[:0] = {sys.path!r}; from pathlib import Path; import making;"
+        "making.scan(Path('source'), Path('out'), max_bad_percent=100)"
     )
     command(*limited, sys.executable, "-c", code, cwd=tmp_path, check=True)
     (source / "b").chmod(0o700)
@@ -156,7 +156,7 @@ def test_an_unreadable_file_and_folder_are_listed(source, out, tmp_path):
 )
 def test_many_bad_images_stop_the_scan_unless_allowed(source, out, bad, allowed, stops):
     class_folders(source, 20)
-    write_files(source, {f"class0/bad{n}.jpg": b"" for n in range(bad)})
+    write_files(source, {f"class{n % 3}/bad{n}.jpg": b"" for n in range(bad)})
     if stops:
         with pytest.raises(FeedrateError, match=r"11 of 31 images .* max_bad_percent=36"):
             scan(source, out, max_bad_percent=allowed)
@@ -216,14 +216,14 @@ def test_top_folders_are_read_as_splits_or_classes(source, out, names, stated, s
 def test_a_folder_that_may_be_split_or_class_asks(source):
     write_files(source, [f"{name}/web/a.jpg" for name in ("bus", "car", "ship", "train")])
     with pytest.raises(FeedrateError, match="splits: true"):
-        folder.survey(source)
+        folder.summarise(source)
 
 
 def test_an_empty_class_folder_and_a_dead_link_to_one_keep_their_numbers(source, out):
     write_files(source, ["a/1.jpg", "d/2.jpg"])
     (source / "b").mkdir()
     (source / "c").symlink_to("unmounted")
-    assert labels(scan(source, out)[0]) == {"a/1.jpg": 0, "d/2.jpg": 3}
+    assert labels(scan(source, out, max_bad_percent=100)[0]) == {"a/1.jpg": 0, "d/2.jpg": 3}
 
 
 def test_the_order_is_a_seeded_shuffle_and_limit_a_subset(source, out):
@@ -242,14 +242,14 @@ def test_the_order_is_a_seeded_shuffle_and_limit_a_subset(source, out):
 
 def test_a_name_that_looks_like_a_formula_stays_text_in_skipped_csv(source, out):
     write_files(source, {"a.jpg": jpeg(0), "=1+1.jpg": b"", '@x,"y".jpg': b""})
-    scan(source, out)
+    scan(source, out, max_bad_percent=100)
     assert set(skipped(out)) == {"./=1+1.jpg", './@x,"y".jpg'}
 
 
-def test_the_survey_notices_every_change_to_an_image(source):
+def test_the_summary_notices_every_change_to_an_image(source):
     write_files(source, {"a/1.jpg": b"one"})
-    seen = [folder.survey(source).fingerprint]
-    assert folder.survey(source).fingerprint == seen[0]
+    seen = [folder.summarise(source).fingerprint]
+    assert folder.summarise(source).fingerprint == seen[0]
     before = (source / "a/1.jpg").stat()
 
     def edit_and_hide_it():
@@ -265,7 +265,7 @@ def test_the_survey_notices_every_change_to_an_image(source):
     ]
     for change in changes:
         change()
-        seen.append(folder.survey(source).fingerprint)
+        seen.append(folder.summarise(source).fingerprint)
         assert seen[-1] not in seen[:-1]
 
 

@@ -1,7 +1,6 @@
 import pytest
 
-from feedrate.sources.keys import entries_of
-from feedrate.sources.listing import walk
+from feedrate.sources.listing import entries_of, walk
 from feedrate.storage.s3path import Object
 from making import write_files
 

@@ -10,7 +10,6 @@ from PIL import Image
 import contents
 import making
 from feedrate.durable import checksum
-from feedrate.pipeline import contact_sheet
 from feedrate.pipeline.overview import overview
 from feedrate.records.fields import Field, Schema
 from feedrate.records.table import Origin, Row, Table, write_table
@@ -118,7 +117,7 @@ def test_pictures_that_are_broken_gone_or_huge_are_left_out(source, out, monkeyp
     )
     table, _ = making.scan(source, out)
     (source / "gone.jpg").unlink()
-    monkeypatch.setattr(contact_sheet, "_PIXELS_DECODED", 1_000_000)
+    monkeypatch.setattr("feedrate.pipeline.overview._PIXELS_DECODED", 1_000_000)
     found = overview(table)
     assert [one["name"] for one in found["thumbnails"]] == ["ok.jpg"]
     assert found["dimensions"]["largest"] == [2000, 1000]

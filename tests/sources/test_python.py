@@ -74,7 +74,7 @@ def test_records_of_only_text_and_numbers_can_be_loaded(scan):
     ("code", "message"),
     [
         ("import nothing_here", r'cannot import ".*mine\.py": ModuleNotFoundError'),
-        ("lod = 1", 'has no function "load"'),
+        ("lod = 1", 'has no function or object "load"'),
         ("def load(): return 3", "gave a int. It must return a Dataset"),
         ("def load(): return []", "holds no samples"),
         ("def load(): yield {'a': b''}; 1 / 0", "load failed on sample 1: ZeroDivisionError"),
@@ -119,3 +119,17 @@ def test_with_transforms_a_frame_with_a_broken_file_keeps_its_place(scan, source
     found = records(scan("def same(r): return r", source, transforms="mine:same"))
     frame = next(record for name, record in found.items() if name.endswith("P000/000003"))
     assert len(found) == count and "image_lcam_front" not in frame and "depth_lcam_front" in frame
+
+
+def test_a_dataset_with_random_transforms_stops_and_points_to_the_transform(source, out):
+    code = """
+import random
+import numpy as np
+class Flipping:
+    def __len__(self): return 3
+    def __getitem__(self, n): return np.arange(4)[:: random.choice((1, -1))], n
+def load(): return Flipping()
+"""
+    (source / "mine.py").write_text(code)
+    with pytest.raises(FeedrateError, match=r'another "image" each time.*transform=.*baseline='):
+        take(source / "mine.py", out, kind="python", function="load")

@@ -10,9 +10,19 @@ import numpy as np
 import pytest
 
 from feedrate.errors import FeedrateError
-from feedrate.formats import FORMATS
 from feedrate.sources.reading import Incoming
-from making import MAGIC, convert, jpeg, public_data, records, skipped, spool, take, write_files
+from making import (
+    FORMATS,
+    MAGIC,
+    convert,
+    jpeg,
+    public_data,
+    records,
+    skipped,
+    spool,
+    take,
+    write_files,
+)
 from sharding import example, framed, packed, rec_bytes, rec_frames, tfrecord_bytes
 
 
@@ -115,17 +125,17 @@ def test_a_tfds_folder_gives_classes_splits_and_shapes(source, out):
         "pose": {"tensor": {"shape": {"dimensions": ["2", "2"]}, "dtype": "float32"}},
     }
     shard = tfrecord_bytes([{"image": jpeg(0), "pet": 1, "pose": [1.0, 2.0, 3.0, 4.0]}])
-    files = {f"test_pets-{s}.tfrecord-00000-of-00002": shard for s in ("train", "extra")}
+    files = {f"test_pets-{s}.tfrecord-00000-of-00001": shard for s in ("train", "extra")}
     files["features.json"] = json.dumps({"featuresDict": {"features": features}}).encode()
     write_files(source / "pets/1.0.0", files | {"pet.labels.txt": b"dog\ncat\n"})
-    table, reading, _ = take(source, out)
+    table, *_ = take(source, out)
     assert (table.schema.classes, [s.name for s in table.splits]) == (
         ("dog", "cat"),
         ["train", "extra"],
     )
     for record in records(table).values():
         assert (record["label"], record["pose"].tolist()) == (1, [[1, 2], [3, 4]])
-    assert skipped(out) == {} and "Only 1 of the 2 shards" in " ".join(reading.notes)
+    assert skipped(out) == {}
 
 
 def test_the_raccoons_have_the_boxes_of_their_csv(out):

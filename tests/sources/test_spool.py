@@ -9,15 +9,25 @@ from PIL import Image
 import feedrate
 from feedrate import limits
 from feedrate.errors import FeedrateError
-from feedrate.sources import watching
+from feedrate.sources import dependencies
 from feedrate.sources.reading import Blob, Incoming, Part, Reading
-from feedrate.sources.spool import spool
-from making import class_folders, convert, encoded, jpeg, records, scan, skipped, take, write_files
+from making import (
+    class_folders,
+    convert,
+    encoded,
+    jpeg,
+    records,
+    scan,
+    scan_records,
+    skipped,
+    take,
+    write_files,
+)
 
 
 def spooled(items, out, reading=None, **how):
     where = (out / "work", out / "samples.parquet", out / "skipped.csv")
-    return spool(items, reading or Reading(out), *where, **how)
+    return scan_records(items, reading or Reading(out), *where, **how)
 
 
 def test_a_folder_has_the_same_order_and_subset_by_either_scan(source, tmp_path):
@@ -54,12 +64,12 @@ def test_memory_does_not_grow_with_the_bytes(out):
 
 def test_a_change_to_any_file_that_was_read_is_seen(source, out):
     class_folders(source, 3)
-    watch = watching.Watch(out / "watch")
+    watch = dependencies.Watch(out / "watch")
     items = (Incoming(p.name, {"x": Blob(Part(str(p)))}) for p in sorted(source.glob("*/*")))
     spooled(items, out, Reading(source, watch=watch))
-    assert watching.unchanged(out / "watch", count := watch.close())
+    assert dependencies.unchanged(out / "watch", count := watch.close())
     (source / "class1/0001.jpg").write_bytes(b"other")
-    assert not watching.unchanged(out / "watch", count)
+    assert not dependencies.unchanged(out / "watch", count)
 
 
 def png_header(width, height):
@@ -87,7 +97,8 @@ def test_what_is_past_a_limit_is_refused_by_name_before_it_is_read(source, out, 
     with open(source / "long.jpg", "wb") as file:
         file.truncate(3 * 10**9)
     tracemalloc.start()
-    table = (take(source, out, "folder", **options) if options else scan(source, out))[0]
+    how = {"max_bad_percent": 100, **(options or {})}
+    table = (take(source, out, "folder", **how) if options else scan(source, out, **how))[0]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     reasons = skipped(out)

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import examples.table
 import making
 from examples.pictures import jpeg
 from feedrate.errors import FeedrateError
-from feedrate.sources.kinds.table import text as texts
+from feedrate.sources.kinds import text_file
 from making import public_data, records, skipped, take, write_files
 
 ABC = ["a.jpg", "b.jpg", "c.jpg"]
@@ -106,6 +107,49 @@ def test_a_table_is_the_same_however_it_was_saved(read, how):
         "c.jpg": {"label": 1, "score": 2.0, "caption": "z"},
     }
     assert read.classes == ("café", "dog")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("name", ["é", "Müller", "€", "caffè", "ÿ"])
+def test_a_tiny_list_with_one_accent_keeps_it(read, name, encoding):
+    read(f"a.jpg,{name}".encode(encoding), header=False)
+    assert read.classes == (name,)
+    assert ("read as Windows-1252" in read.notes) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-be"])
+@pytest.mark.parametrize("offset", [2**16 - 1, 2**17 - 1, 2**17, 3_000_000])
+def test_the_only_accent_of_a_large_file_is_found_wherever_it_lies(source, encoding, offset):
+    content = ("a.jpg,dog\n" * 300_000)[:offset] + "é\n" + "a.jpg,dog\n" * (offset % 2 * 20_000)
+    (source / "l.csv").write_bytes(content.encode(encoding))
+    assert "".join(text_file.open_text(source / "l.csv", "a list").lines()) == content
+
+
+def test_memory_does_not_grow_with_a_file_whose_accent_comes_last(source):
+    (source / "small.csv").write_bytes(b"a.jpg,caf\xe9\n")
+    (source / "large.csv").write_bytes(b"a.jpg,dog\n" * 4_000_000 + b"a.jpg,caf\xe9\n")
+    text_file.open_text(source / "small.csv", "a list")  # which loads the library's models
+    tracemalloc.start()
+    encoding = text_file.open_text(source / "large.csv", "a list").encoding
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert encoding == "cp1252" and peak < 10_000_000
+
+
+def test_a_long_text_with_no_ascii_is_utf_8_wherever_a_sample_of_it_ends(source):
+    for start in ("", "a", "ab"):
+        (source / "l.csv").write_bytes((content := start + "猫" * 100_000).encode())
+        assert [*text_file.open_text(source / "l.csv", "a list").lines()] == [content]
+
+
+def test_plain_ascii_gets_no_note_about_its_encoding(read):
+    assert len(read("file,label\na.jpg,cat\n")) == 1 and "1252" not in read.notes
+
+
+def test_a_json_array_may_hold_what_python_writes(read):
+    rows = [{"id": "a", "label": 1, "x": float("inf"), "n": 10**30, "more": ["\udcff"]}]
+    [row] = read(json.dumps(rows), "l.json").values()
+    assert (row["x"], row["n"], json.loads(row["more"])) == (np.inf, str(10**30), ["\udcff"])
 
 
 ROWS = [{"image": name, "label": n} for name, n in zip(ABC, (3, -1, 16777217), strict=True)]
@@ -257,7 +301,7 @@ def test_a_tsv_with_bare_quotes_loses_no_row(read):
 def test_broken_rows_are_bad_and_named(read, out):
     assert [*read("file,caption\na.jpg,x\nb.jpg,x, y\nc.jpg,z\n")] in (ABC[::2], ABC[::-2])
     assert "3 cells for 2 columns" in skipped(out)["list.csv:3"]
-    assert len(read('{"file": "a.jpg"}\n{"file": "b.j', "l.jsonl")) == 1
+    assert len(read('{"file": "a.jpg"}\n{"file": "b.j\n', "l.jsonl")) == 1
     assert "not valid JSON" in skipped(out)["l.jsonl:2"]
 
 
@@ -267,6 +311,9 @@ def test_broken_rows_are_bad_and_named(read, out):
         ("l.csv", jpeg(0), "should be a CSV table, but is a JPEG file"),
         ("l.csv", "<!DOCTYPE html><html>", "but is an HTML page"),
         ("l.csv", "", "but is an empty file"),
+        ("l.csv", CLEAN.encode("utf-32"), "but is bytes that start with ff fe 00 00"),
+        ("l.csv", CLEAN.encode() * 9000 + CLEAN.encode("cp1252"), "Save it as UTF-8"),
+        ("l.json", '[{"id": "a"} {"id": "b"}]', "not valid JSON at item 1"),
         ("l.csv", "file,label\n", "has no rows"),
         ("l.csv", 'file,caption\na.jpg,"x\nb.jpg,y\n', "line 2: a quote is not closed"),
         ("l.csv", 'file,caption\na.jpg,"x\nb.jpg,y"\n', "line 2: a quote is not closed"),
@@ -289,8 +336,8 @@ def test_what_is_no_table_is_refused_in_one_line(read, name, content, message):
 
 
 def test_endless_rows_and_gzip_bombs_are_refused(read, monkeypatch):
-    monkeypatch.setattr(texts, "ROW_CHARACTERS", 200_000)
-    monkeypatch.setattr(texts, "_ANY_RATIO", 1 << 20)
+    monkeypatch.setattr(text_file, "ROW_CHARACTERS", 200_000)
+    monkeypatch.setattr(text_file, "GZIP_ALLOWANCE", 1 << 20)
     for name, content in {
         "l.csv": "x" * 300_000,
         "m.csv": 'a,b\n1,"' + "x\n" * 150_000,
@@ -329,3 +376,42 @@ def test_numbered_captions_belong_to_their_image(read):
     lines = (f"{name}#{n}\tA picture of {name} seen {n} times\n" for name in ABC for n in range(2))
     rows = read("".join(lines), "tokens.txt")
     assert [len(json.loads(own)) for own in column(rows, "column_2")] == [2, 2, 2]
+
+
+def test_a_word_among_numbers_renumbers_no_label(read):
+    rows = "file,label\na.jpg,10\nb.jpg,2\nc.jpg,unsure\n"
+    with pytest.raises(FeedrateError, match=r'line 4.*"unsure".*labels_are_names: true'):
+        read(rows)
+    assert [read(rows, labels_are_names=True)[name]["label"] for name in ABC] == [0, 1, 2]
+    assert read.classes == ("10", "2", "unsure")
+
+
+def test_a_split_is_the_same_however_its_accent_is_stored(source, out):
+    write_files(source, ABC)
+    rows = "image,split\na.jpg,\xe9t\xe9\nb.jpg,e\u0301te\u0301\nc.jpg,train\n"
+    (source / "list.csv").write_bytes(rows.encode())
+    table, _, _ = take(source / "list.csv", out)
+    assert column(records(table), "split") == ["\xe9t\xe9", "\xe9t\xe9", "train"]
+
+
+@pytest.mark.parametrize("unseen", ["\0", "\u200b"])
+def test_classes_that_differ_in_an_invisible_character_are_pointed_out(read, unseen):
+    read(f"image,label\na.jpg,beagle{unseen}\nb.jpg,beagle\nc.jpg,dachshund\n" + "\n" * 100)
+    assert "look alike" in read.notes
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cell", "said"),
+    [
+        (",", '"1,200"', "as two labels"),
+        (";", "1.200", "as a fraction"),
+        (",", '"1,20"', ""),
+        (",", "1.200", ""),
+        (";", "0.125", ""),
+    ],
+)
+def test_a_label_that_may_have_a_separator_of_thousands_is_pointed_out(read, delimiter, cell, said):
+    rows = [("image", "label"), ("a.jpg", "3"), ("b.jpg", cell), ("c.jpg", "4")]
+    read("\n".join(map(delimiter.join, rows)))
+    assert said in read.notes
+    assert ("thousands" in read.notes) == bool(said)

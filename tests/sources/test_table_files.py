@@ -9,7 +9,7 @@ import soundfile
 from examples.pictures import jpeg
 from feedrate.errors import FeedrateError
 from feedrate.sources import kinds
-from feedrate.sources.kinds.table import locating
+from feedrate.sources.kinds.table import file_search
 from feedrate.sources.reading import Incoming, Reading
 from making import records, skipped, take, write_files
 
@@ -97,7 +97,7 @@ def test_rows_without_files_and_files_without_rows_are_both_listed(read, out, so
 
 
 def test_nothing_unrelated_is_watched_reported_or_searched_to_its_end(source, monkeypatch):
-    monkeypatch.setattr(locating, "_PATIENCE", 30)
+    monkeypatch.setattr(file_search, "SEARCH_LIMIT", 30)
     write_files(source, ["images/1.jpg", "results/1.jpg", ".cache/1.jpg", "big/z/1.jpg"])
     write_files(source, {f"big/a/{n}.py": b"" for n in range(40)} | {"l.csv": b"id,label\n1,0\n"})
     watched = set()
@@ -168,7 +168,7 @@ def test_a_folder_of_lists_shares_its_classes(read, out):
 
 def test_unrelated_lists_are_named_with_the_option_that_chooses(read):
     lists = {"birds.csv": "id,label\na,0\n", "cars.csv": "id,label\nb,0\n"}
-    with pytest.raises(FeedrateError, match=r'"birds.csv", "cars.csv".*option files'):
+    with pytest.raises(FeedrateError, match=r'(?s)"birds.csv", "cars.csv".*files: birds.csv'):
         read(["a.jpg", "b.jpg"], lists, "")
     assert [*read([], lists, "", files="cars.*")] == ["b.jpg"]
 

@@ -97,7 +97,7 @@ def test_a_parquet_file_may_list_files(source, out):
 def test_the_hub_names_its_own_splits_and_its_configs_must_be_chosen(source, out):
     for name in ("en/train", "en/test_hard", "fr/train"):
         write(source / f"{name}-00000-of-00001-0a1b2c3d4e5f6a7b.parquet", {"text": [name]})
-    with pytest.raises(FeedrateError, match=r'"en/.*"fr/.*option files'):
+    with pytest.raises(FeedrateError, match=r'(?s)"en/.*"fr/.*files: "en/'):
         take(source, out)
     rows = records(take(source, out, files="en/*")[0]).values()
     assert {r["split"]: r["text"] for r in rows} == {

@@ -1,12 +1,10 @@
 """Merging spans into requests, and the order that lets them merge."""
 
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feedrate import native
-from feedrate.loaders.order import LAST_BATCH, rank_runs, share
+from feedrate.loader.order import LAST_BATCH, rank_runs, share
 from feedrate.records.ranges import copy, merge
 from feedrate.records.spans import SPAN
 
@@ -31,25 +29,32 @@ def test_neighbours_merge_and_others_do_not():
     assert merge(spans, gap=4).ranges.tolist() == [(0, 0, 20), (0, 25, 5), (1, 20, 5)]
 
 
+def copy_in_python(source, starts, lengths, target, places):
+    lengths, end = np.maximum(lengths, 0), 0
+    places = np.cumsum(lengths) - lengths if places is None else places
+    for start, length, place in zip(starts, lengths, places, strict=True):
+        if length:
+            if min(start, place, len(source) - start - length, len(target) - place - length) < 0:
+                raise ValueError
+            target[place : (end := place + length)] = source[start : start + length]
+    return end
+
+
 @given(st.lists(st.tuples(*[st.integers(-2, n) for n in (60, 20, 60)]), max_size=5), st.booleans())
 def test_the_kernel_copies_and_refuses_as_python_does(pieces, placed):
     source = np.arange(1, 61, dtype=np.uint8)
     starts, lengths, places = np.array(pieces, np.int64).reshape(-1, 3).T
 
-    def copied():
+    def copied(function):
         target = np.zeros(70, np.uint8)
         try:
-            end = copy(source, starts, lengths, target[:60], places if placed else None)
+            end = function(source, starts, lengths, target[:60], places if placed else None)
         except ValueError:
             end = None
         assert not target[60:].any()
         return end, target.tolist()
 
-    assert native.load("gather")
-    fast = copied()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(native, "load", lambda name: None)
-        assert copied() == fast
+    assert copied(copy) == copied(copy_in_python)
 
 
 @given(

@@ -10,22 +10,21 @@ from torch.utils.data import DataLoader
 import feedrate
 import making
 from feedrate import cli
+from feedrate.adapters import LOADERS
 from feedrate.bench import entry
 from feedrate.bench.cells import Cell
 from feedrate.bench.isolation import isolated
-from feedrate.bench.plan import Brief
+from feedrate.bench.plan import BenchOptions
 from feedrate.bench.runner import Runner
-from feedrate.bench.subject import Subject, offer
+from feedrate.bench.trial_config import TrialConfig, search_space
 from feedrate.bench.trials import TrialLog
+from feedrate.dataset.manifest import Manifest
 from feedrate.durable import measure, store, storing
 from feedrate.errors import StorageError, Unsupported, describe
-from feedrate.formats import FORMATS
-from feedrate.formats.manifest import Manifest
-from feedrate.formats.options import Options
-from feedrate.loaders import LOADERS
+from feedrate.formats.variants import Options
 from feedrate.sequences import in_order
 from feedrate.storage import S3Path, names_under
-from making import MAGIC, contents, convert, table_of
+from making import FORMATS, MAGIC, contents, convert, table_of
 
 PAYLOADS = [b"", MAGIC * 2, *(bytes([n]) * (900 + n) for n in range(101))]
 EXPECTED = {f"r{n}": (data, n % 7) for n, data in enumerate(PAYLOADS)}
@@ -84,9 +83,9 @@ def test_every_pair_passes_the_check_and_its_requests_are_counted(
         pytest.importorskip("nvidia.dali")
     table = table_of(out, [bytes([n]) * 1000 for n in range(40)], [*range(40)])
     folder = convert(table, format, out, 11_000, storage=prefix)
-    choices = isolated(offer, Subject(folder, loader, "raw", 40, 0, 2), timeout=60).value
+    choices = isolated(search_space, TrialConfig(folder, loader, "raw", 40, 0, 2), timeout=60).value
     for settings in (choices.first_guess, choices.defaults):
-        subject = Subject(folder, loader, "raw", 40, 0, 2, choices.effective(settings))
+        subject = TrialConfig(folder, loader, "raw", 40, 0, 2, choices.effective(settings))
         before, outcome = proxy.requests, isolated(entry.check, subject, timeout=60)
         assert outcome.status == "ok", outcome.reason
         found = outcome.value
@@ -102,7 +101,7 @@ def test_every_pair_passes_the_check_and_its_requests_are_counted(
 
 def test_a_library_that_caches_asks_for_nothing_in_a_later_epoch(table, out, prefix):
     folder = convert(table, "tar", out, 30_000, storage=prefix)
-    subject = Subject(folder, "torch", "raw", 16, 0, 2, {"library": "wids", "workers": 2})
+    subject = TrialConfig(folder, "torch", "raw", 16, 0, 2, {"library": "wids", "workers": 2})
     found = isolated(entry.check, subject, timeout=60).value
     shards = [file.size for file in Manifest.load(folder).files if file.name.endswith(".tar")]
     assert found["first_epoch_bytes"] >= sum(shards) and found["later_epoch_requests"] == 0
@@ -264,7 +263,7 @@ def test_a_failing_server_ends_the_job_and_is_not_held_against_a_loader(
 ):
     folders = {("s3", "tar", "default"): convert(table, "tar", out, storage=prefix)}
     log = TrialLog(out / "trials.csv", "")
-    runner = Runner(log, folders, Brief(["feedrate"], ["raw"], "quick", 16), 60)
+    runner = Runner(log, folders, BenchOptions(["feedrate"], ["raw"], "quick", 16), 60)
     cell = Cell(
         storage="s3", format="tar", loader="feedrate", workload="raw", batch_size=16, tuned=True
     )

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 from feedrate.errors import FeedrateError
 
 if TYPE_CHECKING:
-    from feedrate.formats.dataset import open
-    from feedrate.loaders.loader import Loader
-    from feedrate.loaders.taken_home import plugin_loader
+    from feedrate.adapters.plugin.plugin_loader import plugin_loader
+    from feedrate.dataset.reader import open
+    from feedrate.loader.loader import Loader
 
 __version__ = "0.1.0"
 __all__ = ["FeedrateError", "Loader", "open", "plugin_loader"]
 
 # Loaded on first use, so that parsing the Snakefile does not import torch.
-_HOMES = {"open": "feedrate.formats.dataset", "Loader": "feedrate.loaders.loader"}
-_HOMES["plugin_loader"] = "feedrate.loaders.taken_home"
+_HOMES = {"open": "feedrate.dataset.reader", "Loader": "feedrate.loader.loader"}
+_HOMES["plugin_loader"] = "feedrate.adapters.plugin.plugin_loader"
 
 
 def __getattr__(name: str) -> Any:

@@ -3,14 +3,14 @@
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from pathlib import Path
 
 import feedrate
 from feedrate.console import counted, say
 from feedrate.errors import FeedrateError, describe, unknown
-from feedrate.formats import EXISTING
+from feedrate.formats import spec_of
 
 _MOST_PROBLEMS = 50
 
@@ -61,8 +61,8 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def verify(folder: str) -> int:
-    from feedrate.formats import verify as verification
-    from feedrate.formats.manifest import Manifest
+    from feedrate.dataset import verify as verification
+    from feedrate.dataset.manifest import Manifest
     from feedrate.storage import locate
 
     manifest = Manifest.load(locate(folder))
@@ -72,7 +72,7 @@ def verify(folder: str) -> int:
     if problems:
         advice = "To write the damaged shards again, run the pipeline with "
         advice += f"-f convert_{manifest.format}."
-        if manifest.format == EXISTING:
+        if spec_of(manifest.format).users_shards:
             advice = "If you changed your shards, run the pipeline again."
         say(f"feedrate: {counted(len(problems), 'problem')}. {advice}")
         return 1
@@ -80,8 +80,15 @@ def verify(folder: str) -> int:
     return 0
 
 
+def inspect(path: str) -> int:
+    from feedrate.pipeline import inspect_command
+
+    print("\n".join(inspect_command.inspect(path)))
+    return 0
+
+
 def index(paths: Sequence[str], force: bool) -> int:
-    from feedrate.formats.foreign.indexing import index_all
+    from feedrate.sources.index_command import index_all
 
     failed = False
     for line, is_problem in index_all([*map(Path, paths)], force):
@@ -97,8 +104,9 @@ def install(names: Sequence[str]) -> int:
     from feedrate.plugins import environments, registry
 
     known, failed = registry.plugins(), False
-    for name in (name for name in names if name not in known):
-        raise FeedrateError(unknown("peer", name, known))
+    for name in names:
+        if name not in known:
+            raise FeedrateError(unknown("peer", name, known))
     for plugin in map(known.__getitem__, names):
         try:
             done = "installed in" if environments.install(plugin) else "is up to date in"
@@ -109,27 +117,26 @@ def install(names: Sequence[str]) -> int:
     return int(failed)
 
 
-def loader(outdir: str, cell: str) -> int:
-    from feedrate.pipeline import take_home
+def loader(outdir: str, cell: Sequence[str]) -> int:
+    from feedrate.pipeline import export_loader
 
-    print(take_home.code_for(Path(outdir), cell).rstrip("\n"))
+    print(export_loader.code_for(Path(outdir), " ".join(cell)).rstrip("\n"))
     return 0
 
 
 def compare(earlier: str, later: str, threshold: float, everything: bool) -> int:
     """Status 1 means a regression, so no error may give it."""
     from feedrate.pipeline.comparison_input import read_results
-    from feedrate.report import comparison, comparison_text
+    from feedrate.report.compare import changes, text
 
     try:
         if not 0 <= threshold < 100:
             raise FeedrateError(f"--threshold is {threshold:g}. Give a percentage from 0 to 99.")
-        runs = (read_results(Path(earlier)), read_results(Path(later)))
-        found = comparison.compare(*runs, threshold)
-        print("\n".join(comparison_text.lines(found, everything)))
+        found = changes.compare(read_results(Path(earlier)), read_results(Path(later)), threshold)
+        print("\n".join(text.lines(found, everything)))
     except Exception as error:
         say(f"feedrate: {describe(error)}")
-        return comparison.UNDECIDED
+        return changes.UNDECIDED
     return found.status
 
 
@@ -139,45 +146,45 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=feedrate.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser(
-        "run", help="run the pipeline; takes Snakemake's arguments: --config source=PATH"
-    )
-    checking = commands.add_parser(
-        "verify", help="read a converted dataset back and check every byte"
-    )
-    checking.add_argument("folder", help="a data/<format> folder, or its S3 URL")
-    indexing = commands.add_parser(
-        "index", help="write the indices of tar, TFRecord and RecordIO shards made elsewhere"
-    )
-    indexing.add_argument("paths", nargs="+", metavar="FILE", help="a shard, or a folder of them")
-    indexing.add_argument("--force", action="store_true", help="replace an index that differs")
-    installing = commands.add_parser(
-        "install", help="give a format or loader such as ffcv an environment of its own"
-    )
-    installing.add_argument("names", nargs="+", metavar="NAME", help="as in formats or loaders")
-    taking = commands.add_parser("loader", help="print the code of a loader that was measured")
-    taking.add_argument("outdir", metavar="OUTDIR", help="the results of a run")
-    taking.add_argument(
+
+    def add(function: Callable[..., int], help: str) -> argparse.ArgumentParser:
+        """The function takes the command's arguments by name."""
+        command = commands.add_parser(function.__name__, help=help)
+        command.set_defaults(command=function)
+        return command
+
+    add(run, "run the pipeline; takes Snakemake's arguments: --config source=PATH")
+    command = add(inspect, "show how a source would be read, or what a converted dataset holds")
+    command.add_argument("path", metavar="PATH", help="as for source=, with or without options")
+    command = add(verify, "read a converted dataset back and check every byte")
+    command.add_argument("folder", help="a data/<format> folder, or its S3 URL")
+    command = add(index, "write the indices of tar, TFRecord and RecordIO shards made elsewhere")
+    command.add_argument("paths", nargs="+", metavar="FILE", help="a shard, or a folder of them")
+    command.add_argument("--force", action="store_true", help="replace an index that differs")
+    command = add(install, "give a format or loader such as ffcv an environment of its own")
+    command.add_argument("names", nargs="+", metavar="NAME", help="as in formats or loaders")
+    command = add(loader, "print the code of a loader that was measured")
+    command.add_argument("outdir", metavar="OUTDIR", help="the results of a run")
+    command.add_argument(
         "cell",
         nargs="*",
         metavar="CELL",
         help="a cell's id, or words such as tar+dali (default: the recommended cell)",
     )
-    comparing = commands.add_parser(
-        "compare",
-        help="show what changed between two runs",
-        epilog="The exit status is 1 for a regression, 2 if nothing could be compared, and else 0.",
+    command = add(compare, "show what changed between two runs")
+    command.epilog = (
+        "The exit status is 1 for a regression, 2 if nothing could be compared, and else 0."
     )
-    comparing.add_argument("earlier", metavar="A", help="the outdir of the earlier run")
-    comparing.add_argument("later", metavar="B", help="the outdir of the later run")
-    comparing.add_argument(
+    command.add_argument("earlier", metavar="A", help="the outdir of the earlier run")
+    command.add_argument("later", metavar="B", help="the outdir of the later run")
+    command.add_argument(
         "--threshold",
         type=float,
         default=10,
         metavar="PERCENT",
         help="a significant slowdown must pass this to be a regression (default: %(default)s)",
     )
-    comparing.add_argument("--all", action="store_true", help="show every cell")
+    command.add_argument("--all", dest="everything", action="store_true", help="show every cell")
     return parser
 
 
@@ -186,14 +193,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if arguments[:1] == ["run"]:
             return run(arguments[1:])
-        given = _parser().parse_args(arguments)
-        if given.command == "compare":
-            return compare(given.earlier, given.later, given.threshold, given.all)
-        if given.command == "install":
-            return install(given.names)
-        if given.command == "loader":
-            return loader(given.outdir, " ".join(given.cell))
-        return index(given.paths, given.force) if given.command == "index" else verify(given.folder)
+        given = vars(_parser().parse_args(arguments))
+        return given.pop("command")(**given)
     except (FeedrateError, OSError) as error:
         say(f"feedrate: {describe(error)}")
         return 1

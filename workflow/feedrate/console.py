@@ -58,10 +58,9 @@ def duration(seconds: float) -> str:
 
 
 def size(count: float) -> str:
-    for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("KB", 1e3)):
-        if count >= factor:
-            return f"{count / factor:.1f} {unit}"
-    return f"{count:.0f} B"
+    from pydantic import ByteSize  # slow to import, and most processes print no size
+
+    return ByteSize(round(count)).human_readable(decimal=True, separator=" ")
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

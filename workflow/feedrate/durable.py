@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,14 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from feedrate.errors import FeedrateError
-from feedrate.hashing import xxhash
+import xxhash
+
+from feedrate.errors import FeedrateError, quoted
 from feedrate.storage import Location, S3Path, reading
 from feedrate.storage.uploads import uploading
 
 Buffer = bytes | bytearray | memoryview
 UNFINISHED = ".partial"
-_BEHIND = 32  # steps that a `Finisher` may lag by. Each can hold a descriptor.
+_MOST_PENDING = 32  # steps that a `BackgroundFlusher` may lag by. Each can hold a descriptor.
 
 
 checksum: Callable[[Buffer], str] = xxhash.xxh3_64_hexdigest
@@ -30,7 +32,7 @@ def fingerprint(*values: Any) -> str:
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredFile:
     """A file that we wrote. `name` is relative to the dataset's folder."""
 
     name: str
@@ -38,16 +40,47 @@ class Stored:
     checksum: str
 
 
-def measure(folder: Location, name: str) -> Stored:
-    digest, size = xxhash.xxh3_64(), 0
-    with reading(folder / name) as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-            size += len(block)
-    return Stored(name, size, digest.hexdigest())
+def read_blocks(path: Location, offset: int = 0, size: int = sys.maxsize) -> Iterator[bytes]:
+    """The file, or a range of it, a block at a time."""
+    with reading(path) as file:
+        file.seek(offset)
+        while block := file.read(min(size, 1 << 20)):
+            size -= len(block)
+            yield block
 
 
-class Finisher:
+def measure(folder: Location, name: str, offset: int = 0, size: int = sys.maxsize) -> StoredFile:
+    digest, found = xxhash.xxh3_64(), 0
+    for block in read_blocks(folder / name, offset, size):
+        digest.update(block)
+        found += len(block)
+    return StoredFile(name, found, digest.hexdigest())
+
+
+def is_intact(folder: Location, written: StoredFile, offset: int | None = None) -> bool:
+    """With `offset`, what was written is only the part of the file that starts there."""
+    part = () if offset is None else (offset, written.size)
+    try:
+        return measure(folder, written.name, *part) == written
+    except FileNotFoundError:
+        return False
+
+
+def damage_of(folder: Location, expected: StoredFile) -> str:
+    """What is wrong with a file that we wrote, or ""."""
+    path = quoted(folder / expected.name)
+    try:
+        found = measure(folder, expected.name)
+    except FileNotFoundError:
+        return f"{path} is missing"
+    except OSError as error:
+        return f"{path} cannot be read: {error.strerror}"
+    if found.size != expected.size:
+        return f"{path} has {found.size:,} bytes, but {expected.size:,} were written"
+    return "" if found == expected else f"{path} differs from what was written"
+
+
+class BackgroundFlusher:
     """While it is entered, this thread's files are flushed and renamed by another thread, in order.
 
     The device then works while the next file is written. Once a step fails, no later one is taken.
@@ -57,12 +90,12 @@ class Finisher:
         self._pool, self._steps = ThreadPoolExecutor(1), deque[Future[None]]()
         self._failure: BaseException | None = None
 
-    def __enter__(self) -> "Finisher":
-        self._token = _finisher.set(self)
+    def __enter__(self) -> "BackgroundFlusher":
+        self._token = _flusher.set(self)
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
-        _finisher.reset(self._token)
+        _flusher.reset(self._token)
         self._pool.shutdown()
         if self._failure and not kind:
             raise self._failure
@@ -80,25 +113,25 @@ class Finisher:
                 self._failure = self._failure or error
 
         self._steps.append(self._pool.submit(take))
-        if len(self._steps) > _BEHIND:
+        if len(self._steps) > _MOST_PENDING:
             self._steps.popleft().result()
         if self._failure:
             raise self._failure
 
 
-_finisher: ContextVar[Finisher | None] = ContextVar("finisher", default=None)
+_flusher: ContextVar[BackgroundFlusher | None] = ContextVar("flusher", default=None)
 
 
 def replacing(path: Location) -> AbstractContextManager[BinaryIO]:
-    return uploading(path) if isinstance(path, S3Path) else _finishing(path)
+    return uploading(path) if isinstance(path, S3Path) else _flushing(path)
 
 
 @contextmanager
-def _finishing(path: Path) -> Iterator[BinaryIO]:
+def _flushing(path: Path) -> Iterator[BinaryIO]:
     with ExitStack() as stack:
         yield (file := stack.enter_context(_renaming(path)))
-        if finisher := _finisher.get():
-            finisher.then(file.flush, stack.pop_all())
+        if flusher := _flusher.get():
+            flusher.then(file.flush, stack.pop_all())
 
 
 @contextmanager
@@ -132,8 +165,8 @@ class Sink:
         self.offset += self._file.write(data)
 
     @property
-    def stored(self) -> Stored:
-        return Stored(self._name, self.offset, self._digest.hexdigest())
+    def stored(self) -> StoredFile:
+        return StoredFile(self._name, self.offset, self._digest.hexdigest())
 
 
 @contextmanager
@@ -142,15 +175,15 @@ def storing(folder: Location, name: str) -> Iterator[Sink]:
         yield Sink(file, name)
 
 
-def store(folder: Location, name: str, data: Buffer) -> Stored:
+def store(folder: Location, name: str, data: Buffer) -> StoredFile:
     with storing(folder, name) as sink:
         sink.write(data)
     return sink.stored
 
 
-def copy(path: Location, folder: Location, name: str) -> Stored:
-    with reading(path) as original, storing(folder, name) as sink:
-        while block := original.read(1 << 20):
+def copy(path: Location, folder: Location, name: str) -> StoredFile:
+    with storing(folder, name) as sink:
+        for block in read_blocks(path):
             sink.write(block)
     return sink.stored
 

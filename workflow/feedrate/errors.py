@@ -20,6 +20,10 @@ class Unsupported(FeedrateError):
     """A format or loader cannot take this data, or cannot run on this machine."""
 
 
+class Wrong(FeedrateError):
+    """A loader delivered something other than the dataset."""
+
+
 class BadSample(FeedrateError):
     """One sample cannot be used, and the rest can. The message is only the reason."""
 

@@ -11,6 +11,7 @@ from feedrate.errors import BadSample, FeedrateError, quoted
 SAMPLE_BYTES = 2_000_000_000  # stored, or once it is decompressed. One read() gives no more.
 PIXELS = 500_000_000
 DOCUMENT_BYTES = 8_000_000_000  # a file that is parsed in one piece, such as COCO's JSON
+TABLE_TEXT = 1_000_000_000  # characters in one row group of the table, which is held in memory
 NESTING = 100  # levels of folders, groups or dicts
 FIELDS = 4096
 
@@ -49,7 +50,7 @@ def check_nesting(value: Any) -> None:
 
 
 def load_json(path: Path) -> Any:
-    """A user's file, in UTF-8, UTF-16 or UTF-32, with or without a BOM."""
+    """A user's file. Given bytes, `json` tells UTF-8 from UTF-16, and drops a BOM."""
     if (size := path.stat().st_size) > DOCUMENT_BYTES:
         raise FeedrateError(
             f"{quoted(path)} has {console.size(size)}, past the limit of "

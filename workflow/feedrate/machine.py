@@ -3,11 +3,13 @@
 import math
 import os
 import platform
+import re
 import subprocess
 import sys
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
+from itertools import chain, groupby
 from pathlib import Path
 
 import feedrate
@@ -53,6 +55,31 @@ def cores() -> int:
     quotas = _cgroup_values("", "cpu.max") + [quota + period for quota, period in version_1]
     limits = [math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit()]
     return min([count or 1, *limits])
+
+
+def _siblings(cpu: int) -> tuple[int, int]:
+    """Its socket, and the first CPU of its core. Without /sys, each CPU counts as a core."""
+    folder = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology")
+    with suppress(OSError, ValueError):
+        first = re.split("[,-]", (folder / "thread_siblings_list").read_text())[0]
+        return int((folder / "physical_package_id").read_text()), int(first)
+    return 0, cpu
+
+
+def cpus_by_core() -> list[list[int]]:
+    """The CPUs that this process may use, grouped by physical core, one socket after another."""
+    cpus = sorted(sorted(os.sched_getaffinity(0)), key=_siblings)
+    return [[*threads] for _, threads in groupby(cpus, _siblings)]
+
+
+def pin(count: int, first: int = 0) -> None:
+    """Holds this process to `count` of its CPUs, on as few cores as possible.
+
+    A core's hyperthreads are usually numbered N and N + half, so ranges of CPU numbers would put
+    two ranks on every core. Only Linux can pin.
+    """
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [*chain.from_iterable(cpus_by_core())][first : first + count])
 
 
 def memory() -> int:

@@ -1,7 +1,7 @@
 """Ways to go through a long sequence without holding it."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
@@ -32,3 +32,8 @@ def in_order(work: Callable[[T], R], items: Iterable[T], threads: int) -> Genera
             yield running.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def spread(items: Sequence[T], most: int) -> Sequence[T]:
+    """At most this many items, from all over the sequence."""
+    return items[:: len(items) // most + 1]

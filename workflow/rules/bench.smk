@@ -1,15 +1,37 @@
 # Timed jobs take the whole `machine` resource, so nothing runs beside them.
 
+if plan.bench.tried:
+
+    rule try_transform:
+        input:
+            scan=plan.scan.receipt,
+            table=plan.output(outdir.TABLE),
+        output:
+            receipt=plan.bench.tried[0],
+        log:
+            plan.outdir.log("try_transform"),
+        priority: 2
+        conda:
+            ENVIRONMENT
+        resources:
+            **needs.of(plan, "try_transform"),
+        params:
+            job=plan.job("try_transform"),
+        shell:
+            "step try_transform {params.job:q} {output.receipt:q} {log:q}"
+
+
 for name in format_names():
 
     rule:
         name:
             f"bench_{name}"
         input:
-            plan.scanned,
-            plan.verified(name),
+            plan.scan.receipt,
+            plan.bench.tried,
+            plan.convert.verified(name),
         output:
-            receipt=plan.measured[name],
+            receipt=plan.bench.receipts[name],
         log:
             plan.outdir.log(f"bench_{name}"),
         conda:
@@ -25,9 +47,9 @@ for name in format_names():
 
 rule final:
     input:
-        plan.benchmarks,
+        plan.bench.required,
     output:
-        receipt=plan.final,
+        receipt=plan.bench.final,
     log:
         plan.outdir.log("final"),
     conda:
@@ -43,10 +65,10 @@ rule final:
 
 rule diagnose:
     input:
-        plan.benchmarks,
-        plan.finals,
+        plan.bench.required,
+        plan.bench.required_final,
     output:
-        receipt=plan.diagnosis,
+        receipt=plan.bench.diagnosis,
     log:
         plan.outdir.log("diagnose"),
     conda:

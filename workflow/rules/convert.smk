@@ -12,10 +12,10 @@ wildcard_constraints:
 
 rule recode:
     input:
-        scan=plan.scanned,
+        scan=plan.scan.receipt,
         table=plan.output(outdir.TABLE),
     output:
-        receipt=plan.recoding,
+        receipt=plan.convert.recode_pattern,
     log:
         plan.outdir.log("recode_{encoding}/{token}"),
     priority: 1
@@ -32,11 +32,12 @@ rule recode:
 
 rule prepare:
     input:
-        plan.recoded,
-        scan=plan.scanned,
+        plan.convert.recoded,
+        plan.bench.tried_before,
+        scan=plan.scan.receipt,
         table=plan.output(outdir.TABLE),
     output:
-        receipt=plan.conversion("prepared"),
+        receipt=plan.convert.pattern("prepared"),
     log:
         plan.outdir.log("{storage}.{dataset}/{token}.prepare"),
     priority: 1
@@ -52,9 +53,9 @@ rule prepare:
 
 rule convert_part:
     input:
-        plan.conversion("prepared"),
+        plan.convert.pattern("prepared"),
     output:
-        receipt=plan.conversion("part{part}"),
+        receipt=plan.convert.pattern("part{part}"),
     log:
         plan.outdir.log("{storage}.{dataset}/{token}.part{part}"),
     priority: 1
@@ -70,9 +71,9 @@ rule convert_part:
 
 rule index:
     input:
-        each_part(plan.conversion("part{part}")),
+        each_part(plan.convert.pattern("part{part}")),
     output:
-        receipt=plan.conversion("indexed"),
+        receipt=plan.convert.pattern("indexed"),
     log:
         plan.outdir.log("{storage}.{dataset}/{token}.index"),
     priority: 1
@@ -88,9 +89,9 @@ rule index:
 
 rule verify_part:
     input:
-        plan.conversion("indexed"),
+        plan.convert.pattern("indexed"),
     output:
-        receipt=plan.conversion("verified{part}"),
+        receipt=plan.convert.pattern("verified{part}"),
     log:
         plan.outdir.log("{storage}.{dataset}/{token}.verify{part}"),
     priority: 1
@@ -106,10 +107,10 @@ rule verify_part:
 
 rule verify:
     input:
-        plan.conversion("indexed"),
-        each_part(plan.conversion("verified{part}"), lambda: plan.verified_parts),
+        plan.convert.pattern("indexed"),
+        each_part(plan.convert.pattern("verified{part}"), lambda: plan.convert.verify_parts),
     output:
-        receipt=plan.conversion("done"),
+        receipt=plan.convert.pattern("done"),
     log:
         plan.outdir.log("{storage}.{dataset}/{token}.verify"),
     priority: 1

@@ -6,7 +6,7 @@ rule profile:
         rules.aggregate.output,
         plan.everything,
     output:
-        receipt=plan.profiling,
+        receipt=plan.bench.profile,
     log:
         plan.outdir.log("profile"),
     conda:

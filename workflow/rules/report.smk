@@ -1,6 +1,6 @@
 # For `snakemake --report`. Trials are no rule's outputs, so a run that executes cannot ask for them.
 ATTACHED = [report(ancient(plan.output(outdir.SKIPPED)), category="Results")]
-for name in [*plan.reported, outdir.FINAL, outdir.DIAGNOSE]:
+for name in [*plan.bench.reported, outdir.FINAL, outdir.DIAGNOSE]:
     trials = plan.output(outdir.trials_name(name))
     if not plan.invocation.executes and Path(trials).exists():
         ATTACHED.append(report(ancient(trials), category="Trials", labels={"step": name}))
@@ -8,12 +8,12 @@ for name in [*plan.reported, outdir.FINAL, outdir.DIAGNOSE]:
 
 rule aggregate:
     input:
-        plan.scanned,
-        plan.benchmarks,
-        plan.finals,
-        plan.diagnoses,
+        plan.scan.receipt,
+        plan.bench.required,
+        plan.bench.required_final,
+        plan.bench.required_diagnosis,
     output:
-        receipt=plan.reporting("aggregate"),
+        receipt=plan.report_receipt("aggregate"),
         summary=report(plan.output(outdir.SUMMARY), category="Results"),
         recommendation=report(plan.output(outdir.RECOMMENDATION), category="Results"),
         loader=report(plan.output(outdir.LOADER), category="Results"),
@@ -35,9 +35,10 @@ rule report:
         rules.aggregate.output,
         ATTACHED,
     output:
-        receipt=plan.reporting("report"),
+        receipt=plan.report_receipt("report"),
         page=report(plan.output(outdir.REPORT), category="Results"),
         markdown=report(plan.output(outdir.MARKDOWN), category="Results"),
+        sheet=plan.output(outdir.CONTACT_SHEET),  # it holds samples, so no report packs it
     log:
         plan.outdir.log("report"),
     localrule: True

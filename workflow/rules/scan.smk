@@ -1,15 +1,16 @@
-# Where the run lists the source itself as it starts, `scan` is the only job here.
+# `list_source` lists the source, `scan_part` checks its payloads, and `scan` writes the table.
+# For a plain folder of images on this machine, `scan` does all three.
 
 
 wildcard_constraints:
     part=r"\d+",
 
 
-if plan.listing:
+if plan.scan.listing:
 
     checkpoint list_source:
         output:
-            receipt=plan.listing,
+            receipt=plan.scan.listing,
         log:
             plan.outdir.log("list_source"),
         conda:
@@ -24,9 +25,9 @@ if plan.listing:
 
     rule scan_part:
         input:
-            plan.listing,
+            plan.scan.listing,
         output:
-            receipt=plan.scanning("part{part}"),
+            receipt=plan.scan.part_receipt,
         log:
             plan.outdir.log("scan/part{part}"),
         conda:
@@ -41,10 +42,10 @@ if plan.listing:
 
 rule scan:
     input:
-        plan.listing or [],
-        each_part(plan.scanning("part{part}"), lambda: plan.scan_parts) if plan.listing else [],
+        plan.scan.listing or [],
+        each_part(plan.scan.part_receipt, lambda: plan.scan.parts) if plan.scan.listing else [],
     output:
-        receipt=plan.scanned,
+        receipt=plan.scan.receipt,
         table=plan.output(outdir.TABLE),
         skipped=plan.output(outdir.SKIPPED),
     log:

@@ -4,7 +4,7 @@
 rule convert:
     input:
         rules.scan.output,
-        plan.verified(*plan.formats),
+        plan.convert.verified(*plan.formats),
 
 
 for name in format_names():
@@ -14,7 +14,7 @@ for name in format_names():
             f"convert_{name}"
         input:
             rules.scan.output,
-            plan.verified(name),
+            plan.convert.verified(name),
 
     rule:
         name:

@@ -1,17 +1,28 @@
 """Looks into a batch of any workload."""
 
 import mmap
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import xxhash
 
-from feedrate.loaders.contract import CHOSEN, RESIZING, STORED, STORED_LABELS, Batch
+from feedrate.loader.batch import (
+    CHOSEN,
+    COUNT,
+    INDEX,
+    PADDING,
+    RESAMPLING_FILTER,
+    STORED,
+    STORED_LABELS,
+    Batch,
+)
 from feedrate.records.fields import LABEL
-from feedrate.workloads.raw import Blobs
+from feedrate.workloads.blobs import Blobs
+from feedrate.workloads.transforms.outputs import ViewList
 
-_NOT_DATA = ("index", "padding", STORED, CHOSEN, RESIZING, STORED_LABELS)
+_NOT_DATA = (INDEX, COUNT, PADDING, STORED, CHOSEN, RESAMPLING_FILTER, STORED_LABELS)
 
 
 def outputs(batch: Batch) -> list[Any]:
@@ -20,8 +31,15 @@ def outputs(batch: Batch) -> list[Any]:
 
 def count(batch: Batch) -> int:
     """Its samples. The label comes last, as it is the least likely to be wrong."""
+    if COUNT in batch:
+        return int(batch[COUNT])
     names = sorted((name for name in batch if name not in _NOT_DATA), key=LABEL.__eq__)
-    return len(batch[names[0]])
+    return len(views_of(batch[names[0]])[0])
+
+
+def views_of(output: Any) -> list[Any]:
+    """Each has an item for each sample."""
+    return output if isinstance(output, ViewList) else [output]
 
 
 def is_on_gpu(value: Any) -> bool:
@@ -37,6 +55,8 @@ def memories(value: Any) -> Iterator[Any]:
     elif is_on_gpu(value):
         yield value
     elif hasattr(value, "dtype"):
+        if (torch := sys.modules.get("torch")) and value.dtype is torch.bfloat16:
+            value = value.view(torch.int16)  # NumPy lacks it
         if not (array := np.asarray(value)).dtype.hasobject:
             yield array.ravel("K").view(np.uint8).data
     elif hasattr(value, "__len__") and not isinstance(value, str | dict):

@@ -1,11 +1,15 @@
 """A cell is one way to read one copy of the data. A preset says how long to spend on each."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from feedrate.adapters import CPU, YOURS
+from feedrate.adapters.access import SHUFFLED
+from feedrate.formats import format_names, spec_of
 from feedrate.formats.variants import DEFAULT, LOSSLESS, ORIGINAL
-from feedrate.loaders import CPU
-from feedrate.loaders.access import SHUFFLED
+
+if TYPE_CHECKING:
+    from feedrate.formats.spec import FormatSpec
 
 FAULTS = ("wrong", "failed", "timeout")  # these fail the run; "unsupported" does not
 COLD, WARM, UNKNOWN = "cold", "warm", "unknown"
@@ -13,6 +17,7 @@ COLD, WARM, UNKNOWN = "cold", "warm", "unknown"
 _BYTES_A_CORE = 1e9
 
 CopyKey = tuple[str, str, str]  # storage, format and variant
+Row = dict[str, Any]  # a cell, a trial or a copy, by column
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ def enough_samples(cores: int, batch_size: int, sample_bytes: float = 0) -> int:
     return cores * max(min(4096, int(_BYTES_A_CORE / max(sample_bytes, 1))), 32 * batch_size)
 
 
-def copy_key(row: dict[str, Any]) -> CopyKey:
+def copy_key(row: Row) -> CopyKey:
     return row["storage"], row["format"], row["variant"]
 
 
@@ -100,20 +105,28 @@ class Cell:
         return {"cell": self.id, **asdict(self)}
 
     @classmethod
-    def from_columns(cls, row: dict[str, Any]) -> "Cell":
+    def from_columns(cls, row: Row) -> "Cell":
         values = {name: row.get(name) for name in cls.__dataclass_fields__}
         return cls(**{name: value for name, value in values.items() if value not in (None, "")})
 
 
-def copy_name(row: dict[str, Any]) -> str:
+def is_yours(row: Row) -> bool:
+    """The user's own loader. It reads their data, whichever copy it was timed beside."""
+    return row.get("loader") == YOURS
+
+
+def copy_name(row: Row) -> str:
+    if is_yours(row):
+        return "source"
     return row["format"] + ("" if row["variant"] == DEFAULT else f"-{row['variant']}")
 
 
-def ranks_text(row: dict[str, Any]) -> str:
-    return f"{row['world_size']} ranks" + f" on {row['nodes']} nodes" * ((row["nodes"] or 1) > 1)
+def ranks_text(row: Row) -> str:
+    ranks = f"{row['world_size']} ranks"
+    return f"{ranks} on {row['nodes']} nodes" if (row["nodes"] or 1) > 1 else ranks
 
 
-def describe(row: dict[str, Any]) -> str:
+def describe(row: Row) -> str:
     """A cell in a few words, for a line of progress or of failure."""
     remarks = (
         row["access"] != SHUFFLED and row["access"],
@@ -125,3 +138,28 @@ def describe(row: dict[str, Any]) -> str:
     return ", ".join(
         filter(None, (f"{copy_name(row)} + {row['loader']}", row["workload"], *remarks))
     )
+
+
+def _spec(row: Row) -> "FormatSpec | None":
+    """Stored results may name a plugin that is no longer installed."""
+    return spec_of(row["format"]) if row["format"] in format_names() and not is_yours(row) else None
+
+
+def is_baseline(row: Row) -> bool:
+    spec = _spec(row)
+    return bool(spec and spec.baseline) and row["variant"] == DEFAULT
+
+
+def is_loose_files(row: Row) -> bool:
+    spec = _spec(row)
+    return bool(spec and spec.file_per_payload)
+
+
+def is_users_shards(row: Row) -> bool:
+    spec = _spec(row)
+    return bool(spec and spec.users_shards)
+
+
+def takes_shard_size(row: Row) -> bool:
+    spec = _spec(row)
+    return bool(spec and spec.takes_variants and not spec.file_per_payload and not spec.plugin)

@@ -1,27 +1,36 @@
-"""What runs in a fresh process. The job itself stays free of torch, so it imports these lazily."""
+"""Entry points for fresh processes, whose modules import what the job itself does without."""
 
 from typing import Any
 
-from feedrate.bench.subject import Subject
+import numpy as np
+
+from feedrate.bench.isolation import heartbeat
+from feedrate.bench.trial_config import TrialConfig
 
 
-def check(subject: Subject, epochs: int = 2) -> dict[str, Any]:
-    from feedrate.bench import delivery
+def check(config: TrialConfig) -> dict[str, Any]:
+    from feedrate.bench.check import delivery
 
-    return delivery.check(subject, epochs)
-
-
-def census(subject: Subject, ranks: list[dict[str, Any]]) -> dict[str, Any]:
-    """From what `check` gave on each rank."""
-    from feedrate.bench.census import Census
-
-    found = Census(subject.task()).judge([rank["epochs"] for rank in ranks])
-    least_db = min(filter(None, (rank["least_db"] for rank in ranks)), default=None)
-    return found | {"least_db": least_db, "note": max(rank["note"] for rank in ranks)}
+    return delivery.check(config)
 
 
-def doubts(subject: Subject) -> dict[str, str]:
-    from feedrate.bench import cache
+def check_distribution(config: TrialConfig) -> None:
+    """Whether our ops choose as the task's transform does, on its first picture."""
+    if (task := config.task()).transforms:
+        from feedrate.workloads.transforms import distribution, translate
 
-    task = subject.task()
-    return cache.doubts(task.dataset.data_files(task.samples.records(task.indices)))
+        field = next(f for f in task.samples.fields if f.name == task.work.decoded[0].name)
+        data = task.samples.read(field, np.arange(1), None, True)[0]
+        distribution.check_distribution(translate.translated(task.work), data, heartbeat)
+
+
+def ceiling(config: TrialConfig, name: str, seconds: float) -> dict[str, Any]:
+    from feedrate.bench.diagnosis import ceilings
+
+    return ceilings.measure(config, name, seconds)
+
+
+def dali_stages(config: TrialConfig, seconds: float) -> dict[str, Any]:
+    from feedrate.bench.profile import operators
+
+    return operators.time_each(config, seconds)

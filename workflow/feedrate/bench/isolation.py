@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -15,23 +15,20 @@ from typing import Any
 
 import psutil
 
-from feedrate.errors import FeedrateError, StorageError, Unsupported, describe, log_traceback
+from feedrate.errors import StorageError, Unsupported, Wrong, describe, log_traceback
 from feedrate.storage.retries import NOT_ANSWERING
 
 # A loader's parallelism must come from its settings, not from what Snakemake gave the job.
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
 )
+_PRELOAD = "feedrate.bench.preload"
 _pulse: Any = None
 _parent: Connection | None = None  # in a process that is one of several ranks
-MEET, GO, STOP = "meet", "go", "stop"
+AT_BARRIER, GO, STOP = "at barrier", "go", "stop"
 LOST = "lost"  # a status that is never logged: the server failed, and not the loader
 
-UNLIKE = "the pixels differ from Pillow's"  # how that kind of `Wrong` starts
-
-
-class Wrong(FeedrateError):
-    """A loader delivered something other than the dataset."""
+PIXELS_DIFFER = "the pixels differ from Pillow's"  # how that kind of `Wrong` starts
 
 
 @dataclass(frozen=True)
@@ -41,30 +38,36 @@ class Outcome:
     value: Any = None
 
 
-def beat() -> None:
-    """Tell the parent that work goes on. The timeout counts from the last beat."""
+def heartbeat() -> None:
+    """Tell the parent that work goes on. The timeout counts from the last one."""
     if _pulse is not None:
         _pulse.value += 1
 
 
-def meeting() -> Callable[[float | None], bool]:
+def enter_barrier() -> Callable[[float | None], bool]:
     """Tell the other ranks that this one is here. Gives a wait, in seconds, for all of them."""
     if (parent := _parent) is None:
         return lambda _: True
-    parent.send(MEET)
+    parent.send(AT_BARRIER)
     return lambda seconds: parent.poll(seconds) and parent.recv() == GO
 
 
-def meet() -> None:
-    meeting()(None)
+def barrier() -> None:
+    enter_barrier()(None)
 
 
 @cache
 def _context() -> Any:
     os.environ.update(ONE_THREAD)
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["feedrate.bench.preload"])
+    context.set_forkserver_preload([_PRELOAD])
     return context
+
+
+def preload_too(modules: Sequence[str]) -> None:
+    """For the fork server, unless it runs already. It passes over those that are not installed."""
+    if modules:
+        _context().set_forkserver_preload([*modules, _PRELOAD])
 
 
 def isolated(
@@ -95,13 +98,13 @@ def isolated(
                 if job in ready:
                     waiting = False
                     receiver.send(GO)
-                if receiver in ready and (message := receiver.recv()) != MEET:
+                if receiver in ready and (message := receiver.recv()) != AT_BARRIER:
                     return message
             except (EOFError, ConnectionError):
                 break
             if job and receiver in ready:
                 waiting = True
-                job.send(MEET)
+                job.send(AT_BARRIER)
             if pulse.value != seen or waiting or ready:
                 seen, since = pulse.value, time.monotonic()
             elif time.monotonic() - since > timeout:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
+from feedrate.adapters import CPU, YOURS
+from feedrate.adapters.access import SHUFFLED, request_size
 from feedrate.bench.cells import COLD, PRESETS, WARM, Cell, CopyKey, Preset
 from feedrate.formats.variants import ORIGINAL
-from feedrate.loaders import CPU
-from feedrate.loaders.access import SHUFFLED, request_size
 
 SWEEPS = ("batch_size", "workers", "prefetch", "epochs")
 CACHED = "cached"  # not the user's to sweep: a library's own cache of remote shards
@@ -18,7 +18,7 @@ _FRAMES_A_BATCH, _BYTES_A_BATCH = 16, 2**27
 
 
 @dataclass(frozen=True)
-class Brief:
+class BenchOptions:
     """The settings that matter to a timed job."""
 
     loaders: Sequence[str]
@@ -34,19 +34,22 @@ class Brief:
     nodes: int = 1
     cluster: bool = False  # ranks are started by srun
     remote: Sequence[str] = ()  # the storages on S3
-    view: Mapping[str, Any] = field(default_factory=dict)  # see `View`
+    view: Mapping[str, Any] = field(default_factory=dict)  # see `ReadOptions`
     train_function: str = ""
+    eval_function: str = ""
     fit_batch: bool = False  # no batch size was given, so a smaller one may do for large samples
     device: str = CPU  # where `train` and `eval` deliver
+    baseline: str = ""  # the function that returns the user's present loader
+    baseline_beside: Sequence[str] = ()  # the copy in whose job that loader is timed
 
-    def on_a_machine(self, memory: int, sizes: Mapping[str, float]) -> "Brief":
+    def on_a_machine(self, memory: int, sizes: Mapping[str, float]) -> "BenchOptions":
         """Settles `auto`, given the size of the whole source in each way to store its images."""
         if self.cache != AUTO:
             return self
         too_large = sorted(images for images, size in sizes.items() if size > memory)
         return replace(self, cache=COLD if ORIGINAL in too_large else WARM, too_large=too_large)
 
-    def for_samples(self, size: float, frames: int) -> "Brief":
+    def for_samples(self, size: float, frames: int) -> "BenchOptions":
         """Given a sample's stored bytes, and a clip's frames or 0."""
         most = _FRAMES_A_BATCH / frames if frames else _BYTES_A_BATCH / max(size, 1)
         if not self.fit_batch or most >= self.batch_size:
@@ -54,22 +57,37 @@ class Brief:
         return replace(self, batch_size=2 ** int(math.log2(max(most, 1))))
 
     @property
-    def effort(self) -> Preset:
+    def budget(self) -> Preset:
         return PRESETS[self.preset]
+
+    @property
+    def libraries(self) -> list[str]:
+        """Those that the user's code may import, which would take seconds in each trial."""
+        used = self.baseline or {"transform", "eval_transform"} & {*self.view}
+        return ["torchvision.transforms.v2", "timm.data"] if used else []
+
+    def function(self, workload: str) -> str:
+        """The user's function for this workload. `raw` reads the same fields as `train`."""
+        return self.eval_function if workload == "eval" else self.train_function
 
     def state(self, images: str) -> str:
         return COLD if images in self.too_large else self.cache
 
 
-def main_cells(brief: Brief, copy: CopyKey, images: str) -> Iterator[Cell]:
+def main_cells(options: BenchOptions, copy: CopyKey, images: str) -> Iterator[Cell]:
     storage, format, variant = copy
-    for access in brief.access:
+    for access in options.access:
         size = request_size(access)
         # A request is timed without decoding, which would hide its latency.
-        for workload in ["raw"] if size else brief.workloads:
-            states = (WARM, COLD) if workload == "raw" else (brief.state(images),)
-            ranks = [1] if size else brief.world_size
-            for world_size, cache, loader in product(ranks, states, brief.loaders):
+        for workload in ["raw"] if size else options.workloads:
+            states = (WARM, COLD) if workload == "raw" else (options.state(images),)
+            ranks = [1] if size else options.world_size
+            loaders = [*options.loaders]
+            if (workload, access, copy) == ("train", SHUFFLED, (*options.baseline_beside,)):
+                loaders.append(YOURS)
+            for world_size, cache, loader in product(ranks, states, loaders):
+                if loader == YOURS and world_size > 1:
+                    continue
                 yield Cell(
                     storage=storage,
                     format=format,
@@ -79,22 +97,24 @@ def main_cells(brief: Brief, copy: CopyKey, images: str) -> Iterator[Cell]:
                     workload=workload,
                     access=access,
                     cache=cache,
-                    batch_size=size or brief.batch_size,
+                    batch_size=size or options.batch_size,
                     world_size=world_size,
-                    device=CPU if workload == "raw" else brief.device,
-                    nodes=min(brief.nodes, world_size),
-                    tuned=bool(brief.effort.tuning_s) and not size,
+                    device=CPU if workload == "raw" else options.device,
+                    nodes=min(options.nodes, world_size),
+                    tuned=bool(options.budget.tuning_s) and not size,
                 )
 
 
-def side_cells(brief: Brief, cell: Cell) -> Iterator[Cell]:
+def side_cells(options: BenchOptions, cell: Cell) -> Iterator[Cell]:
     """Those that are shown beside a main cell: the library's defaults, and the sweeps."""
+    if cell.loader == YOURS:
+        return
     if cell.tuned:
         yield replace(cell, tuned=False)
-    if cell.access == SHUFFLED and cell.cache == brief.state(cell.images):
-        if cell.storage in brief.remote and (cell.format, cell.loader) == ("tar", "torch"):
+    if cell.access == SHUFFLED and cell.cache == options.state(cell.images):
+        if cell.storage in options.remote and (cell.format, cell.loader) == ("tar", "torch"):
             yield replace(cell, sweep=f"{CACHED}=1")
-        for name, values in brief.sweep.items():
+        for name, values in options.sweep.items():
             for value in values:
                 point = replace(cell, sweep=f"{name}={value}")
                 if name == "batch_size":

@@ -5,44 +5,30 @@ from contextlib import suppress
 from importlib import import_module
 
 from feedrate import native
-from feedrate.formats import EXISTING, FORMATS, MEMMAP
-from feedrate.loaders import LOADERS
+from feedrate.adapters import LOADERS
+from feedrate.errors import FeedrateError
+from feedrate.formats import format_names, plugin_of, spec_of
 from feedrate.native import build
 
-_LIBRARIES: tuple[str, ...] = (
-    "torch",
-    "webdataset",
-    "wids",
-    "tfrecord",
-    "zarr",
-    "tiledb",
-    "obstore.store",
-)
-_LIBRARIES += ("numpy.random", "pyarrow.parquet", "cv2", "soundfile", "soxr")
+_LIBRARIES = (
+    "torch webdataset wids tfrecord obstore.store numpy.random pyarrow.parquet cv2 soundfile soxr"
+).split()
 _OURS = (
-    "bench.entry",
-    "bench.delivery",
-    "bench.trial",
-    "bench.diagnosis.decoding",
-    "bench.diagnosis.handover",
-    "bench.diagnosis.storage",
-    "loaders.dali_clips",
-    "loaders.dali_source",
-    "loaders.dali_steps",
-    "storage.downloads",
+    "feedrate.bench.entry",
+    "feedrate.bench.check.delivery",
+    "feedrate.bench.diagnosis.ceilings",
+    "feedrate.adapters.readers.tfrecord",
+    "feedrate.storage.bucket",
 )
 
 # Imports make no garbage, and no trial should stop for a collection among all that they made.
 gc.disable()
-for _name in (
-    *_LIBRARIES,
-    *(f"feedrate.formats.{name}" for name in (*FORMATS, MEMMAP, EXISTING)),
-    *LOADERS.values(),
-    *(f"feedrate.{n}" for n in _OURS),
-):
+_of_formats = [spec_of(name).library for name in format_names() if not plugin_of(name)]
+for _name in (*_LIBRARIES, *filter(None, _of_formats), *LOADERS.values(), *_OURS):
     with suppress(Exception):  # the cell that needs it will fail again, and say why
         import_module(_name)
 for _name in build.names():  # as the others' compiled code comes with their import
-    native.load(_name)
+    with suppress(FeedrateError):
+        native.load(_name)
 gc.freeze()
 gc.enable()

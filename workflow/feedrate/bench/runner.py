@@ -1,31 +1,62 @@
 """Runs one check or one trial of a cell in fresh processes, one a rank, and logs it."""
 
 import math
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import simplejpeg
+
 from feedrate import machine
+from feedrate.adapters import CPU, OURS, mismatch, plugin_of
+from feedrate.adapters.contract import Settings
 from feedrate.bench import entry
 from feedrate.bench.cells import COLD, FAULTS, WARM, Cell, CopyKey
-from feedrate.bench.hosts import isolated
-from feedrate.bench.isolation import LOST, Outcome
-from feedrate.bench.plan import Brief, swept
-from feedrate.bench.reference import Reference
-from feedrate.bench.staging import Staged
-from feedrate.bench.subject import Subject, offer
-from feedrate.bench.team import Order, Team
-from feedrate.bench.totals import combine
-from feedrate.bench.trial import Consumer, doubt, run_trial
+from feedrate.bench.check.samples import check_ranks
+from feedrate.bench.isolation import LOST, Outcome, preload_too
+from feedrate.bench.plan import BenchOptions, swept
+from feedrate.bench.plugin_hosts import isolated
+from feedrate.bench.ranks import RankCall, RankGroup
+from feedrate.bench.scratch_copy import Staged
+from feedrate.bench.timing.trial import Consumer, cache_doubts, combine, doubt, run_trial
+from feedrate.bench.trial_config import TrialConfig, search_space
 from feedrate.bench.trials import Trial, TrialLog
-from feedrate.bench.tuning import Settings
 from feedrate.errors import StorageError
-from feedrate.loaders import CPU, OURS, mismatch, plugin_of
-from feedrate.records.windows import View
+from feedrate.records.windows import ReadOptions
+from feedrate.sources.demo import picture
 from feedrate.storage import Location, S3Path
 
+_REFERENCE_S, _STALE_S = 0.12, 0.5  # how long the reference runs, and how long its rate holds
 _ATTEMPTS = 3  # at a trial whose cache state was not proven
+
+
+class _Reference:
+    """The machine's speed: it decodes one JPEG from memory, over and over, on every core."""
+
+    def __init__(self, cores: int) -> None:
+        self._cores, self._picture = cores, picture(seed=0, number=1)
+        self._last = (-_STALE_S, 0.0)
+
+    def _rate(self, _: int) -> float:
+        count, start = 0, time.perf_counter()
+        while (seconds := time.perf_counter() - start) < _REFERENCE_S:
+            simplejpeg.decode_jpeg(self._picture)
+            count += 1
+        return count / seconds
+
+    def measure(self) -> float:
+        with ThreadPoolExecutor(self._cores) as pool:
+            rate = sum(pool.map(self._rate, range(self._cores)))
+        self._last = (time.monotonic(), rate)
+        return rate
+
+    def recent(self) -> float:
+        """The one after a trial also serves as the one before the next."""
+        when, rate = self._last
+        return rate if time.monotonic() - when < _STALE_S else self.measure()
 
 
 class Runner:
@@ -33,36 +64,52 @@ class Runner:
         self,
         log: TrialLog,
         folders: dict[CopyKey, Location | Staged],
-        brief: Brief,
+        options: BenchOptions,
         timeout: float,
     ) -> None:
-        self.log, self.folders, self.brief, self.timeout = log, folders, brief, timeout
+        self.log, self.folders, self.options, self.timeout = log, folders, options, timeout
         self._cores = machine.cores()
-        self._reference = Reference(self._cores)
+        if options.device == CPU:  # what they import may start CUDA, which a fork would break
+            preload_too(options.libraries)
+        self._reference = _Reference(self._cores)
         self._checks: dict[str, Outcome] = {}
-        self._teams: dict[int, Team] = {}
+        self._groups: dict[int, RankGroup] = {}
 
     def close(self) -> None:
-        while self._teams:
-            self._teams.popitem()[1].close()
+        while self._groups:
+            self._groups.popitem()[1].close()
 
-    def _team(self, cell: Cell) -> Team:
-        if not (team := self._teams.get(cell.world_size)) or not team.whole:
-            team = Team(cell.world_size, cell.nodes, self.brief.cluster, self.timeout)
-        self._teams[cell.world_size] = team
-        return team
+    def _group(self, cell: Cell) -> RankGroup:
+        if not (group := self._groups.get(cell.world_size)) or not group.whole:
+            group = RankGroup(cell.world_size, cell.nodes, self.options.cluster, self.timeout)
+        self._groups[cell.world_size] = group
+        return group
 
-    def subject(self, cell: Cell, settings: Settings, rank: int = 0, cores: int = 0) -> Subject:
-        """Unless its `cores` are given, that of several ranks starts their team."""
-        cores = cores or (self._team(cell).cores if cell.world_size > 1 else self._cores)
+    def trial_config(
+        self, cell: Cell, settings: Settings, rank: int = 0, cores: int = 0
+    ) -> TrialConfig:
+        """Unless its `cores` are given, that of several ranks starts their `RankGroup`."""
+        cores = cores or (self._group(cell).cores if cell.world_size > 1 else self._cores)
         plugin = plugin_of(cell.format, cell.loader)
-        loader = plugin.name if plugin else cell.loader
-        work = (loader, cell.workload, cell.batch_size, self.brief.seed, cores, settings)
-        how = (cell.access, cell.cache, rank, cell.world_size)
-        read = (View(**self.brief.view), self.brief.train_function)
-        return Subject(self.folders[cell.copy], *work, *how, *read, cell.device)
+        return TrialConfig(
+            folder=self.folders[cell.copy],
+            loader=plugin.name if plugin else cell.loader,
+            workload=cell.workload,
+            batch_size=cell.batch_size,
+            seed=self.options.seed,
+            cores=cores,
+            settings=settings,
+            access=cell.access,
+            cache=cell.cache,
+            rank=rank,
+            world_size=cell.world_size,
+            view=ReadOptions(**self.options.view),
+            function=self.options.function(cell.workload),
+            device=cell.device,
+            baseline=self.options.baseline,
+        )
 
-    def _fairly(self, cell: Cell, run: Callable[[], Outcome]) -> Outcome:
+    def _retried_on_s3(self, cell: Cell, run: Callable[[], Outcome]) -> Outcome:
         """A server's trouble is no fault of the cell. It ends the job, or earns a second try."""
         folder = self.folders[cell.copy]
         for _ in range(2):
@@ -74,20 +121,20 @@ class Runner:
         return outcome
 
     def run(self, function: Any, cell: Cell, settings: Settings, *arguments: Any) -> Outcome:
-        work = (self.subject(cell, settings), *arguments)
-        return self._fairly(cell, lambda: isolated(function, *work, timeout=self.timeout))
+        work = (self.trial_config(cell, settings), *arguments)
+        return self._retried_on_s3(cell, lambda: isolated(function, *work, timeout=self.timeout))
 
     def _on_ranks(
         self, count: int, function: Any, cell: Cell, settings: Settings, *arguments: Any
     ) -> Outcome:
-        subjects = (self.subject(cell, settings, rank) for rank in range(count))
-        orders = [Order(function, (subject, *arguments), self.timeout) for subject in subjects]
-        return self._fairly(cell, lambda: self._team(cell).run(orders))
+        configs = (self.trial_config(cell, settings, rank) for rank in range(count))
+        orders = [RankCall(function, (config, *arguments), self.timeout) for config in configs]
+        return self._retried_on_s3(cell, lambda: self._group(cell).run(orders))
 
-    def offer(self, cell: Cell) -> Outcome:
+    def search_space(self, cell: Cell) -> Outcome:
         if reason := mismatch(cell.format, cell.loader):
             return Outcome("unsupported", reason)
-        return self.run(offer, cell, {})
+        return self.run(search_space, cell, {})
 
     def doubts(self, cell: Cell) -> dict[str, str]:
         """By cache state, why it cannot be proven on the cell's data."""
@@ -95,17 +142,12 @@ class Runner:
             return dict.fromkeys(
                 (COLD, WARM), "an S3 server's cache can be neither emptied nor seen"
             )
-        subject = replace(self.subject(cell, {}), loader=OURS, device=CPU)  # it only reads files
-        outcome = isolated(entry.doubts, subject, timeout=self.timeout)
+        # It only reads files.
+        config = replace(self.trial_config(cell, {}), loader=OURS, device=CPU)
+        outcome = isolated(cache_doubts, config, timeout=self.timeout)
         if outcome.status in FAULTS:
             return dict.fromkeys((COLD, WARM), f"the cache could not be probed: {outcome.reason}")
         return outcome.value or {}
-
-    def _check(self, cell: Cell, settings: Settings) -> Outcome:
-        if cell.world_size == 1:
-            return self.run(entry.check, cell, settings)
-        ranks = self._on_ranks(cell.world_size, entry.check, cell, settings)
-        return self.run(entry.census, cell, settings, ranks.value) if ranks.value else ranks
 
     def time(
         self,
@@ -137,8 +179,24 @@ class Runner:
         work = (cell.loader, cell.workload, cell.access, cell.batch_size, cell.world_size)
         key = repr((cell.copy, work, cell.device, sorted(settings.items())))
         if key not in self._checks:
-            self._checks[key] = self._check(cell, settings)
+            if cell.world_size == 1:
+                outcome = self.run(entry.check, cell, settings)
+            elif (outcome := self._on_ranks(cell.world_size, entry.check, cell, settings)).value:
+                outcome = self.run(check_ranks, cell, settings, outcome.value)
+            if outcome.status == "ok" and (chosen := self._check_choices(cell)).status != "ok":
+                outcome = chosen
+            self._checks[key] = outcome
         return self._checks[key]
+
+    def _check_choices(self, cell: Cell) -> Outcome:
+        """Our loader draws a transform's random choices itself, and alike for every copy."""
+        has_transform = {"transform", "eval_transform"} & {*self.options.view}
+        if cell.loader != OURS or cell.workload == "raw" or not has_transform:
+            return Outcome("ok")
+        if cell.workload not in self._checks:
+            alone = replace(cell, world_size=1, device=CPU)
+            self._checks[cell.workload] = self.run(entry.check_distribution, alone, {})
+        return self._checks[cell.workload]
 
     def proven(self, run: Callable[[], Outcome], referenced: bool = True) -> Outcome:
         """Runs it until its cache state is beyond doubt, and notes the machine's speed."""
@@ -157,7 +215,7 @@ class Runner:
         name, value = swept(cell)
         epochs = value if name == "epochs" else 0
         searching = stage == "tuning"  # which compares neighbours in time, and needs no reference
-        window_s = self.brief.effort.window_s / (2 if searching else 1)
+        window_s = self.options.budget.window_s / (2 if searching else 1)
         run = partial(self.time, cell, settings, window_s, epochs, scaling=not searching)
         outcome = self.proven(run, referenced=not searching)
         if searching and outcome.value:

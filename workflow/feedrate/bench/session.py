@@ -5,17 +5,17 @@ from dataclasses import replace
 from itertools import groupby
 from statistics import median
 
-from feedrate.bench import settling
+from feedrate.adapters import NO_PAIR, mismatch
+from feedrate.adapters.access import SHUFFLED
+from feedrate.adapters.contract import Settings
 from feedrate.bench.cells import UNKNOWN, Cell, CopyKey, describe
 from feedrate.bench.isolation import Outcome
 from feedrate.bench.plan import main_cells, side_cells
 from feedrate.bench.runner import Runner
-from feedrate.bench.staging import NO_ROOM
+from feedrate.bench.scratch_copy import NO_ROOM
+from feedrate.bench.timing import select_settings
 from feedrate.bench.trials import Trial
-from feedrate.bench.tuning import Settings
 from feedrate.console import say
-from feedrate.loaders import NO_PAIR, mismatch
-from feedrate.loaders.access import SHUFFLED
 
 _FAR_BEHIND = 0.75  # a cell's best round, as a share of the leader's usual one
 
@@ -24,7 +24,7 @@ Undecided = Callable[[Sequence[Trial]], set[str]]
 
 class Session:
     def __init__(self, runner: Runner) -> None:
-        self._runner, self._log, self._brief = runner, runner.log, runner.brief
+        self._runner, self._log, self._options = runner, runner.log, runner.options
         self._remarks: dict[Cell, str] = {}
         self._reading: dict[tuple[CopyKey, str, str, str], Settings] = {}
         # A cell that failed starts afresh. The others keep their trials.
@@ -35,8 +35,8 @@ class Session:
     def refuse(self, copy: CopyKey, images: str, reason: str) -> None:
         # An earlier attempt may have begun on a node that had room for the copy.
         self._log.keep(lambda row: Cell.from_columns(row).copy != copy)
-        cells: Iterable[Cell] = main_cells(self._brief, copy, images)
-        if copy[0] in self._brief.remote:  # as the rows of the copies that were made there
+        cells: Iterable[Cell] = main_cells(self._options, copy, images)
+        if copy[0] in self._options.remote:  # as the rows of the copies that were made there
             cells = dict.fromkeys(replace(cell, cache=UNKNOWN) for cell in cells)
         for cell in cells:
             why = mismatch(cell.format, cell.loader) or reason
@@ -62,19 +62,21 @@ class Session:
                 self._settle(cell, plan, settled)
             passed = {cell: found for cell in cells if (found := settled[cell]) is not None}
             most = {cell: self._rounds(cell, plan[cell], settled) for cell in passed}
-            self.time(passed, "round", most, self._brief.effort.laggard_rounds)
+            self.time(passed, "round", most, self._options.budget.laggard_rounds)
 
     def _rounds(self, cell: Cell, main: Cell | None, settled: dict[Cell, Settings | None]) -> int:
         if not main or cell.sweep:
-            return self._brief.effort.rounds_of(cell.workload)
+            return self._options.budget.rounds_of(cell.workload)
         if settled[cell] == settled[main]:  # the defaults won, so the main cell's rounds serve
             return 0
-        return self._brief.effort.rounds_of(cell.workload, defaults=True)
+        return self._options.budget.rounds_of(cell.workload, defaults=True)
 
     def _plan(self, copy: CopyKey, images: str) -> dict[Cell, Cell | None]:
         """The cells as the cache allows them, each with the main cell that it stands beside."""
-        wanted = [*main_cells(self._brief, copy, images)]
-        usual = replace(wanted[0], access=SHUFFLED, batch_size=self._brief.batch_size, world_size=1)
+        wanted = [*main_cells(self._options, copy, images)]
+        usual = replace(
+            wanted[0], access=SHUFFLED, batch_size=self._options.batch_size, world_size=1
+        )
         doubts = self._runner.doubts(usual)
 
         def allowed(cell: Cell) -> Cell:
@@ -87,7 +89,7 @@ class Session:
         plan: dict[Cell, Cell | None] = {}
         for main in wanted:
             plan[allowed(main)] = None
-            plan |= {allowed(side): allowed(main) for side in side_cells(self._brief, main)}
+            plan |= {allowed(side): allowed(main) for side in side_cells(self._options, main)}
         return plan
 
     def _settle(
@@ -105,8 +107,8 @@ class Session:
         if not (checks := self._log.of(cell, "check")):
             self._log.keep(lambda row: row["cell"] != cell.id)
             settings: Settings = {}
-            if (outcome := self._runner.offer(cell)).status == "ok":
-                find = settling.beside if main else settling.best
+            if (outcome := self._runner.search_space(cell)).status == "ok":
+                find = select_settings.for_side_cell if main else select_settings.best
                 start = settled[main] if main else self._reading.get(reader)
                 settings, outcome = find(self._runner, cell, outcome.value, start or {})
             if outcome.status == "ok" and cell in self._remarks:
@@ -137,9 +139,9 @@ class Session:
 
     def final(self, cells: dict[Cell, Settings], undecided: Undecided) -> None:
         """The usual rounds; then more for the cells that `undecided` names, up to a limit."""
-        effort = self._brief.effort
-        self.time(cells, "final", dict.fromkeys(cells, effort.final_rounds), effort.final_rounds)
-        for rounds in range(effort.final_rounds + 1, effort.most_final_rounds + 1):
+        budget = self._options.budget
+        self.time(cells, "final", dict.fromkeys(cells, budget.final_rounds), budget.final_rounds)
+        for rounds in range(budget.final_rounds + 1, budget.most_final_rounds + 1):
             ids = undecided(self._log.rows) if cells else set()
             order = [cell for cell in cells if cell.id in ids and not self._log.is_out(cell)]
             for cell in order[:: -1 if rounds % 2 else 1]:
@@ -157,11 +159,11 @@ class Session:
         if row["reason"].startswith(NO_PAIR):
             return
         several = len({storage for storage, _, _ in self._runner.folders}) > 1
-        what = f"{row['storage']}: " * several + describe(row)
-        if self._brief.effort.tuning_s and not row["tuned"]:
+        what = f"{row['storage']}: {describe(row)}" if several else describe(row)
+        if self._options.budget.tuning_s and not row["tuned"]:
             what += ", defaults"
         if row["status"] != "ok":
             say(f"{what}: {row['status']}: {row['reason']}")
         else:
-            which = f" ({row['stage']} {row['round']})" if self._brief.effort.rounds > 1 else ""
+            which = f" ({row['stage']} {row['round']})" if self._options.budget.rounds > 1 else ""
             say(f"{what}: {row['samples_per_s']:,.0f} samples/s{which}")

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from feedrate import machine
+from feedrate.adapters import CPU, plugin_of
 from feedrate.bench.cells import FAULTS, WARM, Cell
 from feedrate.bench.isolation import Outcome
 from feedrate.durable import write_text
-from feedrate.loaders import CPU, plugin_of
 from feedrate.plugins import environments
 from feedrate.spreadsheets import guarded, unguarded
 

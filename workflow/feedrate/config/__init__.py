@@ -16,39 +16,53 @@ from pydantic import (
     model_validator,
 )
 
+from feedrate.adapters import CPU, CUDA, LOADERS, loader_names
+from feedrate.adapters import access as patterns
 from feedrate.bench.cells import COLD, PRESETS, WARM
 from feedrate.bench.plan import SWEEPS
-from feedrate.config.profile import Profile, as_profile
+from feedrate.config.profile import ProfileOptions, as_profile
 from feedrate.config.source import DEMO, Source, as_mapping
 from feedrate.config.values import (
+    Count,
     Folder,
     Function,
     Real,
     Size,
     Storage,
+    Transform,
     Whole,
+    choice,
     counts,
     listed,
     one_of,
     refuse_unknown,
     some_of,
+    unknown_key,
 )
-from feedrate.errors import FeedrateError, quoted, unknown
-from feedrate.formats import BASELINE, EXISTING, FORMATS, MEMMAP, format_names
-from feedrate.formats.options import COMPRESSIONS, STORES, Options, refusal
-from feedrate.formats.variants import DEFAULT, IMAGES, ORIGINAL, Variant
-from feedrate.loaders import CPU, CUDA, LOADERS, loader_names
-from feedrate.loaders import access as patterns
+from feedrate.errors import FeedrateError, quoted
+from feedrate.formats import default_formats, format_names, spec_of
+from feedrate.formats.variants import (
+    COMPRESSIONS,
+    DEFAULT,
+    IMAGES,
+    ORIGINAL,
+    STORES,
+    Options,
+    Variant,
+)
+from feedrate.records.windows import LARGEST_SIZE
 from feedrate.storage import Location
 from feedrate.storage.scratch import Scratch
 from feedrate.workloads import WORKLOADS
+from feedrate.workloads.transforms.named import is_recipe
 
 TIMEOUT_S = 300.0
-_VARIED = [name for name in format_names() if name not in (MEMMAP, EXISTING)]
+_FORMATS = tuple(default_formats())
+_VARIED = [name for name in format_names() if spec_of(name).takes_variants]
 
 
 def _named(values: Mapping[Any, Any]) -> dict[str, Any]:
-    """Names that become part of a folder's name and of a cell's id."""
+    """Checks names that become part of a folder's name and of a cell's id."""
     for name in map(str, values):
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", name):
             raise ValueError(f"the name {quoted(name)} may have only letters, digits, - and _")
@@ -72,7 +86,7 @@ def _sweep(value: Any) -> dict[str, tuple[int, ...]]:
         raise ValueError("expected settings and their values, such as {workers: [1, 2, 4]}")
     found = {}
     for key, values in value.items():
-        name, texts = one_of("setting", SWEEPS)(key), [*map(str, listed(values))]
+        name, texts = choice("setting", SWEEPS, key), [*map(str, listed(values))]
         least = 0 if name == "workers" else 1
         if not texts or not all(text.isdecimal() and int(text) >= least for text in texts):
             raise ValueError(f"{name} needs whole numbers from {least} up, but has {values!r}")
@@ -87,12 +101,12 @@ def _variants(value: Any) -> dict[str, Any]:
     if DEFAULT in value:
         raise ValueError(f"the name {quoted(DEFAULT)} is taken")
     for name, options in value.items():
-        if strange := [key for key in options if key not in Recipe.model_fields]:
-            raise ValueError(f"{name}: {unknown('option', str(strange[0]), Recipe.model_fields)}")
+        if problem := unknown_key("option", options, VariantConfig.model_fields):
+            raise ValueError(f"{name}: {problem}")
     return _named(value)
 
 
-class Recipe(BaseModel):
+class VariantConfig(BaseModel):
     """How to make a variant of one or more formats."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -100,28 +114,29 @@ class Recipe(BaseModel):
     formats: Annotated[tuple[str, ...], some_of("format", _VARIED)] | None = None
     shard_size: Size = None
     chunk_size: Size = None
-    compression: Annotated[str, BeforeValidator(one_of("compression", COMPRESSIONS))] | None = None
-    store: Annotated[str, BeforeValidator(one_of("store", STORES))] | None = None
-    images: Annotated[str, BeforeValidator(one_of("images", IMAGES))] = ORIGINAL
-    short_side: Annotated[Whole, Field(ge=1)] | None = None
+    compression: Annotated[str, one_of("compression", COMPRESSIONS)] | None = None
+    store: Annotated[str, one_of("store", STORES)] | None = None
+    images: Annotated[str, one_of("images", IMAGES)] = ORIGINAL
+    short_side: Count | None = None
 
     @property
     def options(self) -> Options:
         return Options(self.compression, self.chunk_size, self.store)
 
     def refusal(self, format: str) -> str:
-        if format == BASELINE and self.images == ORIGINAL:
-            return "files has variants only with other images"
-        return refusal(format, self.options)
+        if spec_of(format).file_per_payload and self.images == ORIGINAL:
+            return f"{format} has variants only with other images"
+        return spec_of(format).refusal(self.options)
 
     @model_validator(mode="after")
-    def _can_be_made(self) -> "Recipe":
+    def _check_options(self) -> "VariantConfig":
         if self.short_side and self.images == ORIGINAL:
             raise ValueError("short_side needs images: jpeg, png or pixels")
         if self.options == Options() and not self.shard_size and self.images == ORIGINAL:
             raise ValueError("it needs an option that changes the copy")
-        for reason in filter(None, map(self.refusal, self.formats or ())):
-            raise ValueError(reason)
+        for format in self.formats or ():
+            if reason := self.refusal(format):
+                raise ValueError(reason)
         return self
 
 
@@ -131,27 +146,32 @@ class Settings(BaseModel):
     source: Annotated[Source, BeforeValidator(as_mapping)] = Source(kind=DEMO)
     outdir: Folder = Field(default=Path("results"), validate_default=True)
     storage: Annotated[dict[str, Storage], BeforeValidator(_storage)] = {}
-    formats: Annotated[tuple[str, ...], some_of("format", format_names())] = tuple(FORMATS)
+    formats: Annotated[tuple[str, ...], some_of("format", format_names())] = _FORMATS
     loaders: Annotated[tuple[str, ...], some_of("loader", loader_names())] = tuple(LOADERS)
     workloads: Annotated[tuple[str, ...], some_of("workload", WORKLOADS)] = ("raw", "train")
+    size: Annotated[Whole, Field(ge=1, le=LARGEST_SIZE)] | None = None
+    transform: Transform | None = None
+    eval_transform: Transform | None = None
+    baseline: Function | None = None
     train_function: Function | None = None
-    device: Annotated[str, BeforeValidator(one_of("device", (CPU, CUDA)))] = CPU
-    preset: Annotated[str, BeforeValidator(one_of("preset", PRESETS))] | None = None
-    batch_size: Annotated[Whole, Field(ge=1)] = 128
+    eval_function: Function | None = None
+    device: Annotated[str, one_of("device", (CPU, CUDA))] = CPU
+    preset: Annotated[str, one_of("preset", PRESETS)] | None = None
+    batch_size: Count = 128
     world_size: Annotated[tuple[int, ...], BeforeValidator(counts)] | None = None
-    nodes: Annotated[Whole, Field(ge=1)] = 1
-    cache: Annotated[str, BeforeValidator(one_of("cache", ("auto", COLD, WARM)))] = "auto"
+    nodes: Count = 1
+    cache: Annotated[str, one_of("cache", ("auto", COLD, WARM))] = "auto"
     access: Annotated[tuple[str, ...], BeforeValidator(_access)] = (patterns.SHUFFLED,)
     sweep: Annotated[dict[str, tuple[int, ...]], BeforeValidator(_sweep)] = {}
-    variants: Annotated[dict[str, Recipe], BeforeValidator(_variants)] = {}
-    limit: Annotated[Whole, Field(ge=1)] | None = None
-    on_bad_sample: Annotated[str, BeforeValidator(one_of("policy", ("skip", "fail")))] = "skip"
+    variants: Annotated[dict[str, VariantConfig], BeforeValidator(_variants)] = {}
+    limit: Count | None = None
+    on_bad_sample: Annotated[str, one_of("policy", ("skip", "fail"))] = "skip"
     max_bad_percent: Annotated[Real, Field(ge=0, le=100)] = 1.0
     shard_size: Size = None
     seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
     target_rate: Annotated[Real, Field(gt=0)] | None = None
     diagnose: bool = True
-    profile: Annotated[Profile, BeforeValidator(as_profile)] = Profile()
+    profile: Annotated[ProfileOptions, BeforeValidator(as_profile)] = ProfileOptions()
     timeout: Annotated[Real, Field(gt=0)] = TIMEOUT_S
     disk_check: bool = True
     overwrite: bool = False
@@ -161,8 +181,21 @@ class Settings(BaseModel):
         return self.source.kind == DEMO
 
     @property
-    def effort(self) -> str:
+    def preset_name(self) -> str:
         return self.preset or ("quick" if self.demo else "standard")
+
+    @property
+    def view(self) -> dict[str, Any]:
+        """The options that were given of those that change only how stored records are read."""
+        own = {key: getattr(self, key) for key in ("size", "transform", "eval_transform")}
+        return self.source.view | {key: value for key, value in own.items() if value}
+
+    @property
+    def user_code(self) -> list[str]:
+        """All that a timed job may call, each as `file.py:name`."""
+        given = (self.transform, self.eval_transform, self.baseline, self.train_function)
+        timed = (*given, self.eval_function if "eval" in self.workloads else None)
+        return [own for own in timed if own and not is_recipe(own)]
 
     @property
     def world_sizes(self) -> tuple[int, ...]:
@@ -176,7 +209,7 @@ class Settings(BaseModel):
     def locations(self) -> dict[str, Location]:
         """The storages that keep a copy. Scratch is staged from the first."""
         kept = {name: at for name, at in self.storage.items() if not isinstance(at, Scratch)}
-        name = "local" + "-outdir" * ("local" in self.storage)
+        name = "local-outdir" if "local" in self.storage else "local"
         return kept or {name: Path(os.path.realpath(self.outdir / "data"))}
 
     @property
@@ -186,10 +219,17 @@ class Settings(BaseModel):
     def copies(self, format: str) -> list[Variant]:
         """The format as it usually is, then its variants."""
         found = [Variant(format, shard_size=self.shard_size)]
-        for name, recipe in self.variants.items():
-            if format in (recipe.formats or _VARIED) and not recipe.refusal(format):
-                how = (recipe.shard_size or self.shard_size, recipe.options)
-                found.append(Variant(format, name, *how, recipe.images, recipe.short_side))
+        for name, variant in self.variants.items():
+            if format in (variant.formats or _VARIED) and not variant.refusal(format):
+                copy = Variant(
+                    format=format,
+                    name=name,
+                    shard_size=variant.shard_size or self.shard_size,
+                    options=variant.options,
+                    images=variant.images,
+                    short_side=variant.short_side,
+                )
+                found.append(copy)
         return found
 
     def _source_as_typed(self) -> str:
@@ -208,7 +248,7 @@ class Settings(BaseModel):
             "source": self._source_as_typed(),
             "outdir": quoted(self.outdir),
             "storage": ",".join(f"{name}:{quoted(path)}" for name, path in self.storage.items()),
-            "preset": self.effort,
+            "preset": self.preset_name,
             "shard_size": f"{self.shard_size}B" if self.shard_size else "auto",
             "sweep": ";".join(f"{n}:{','.join(map(str, v))}" for n, v in self.sweep.items()),
             "variants": tuple(self.variants),
@@ -230,12 +270,39 @@ class Settings(BaseModel):
         return values | {"storage": {name: str(path) for name, path in self.storage.items()}}
 
 
-def _spread_evenly(settings: Settings) -> Settings:
+def _check_world_size(settings: Settings) -> Settings:
     sizes, nodes = settings.world_sizes, settings.nodes
     if max(sizes) < nodes or any(size > nodes and size % nodes for size in sizes):
         raise FeedrateError(
             f"config key world_size: {','.join(map(str, sizes))} does not spread evenly over "
             f"nodes={nodes}. Give a multiple of {nodes}."
+        )
+    return settings
+
+
+def _check_user_code(settings: Settings) -> Settings:
+    """Refuses what would be left without effect, or be guessed."""
+    for transform, function in (
+        ("transform", "train_function"),
+        ("eval_transform", "eval_function"),
+    ):
+        if getattr(settings, transform) and getattr(settings, function):
+            raise FeedrateError(f"config keys {transform} and {function}: give only one of them.")
+    own_transform = settings.transform and not is_recipe(settings.transform)
+    if own_transform and settings.size and not is_recipe(settings.eval_transform):
+        raise FeedrateError(
+            "config key size: it is for a named recipe. Your transform has its own."
+        )
+    evaluates = settings.eval_transform or settings.eval_function
+    if own_transform and "eval" in settings.workloads and not evaluates:
+        raise FeedrateError(
+            "config key workloads: beside a transform of your own, eval needs eval_transform."
+        )
+    timed_alike = "train" in settings.workloads and patterns.SHUFFLED in settings.access
+    if settings.baseline and not (timed_alike and 1 in settings.world_sizes):
+        raise FeedrateError(
+            "config key baseline: it is timed as the workload train, shuffled and on one rank. "
+            "Include these in workloads, access and world_size."
         )
     return settings
 
@@ -254,7 +321,7 @@ def parse(given: Mapping[str, Any], remembered: Mapping[str, Any] | None = None)
 
     values = {k: v for k, v in {**(remembered or {}), **given}.items() if not is_reset(k, v)}
     try:
-        return _spread_evenly(Settings(**values))
+        return _check_user_code(_check_world_size(Settings(**values)))
     except ValidationError as error:
         first = error.errors()[0]
         message = first["msg"].removeprefix("Value error, ")

@@ -1,4 +1,4 @@
-"""The key `profile`: which cell the target of that name looks into."""
+"""The key `profile`: the cell and the packages to profile."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -6,14 +6,14 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
-from feedrate.config.values import listed
-from feedrate.errors import quoted, unknown
+from feedrate.adapters import YOURS, loader_names
+from feedrate.config.values import listed, unknown_key
+from feedrate.errors import quoted
 from feedrate.formats import format_names
-from feedrate.loaders import loader_names
-from feedrate.report.choosing import words_of
+from feedrate.report.cell_lookup import words_of
 
 # The format and the loader that run a library.
-_USERS = {
+_CELL_OF_PACKAGE = {
     "wids": ("tar", "torch"),
     "webdataset": ("tar", "torch"),
     "tfrecord": ("tfrecord", "torch"),
@@ -40,7 +40,7 @@ def _format_in(words: Iterable[str]) -> str:
     return next((name for name in names if name in format_names()), "")
 
 
-class Profile(BaseModel):
+class ProfileOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     cell: Annotated[str, BeforeValidator(_cell)] = ""
@@ -49,11 +49,11 @@ class Profile(BaseModel):
     @property
     def wanted(self) -> str:
         """Words for `choose`. A named library adds what `cell` leaves open."""
-        users = (_USERS.get(name.partition(".")[0]) for name in self.packages)
-        format, loader = next(filter(None, users), ("", ""))
+        cells = (_CELL_OF_PACKAGE.get(name.partition(".")[0]) for name in self.packages)
+        format, loader = next(filter(None, cells), ("", ""))
         words = words_of(self.cell.lower())
         format = "" if _format_in(words) else format
-        loader = "" if {*loader_names()} & {*words} else loader
+        loader = "" if {*loader_names(), YOURS} & {*words} else loader
         return "+".join(filter(None, (self.cell, format, loader)))
 
     @property
@@ -63,7 +63,7 @@ class Profile(BaseModel):
 
 def as_profile(value: Any) -> Any:
     if not isinstance(value, Mapping):
-        return value if isinstance(value, Profile) else {"cell": value}
-    if strange := [key for key in value if key not in Profile.model_fields]:
-        raise ValueError(unknown("option", str(strange[0]), Profile.model_fields))
+        return value if isinstance(value, ProfileOptions) else {"cell": value}
+    if problem := unknown_key("option", value, ProfileOptions.model_fields):
+        raise ValueError(problem)
     return value

@@ -3,24 +3,24 @@
 import os
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
 from feedrate import usercode
 from feedrate.config.values import (
+    Count,
     Data,
     Folder,
     Function,
     Real,
-    Whole,
     function,
     one_of,
     refuse_unknown,
 )
 from feedrate.errors import quoted
 from feedrate.records.windows import JITTERS
-from feedrate.sources.kinds import AUTO, KINDS, PYTHON, VIEW_OPTIONS
+from feedrate.sources.registry import AUTO, KINDS, PYTHON, VIEW_OPTIONS
 
 DEMO = "demo"
 _SHARDS = re.compile(r"\*|\{\d+\.\.\d+\}")
@@ -40,38 +40,58 @@ def _pattern(value: Any) -> str:
         raise ValueError(f"{quoted(value)} is not a regular expression: {error}") from None
 
 
+def _patterns(value: Any) -> list[dict[str, str]]:
+    sets = value if isinstance(value, list | tuple) else [value]
+    if not sets or not all(isinstance(own, Mapping) and own for own in sets):
+        raise ValueError('give one for each field, as in {image: "images/{name}.jpg", mask: ...}')
+    if not all(isinstance(pattern, str) for own in sets for pattern in own.values()):
+        raise ValueError('put each pattern in quotes, as in {image: "{name}.jpg"}')
+    return [{str(field): pattern for field, pattern in own.items()} for own in sets]
+
+
+def _texts(value: Any) -> list[str]:
+    """Each may have commas of its own."""
+    return [*map(str, value)] if isinstance(value, list | tuple) else [str(value)]
+
+
 Text = Annotated[str, BeforeValidator(str)]
-Place = Annotated[Folder, PlainSerializer(str)]
+LocalPath = Annotated[Folder, PlainSerializer(str)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
-Count = Annotated[Whole, Field(ge=1)]
 
 
 class Source(BaseModel):
-    """`docs/sources.md` describes the options, and `kinds.KINDS` says which kind takes which."""
+    """`docs/sources.md` describes the options, and `registry.KINDS` says which kind takes which."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    kind: Annotated[str, BeforeValidator(one_of("kind", (AUTO, *KINDS, DEMO)))] = AUTO
+    kind: Annotated[str, one_of("kind", (AUTO, *KINDS, DEMO))] = AUTO
     path: Data | None = None
-    splits: bool | None = None
+    splits: bool | Literal["names"] | None = None
+    val_fraction: Annotated[Real, Field(gt=0, lt=1)] | None = None
     files: Text | None = None
-    root: Place | None = None
+    root: LocalPath | None = None
     label: Text | None = None
     label_pattern: Annotated[str, BeforeValidator(_pattern)] | None = None
+    patterns: Annotated[tuple[dict[str, str], ...], BeforeValidator(_patterns)] | None = None
+    lists: Annotated[tuple[str, ...], BeforeValidator(_texts)] | None = None
+    classes: Text | None = None
     path_column: Text | None = None
     split_column: Text | None = None
-    split_file: Place | None = None
+    split_file: LocalPath | None = None
     header: bool | None = None
+    labels_are_names: bool | None = None
     multi_label: bool | None = None
     label_separator: Text | None = None
     fields: Names | None = None
-    records: Annotated[str, BeforeValidator(one_of("records", ("rows", "files")))] | None = None
+    records: Annotated[str, one_of("records", ("rows", "files"))] | None = None
+    fill_is_data: Names | None = None
+    stored_values: bool | None = None
     function: Text | None = None
     transforms: Annotated[tuple[Function, ...], BeforeValidator(_names)] | None = None
     modalities: Names | None = None
     num_seq: Count | None = None
     seq_len: Count | None = None
-    jitter: Annotated[str, BeforeValidator(one_of("jitter", JITTERS))] | None = None
+    jitter: Annotated[str, one_of("jitter", JITTERS)] | None = None
     sample_rate: Count | None = None
     seconds: Annotated[Real, Field(gt=0)] | None = None
 
@@ -86,7 +106,7 @@ class Source(BaseModel):
         return {name: value for name, value in self.options.items() if name in VIEW_OPTIONS}
 
 
-def _spelled_out(path: str) -> dict[str, Any]:
+def _implied_options(path: str) -> dict[str, Any]:
     """A path that does not exist may name a function, or some files by a pattern."""
     if os.path.lexists(os.path.expanduser(path)):
         return {}
@@ -109,5 +129,5 @@ def as_mapping(value: Any) -> Any:
         refuse_unknown("source option", given, Source.model_fields)
         raise ValueError("it needs a path")
     if isinstance(given.get("path"), str) and not {"files", "function"} & {*given}:
-        given |= _spelled_out(given["path"])
+        given |= _implied_options(given["path"])
     return {"kind": PYTHON if "function" in given else AUTO} | given

@@ -1,4 +1,4 @@
-"""Reads the kinds of value that settings have, as people type them."""
+"""Validators for the types of settings, which take values as people type them."""
 
 import os
 import re
@@ -6,23 +6,26 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
+from pydantic import BeforeValidator, ByteSize, Field, PlainSerializer, PlainValidator, TypeAdapter
 
 from feedrate import usercode
 from feedrate.errors import FeedrateError, quoted, unknown
 from feedrate.storage import Location, S3Path, scratch
 from feedrate.storage.scratch import Scratch
+from feedrate.workloads.transforms.named import RECIPES
 
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+# ByteSize alone would read "1,5GB" as one byte, and "8Mbit" as a megabyte.
+_SIZE = re.compile(r"(\d+(?:\.\d+)?\s*(?:[kmg]i?)?)b?")
 
 
-def one_of(what: str, choices: Iterable[str]) -> Any:
-    def parse(value: Any) -> str:
-        if (name := str(value).strip().lower()) not in choices:
-            raise ValueError(unknown(what, str(value).strip(), choices))
-        return name
+def choice(what: str, choices: Iterable[str], value: Any) -> str:
+    if (name := str(value).strip().lower()) not in choices:
+        raise ValueError(unknown(what, str(value).strip(), choices))
+    return name
 
-    return parse
+
+def one_of(what: str, choices: Iterable[str]) -> BeforeValidator:
+    return BeforeValidator(lambda value: choice(what, choices, value))
 
 
 def listed(value: Any) -> list[Any]:
@@ -32,7 +35,7 @@ def listed(value: Any) -> list[Any]:
 
 def some_of(what: str, choices: Iterable[str]) -> BeforeValidator:
     def parse(value: Any) -> tuple[str, ...]:
-        names = {one_of(what, choices)(name) for name in listed(value)}
+        names = {choice(what, choices, name) for name in listed(value)}
         if not names:
             raise ValueError(f"name at least one of {', '.join(choices)}")
         return tuple(name for name in choices if name in names)
@@ -77,8 +80,8 @@ def _size(value: Any) -> int | None:
     text = str(value).strip().lower()
     if text == "auto" or value is None:
         return None
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmg]i?|)b?", text)
-    if not match or (size := int(float(match[1]) * _UNITS[match[2]])) < 1:
+    match = _SIZE.fullmatch(text)
+    if not match or (size := int(TypeAdapter(ByteSize).validate_python(f"{match[1]}b"))) < 1:
         raise ValueError(f"{quoted(str(value))} is not a size, such as 256MB, or auto")
     if text.isdigit() and size < 10_000:
         raise ValueError(f"{text} needs a unit: it is a size, such as {text}MB")
@@ -98,16 +101,30 @@ def function(value: Any) -> str:
         raise ValueError(str(error)) from None
 
 
+def _transform(value: Any) -> str:
+    if (name := str(value).strip().lower()) in RECIPES:
+        return name
+    if ":" not in name:
+        raise ValueError(f"{unknown('recipe', name, RECIPES)} For your own, give module:attribute")
+    return function(value)
+
+
+def unknown_key(what: str, given: Iterable[Any], known: Iterable[str]) -> str:
+    """The message for the first key that is not known, or ""."""
+    return next((unknown(what, str(key), known) for key in given if key not in known), "")
+
+
 def refuse_unknown(what: str, given: Iterable[Any], known: Iterable[str]) -> None:
-    for key in given:
-        if key not in known:
-            raise FeedrateError(unknown(what, str(key), known))
+    if problem := unknown_key(what, given, known):
+        raise FeedrateError(problem)
 
 
 Folder = Annotated[Path, BeforeValidator(local_path)]
 Data = Annotated[Location, PlainValidator(_location), PlainSerializer(str)]
 Storage = Annotated[Location | Scratch, PlainValidator(_location_or_scratch), PlainSerializer(str)]
 Whole = Annotated[int, BeforeValidator(_number)]
+Count = Annotated[Whole, Field(ge=1)]
 Real = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
 Size = Annotated[int | None, BeforeValidator(_size), PlainSerializer(lambda n: n and f"{n}B")]
 Function = Annotated[str, BeforeValidator(function)]
+Transform = Annotated[str, BeforeValidator(_transform)]

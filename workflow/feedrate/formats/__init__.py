@@ -1,37 +1,33 @@
-"""The formats. Each is a module that fulfils `contract.Format`, imported when first needed."""
+"""The registry of formats. Each of ours is the `SPEC` of the module that has its name."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from feedrate.plugins import registry
 
 if TYPE_CHECKING:
-    from feedrate.formats.contract import Format
+    from feedrate.formats.spec import FormatSpec
 
-BASELINE = "files"
-FORMATS = {
-    "files": "feedrate.formats.files",
-    "tar": "feedrate.formats.tar",
-    "tfrecord": "feedrate.formats.tfrecord",
-    "recordio": "feedrate.formats.recordio",
-    "zarr": "feedrate.formats.zarr",
-    "tiledb": "feedrate.formats.tiledb",
-}
-MEMMAP, EXISTING = "memmap", "existing"
-# These two join a run only for the kinds of source that they suit.
-_OURS = FORMATS | {MEMMAP: "feedrate.formats.memmap", EXISTING: "feedrate.formats.existing"}
+_BUILT_IN = ("files", "tar", "tfrecord", "recordio", "zarr", "tiledb", "memmap", "existing")
 
 
 def format_names() -> list[str]:
     """Ours, and then those of plugins."""
-    return [*_OURS, *registry.named(registry.FORMAT)]
+    return [*dict.fromkeys((*_BUILT_IN, *registry.named(registry.FORMAT)))]
+
+
+def default_formats() -> list[str]:
+    return [name for name in _BUILT_IN if spec_of(name).default]
 
 
 def plugin_of(name: str) -> registry.Plugin | None:
-    return None if name in _OURS else registry.plugins().get(name)
+    return None if name in _BUILT_IN else registry.plugins().get(name)
 
 
-def load(name: str) -> "Format":
-    if name in _OURS:
-        return cast("Format", import_module(_OURS[name]))
-    return import_module("feedrate.formats.plugged").Plugged(registry.plugin(name))
+def spec_of(name: str) -> "FormatSpec":
+    """Imports neither the format's library nor, for a plugin, its module."""
+    if name in _BUILT_IN:
+        return import_module(f"{__name__}.{name}").SPEC
+    from feedrate.formats.plugin.writing import plugin_spec
+
+    return plugin_spec(registry.plugin(name))

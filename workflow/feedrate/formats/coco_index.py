@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from feedrate.durable import Sink, Stored, storing
-from feedrate.formats.contract import Plan
+from feedrate.durable import Sink, StoredFile, storing
+from feedrate.formats.spec import WritePlan
 from feedrate.records.fields import DETECTION, Field, Schema, safe_key
 from feedrate.records.table import Split
 
@@ -27,7 +27,7 @@ def applies(schema: Schema) -> bool:
     return schema.content == DETECTION and wanted.items() <= kinds.items()
 
 
-def write(plan: Plan, split: Split, names: Iterable[str]) -> list[Stored]:
+def write(plan: WritePlan, split: Split, names: Iterable[str]) -> list[StoredFile]:
     """`names` are those of the split's images. No file is better than one that misleads."""
     seen: set[int] = set()
     try:
@@ -45,7 +45,7 @@ def _list(sink: Sink, start: str, items: Iterable[dict[str, Any]]) -> None:
     sink.write(f"{start}:[".encode())
     encode = json.JSONEncoder(separators=(",", ":")).encode
     for position, item in enumerate(items):
-        sink.write((",\n" * (position > 0) + encode(item)).encode())
+        sink.write((f",\n{encode(item)}" if position else encode(item)).encode())
     sink.write(b"]")
 
 
@@ -56,7 +56,7 @@ def _images(names: Iterable[str]) -> Iterator[dict[str, Any]]:
         yield {"id": position, "file_name": name}
 
 
-def _annotations(plan: Plan, split: Split, seen: set[int]) -> Iterator[dict[str, Any]]:
+def _annotations(plan: WritePlan, split: Split, seen: set[int]) -> Iterator[dict[str, Any]]:
     fields: list[Field] = [
         field
         for field in plan.table.schema.payloads
@@ -72,9 +72,9 @@ def _annotations(plan: Plan, split: Split, seen: set[int]) -> Iterator[dict[str,
             crowd = np.zeros(len(classes))
         seen.update(classes.tolist())
         # As doubles, whose digits no parser can round to another float32.
-        for box, category, many in zip(boxes.tolist(), classes.tolist(), crowd, strict=True):
-            own = {"category_id": category, "bbox": box, "iscrowd": int(many != 0)}
-            yield {"id": (count := count + 1), "image_id": position} | own
+        for box, category, is_crowd in zip(boxes.tolist(), classes.tolist(), crowd, strict=True):
+            annotation = {"category_id": category, "bbox": box, "iscrowd": int(is_crowd != 0)}
+            yield {"id": (count := count + 1), "image_id": position} | annotation
 
 
 def _fit(boxes: Any, classes: Any) -> bool:

@@ -1,50 +1,44 @@
 """The user's shards as they stand. Its folder holds only indices, and each file is a shard."""
 
-import threading
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import ArrayLike
-
-from feedrate.durable import Buffer, Stored, read_json, store
+from feedrate.containers.detection import CONTAINERS, open_as
+from feedrate.containers.indices import combined_index, tar_index, tfrecord_index
+from feedrate.containers.records import ByteRange, ShardRecord, stored_form
+from feedrate.containers.stream import Stream
+from feedrate.containers.tar import group
+from feedrate.containers.tar_headers import members
+from feedrate.durable import Buffer, StoredFile, read_json, store
 from feedrate.errors import BadSample, FeedrateError, Unsupported, quoted
-from feedrate.formats import foreign
-from feedrate.formats.claim import Footprint
-from feedrate.formats.contract import Fetch, Plan, Written
-from feedrate.formats.foreign import indexing, tar
-from feedrate.formats.foreign.found import Found, Parse, Piece, stored
-from feedrate.formats.foreign.grouping import group
-from feedrate.formats.foreign.members import members
-from feedrate.formats.foreign.opening import open_as
-from feedrate.formats.foreign.stream import Stream
-from feedrate.formats.manifest import Manifest
-from feedrate.formats.options import Options
+from feedrate.formats.footprint import Footprint
 from feedrate.formats.recordio import combined_index_name
+from feedrate.formats.segment import Segment
+from feedrate.formats.spec import Fetcher, FormatSpec, Receipts, WritePlan, WrittenShard
+from feedrate.formats.variants import Options
 from feedrate.records.fields import Field, Record
+from feedrate.records.filenames import SHARDS_LAYOUT
 from feedrate.records.shards import Shard
-from feedrate.records.spans import NO_FILE, Spans
-from feedrate.records.table import Table
-from feedrate.storage import Location, S3Path, alike
+from feedrate.records.spans import NO_FILE, Integers, Spans
+from feedrate.storage import S3Path, alike
 
-LAYOUT = "existing.json"  # beside the table, which has no room for it
 _KEPT_OPEN = 32
 _KEPT_BYTES = 1 << 26
 _CHANGED = "it changed after the scan. Run again with -R scan, to scan the source anew."
 
 
-def choose_layout(
-    table: Table, shards: Sequence[Shard], folder: Location, options: Options
-) -> dict[str, Any]:
-    if (layout := read_json(table.path.parent / LAYOUT)) is None:
+def choose_layout(plan: WritePlan, options: Options) -> dict[str, Any]:
+    table, folder = plan.table, plan.folder
+    if (layout := read_json(table.path.parent / SHARDS_LAYOUT)) is None:
         raise Unsupported("the source is not made of tar, TFRecord or RecordIO shards")
     if isinstance(folder, S3Path) or not alike(folder, Path(layout["source"])):
         raise Unsupported(
             "your shards are on other storage than the copies, so they do not compare"
         )
-    if [file["records"] for file in layout["files"]] != [*map(len, shards)]:
+    if [file["records"] for file in layout["files"]] != [*map(len, plan.shards)]:
         raise FeedrateError(f"the shards of {quoted(table.path)} are not the source's files.")
     return layout
 
@@ -53,17 +47,12 @@ def _path(layout: dict[str, Any], shard: Shard) -> Path:
     return Path(layout["source"], layout["files"][shard.number]["path"])
 
 
-def shard_path(manifest: Manifest, shard: Shard) -> Path:
-    return _path(manifest.layout, shard)
-
-
-def compression(manifest: Manifest, shard: Shard) -> str | None:
-    """Of this one file: "gzip", "zlib" or None, whatever its name says."""
-    return manifest.layout["files"][shard.number]["compression"] or None
+def shard_path(segment: Segment, shard: Shard) -> Path:
+    return _path(segment.layout, shard)
 
 
 def _rules(layout: dict[str, Any]) -> Any:
-    return foreign.load(layout["container"]).Rules(**layout["rules"])
+    return CONTAINERS[layout["container"]].rules(**layout["rules"])
 
 
 def _open(layout: dict[str, Any], shard: Shard) -> Stream:
@@ -75,29 +64,30 @@ def _open(layout: dict[str, Any], shard: Shard) -> Stream:
 
 
 def _records(layout: dict[str, Any], stream: Stream) -> Iterator[tuple[int, dict[str, Any]]]:
-    for found in foreign.load(layout["container"]).records(stream, _rules(layout)):
-        if isinstance(found, Found):
+    for found in CONTAINERS[layout["container"]].records(stream, _rules(layout)):
+        if isinstance(found, ShardRecord):
             try:
                 yield found.start, found.values()
             except BadSample as error:
                 raise stream.error(f"{quoted(found.name[1:])}: {error}") from None
 
 
-def _combined(plan: Plan) -> bool:
+def _has_combined_index(plan: WritePlan) -> bool:
     return plan.layout["container"] == "recordio"
 
 
-def footprint(plan: Plan) -> Footprint:
-    if _combined(plan):
+def footprint(plan: WritePlan) -> Footprint:
+    if _has_combined_index(plan):
         return Footprint([combined_index_name(split.name) for split in plan.table.splits])
     plain = (s for s in plan.shards if not plan.layout["files"][s.number]["compression"])
     return Footprint([f"{shard.name}.idx" for shard in plain])
 
 
-def write_shard(plan: Plan, shard: Shard) -> Written:
+def write_shard(plan: WritePlan, shard: Shard) -> WrittenShard:
     """Where there is no span, the offset is that of a tar member, or else of the record."""
     layout, payloads = plan.layout, plan.table.schema.payloads
-    written, is_tar = Written(paths=[layout["files"][shard.number]["path"]]), "dali_ext" in layout
+    written = WrittenShard(paths=[layout["files"][shard.number]["path"]])
+    is_tar = "dali_ext" in layout
     with _open(layout, shard) as stream:
         rows = plan.table.rows(shard.start, shard.stop)
         for row, record in zip_longest(rows, _records(layout, stream)):
@@ -106,15 +96,16 @@ def write_shard(plan: Plan, shard: Shard) -> Written:
             (start, values), spans = record, {}
             for field in (field for field in payloads if field.name in row.values):
                 size, value = row.values[field.name].size, values.get(field.name)
-                piece = value if isinstance(value, Piece) and value.size == size else None
+                piece = value if isinstance(value, ByteRange) and value.size == size else None
                 if piece and not stream.compression:
                     spans[field.name] = (0, piece.offset, size)
                 else:
                     spans[field.name] = (NO_FILE, piece.offset if piece and is_tar else start, size)
             written.add(payloads, spans)
-            written.starts += [start] * _combined(plan)
-        if not stream.compression and not _combined(plan):
-            index = _tar_index(layout, stream) if is_tar else indexing.tfrecord_index(stream)
+            if _has_combined_index(plan):
+                written.starts.append(start)
+        if not stream.compression and not _has_combined_index(plan):
+            index = _tar_index(layout, stream) if is_tar else tfrecord_index(stream)
             written.files.append(store(plan.folder, f"{shard.name}.idx", index))
     return written
 
@@ -123,77 +114,77 @@ def _tar_index(layout: dict[str, Any], stream: Stream) -> bytes:
     rules = _rules(layout)
     names = {ending: layout["dali_ext"].get(name, "-") for ending, name in rules.fields.items()}
     samples, _ = group([*members(stream)], rules.loose)
-    return tar.dali_index([[(names[e], m) for e, m in s.members.items()] for s in samples])
+    return tar_index([[(names[e], m) for e, m in s.members.items()] for s in samples])
 
 
-def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]:
+def write_index(plan: WritePlan, written: Receipts) -> list[StoredFile]:
+    if not _has_combined_index(plan):
+        return []
     indices = []
-    for split, shards in groupby(plan.shards if _combined(plan) else (), lambda s: s.split):
+    for split, shards in groupby(plan.shards, lambda shard: shard.split):
         files = [(written(s).starts, plan.layout["files"][s.number]["size"]) for s in shards]
-        indices.append(
-            store(plan.folder, combined_index_name(split), indexing.combined_index(files))
-        )
+        indices.append(store(plan.folder, combined_index_name(split), combined_index(files)))
     return indices
 
 
-def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
-    fields = {field.name: field for field in manifest.schema.fields}
-    with _open(manifest.layout, shard) as stream:
-        for _, values in _records(manifest.layout, stream):
+def read_shard(segment: Segment, shard: Shard) -> Iterator[Record]:
+    fields = {field.name: field for field in segment.schema.fields}
+    with _open(segment.layout, shard) as stream:
+        for _, values in _records(segment.layout, stream):
             present = (name for name in values if values[name] is not None and name in fields)
-            yield {name: stored(fields[name], values[name]) for name in present}
+            yield {name: stored_form(fields[name], values[name]) for name in present}
 
 
-def parser(manifest: Manifest, fields: Sequence[Field]) -> Parse:
-    """Gives the payloads and the label of one sample, as the container's own library yields it."""
-    layout, first = manifest.layout, str(shard_path(manifest, manifest.shards[0]))
-    parse = foreign.load(layout["container"]).parser(_rules(layout), fields, first)
-    return parse if manifest.schema.label else lambda sample: (parse(sample)[0], -1)
-
-
-class _Fetcher:
+class _ShardFetcher(Fetcher):
     """A record's other fields wait until they are asked for, once. So no epoch serves the next."""
 
-    def __init__(self, manifest: Manifest) -> None:
-        self._manifest, self._layout = manifest, manifest.layout
-        self._firsts, self._rules = [s.start for s in manifest.shards], _rules(manifest.layout)
-        self._values_at = getattr(foreign.load(self._layout["container"]), "values_at", None)
+    def __init__(self, segment: Segment, split: str) -> None:
+        super().__init__(segment, split)
         self._streams: dict[int, Stream] = {}
-        self._waiting: dict[int, dict[str, bytes]] = {}
-        self._held, self._lock = 0, threading.Lock()
+        self._pending: dict[int, dict[str, bytes]] = {}
+        self._layout, self._held = segment.layout, 0
+        self._firsts, self._rules = [s.start for s in segment.shards], _rules(segment.layout)
+        self._values_at = CONTAINERS[self._layout["container"]].values_at
 
-    def __call__(self, field: Field, numbers: Sequence[int], spans: Spans) -> list[Buffer]:
-        wanted = zip(numbers, spans["offset"].tolist(), spans["length"].tolist(), strict=True)
-        with self._lock:  # in the order of the files, since gzip is slow to go back
+    def files(self, field: Field, numbers: Integers, spans: Spans) -> list[str]:
+        return [self._layout["files"][s.number]["path"] for s in self.segment.shards_of(numbers)]
+
+    def chunk_numbers(self, field: Field, numbers: Integers, spans: Spans) -> Integers:
+        return self.segment.shard_numbers(numbers)  # a compressed file is inflated from its start
+
+    def fetch(self, field: Field, numbers: Integers, spans: Spans) -> list[Buffer]:
+        listed = numbers.tolist()
+        wanted = zip(listed, spans["offset"].tolist(), spans["length"].tolist(), strict=True)
+        with self.lock:  # in the order of the files, since gzip is slow to go back
             found = {number: self._one(field, number, *span) for number, *span in sorted({*wanted})}
-        return [found[number] for number in numbers]
+        return [found[number] for number in listed]
 
     def _one(self, field: Field, number: int, offset: int, length: int) -> bytes:
         if not self._values_at:
             return self._stream(number).exactly(offset, length)
-        if field.name not in (own := self._take(number)):
+        if field.name not in (payloads := self._take(number)):
             stream = self._stream(number)
             values = self._values_at(stream, self._rules, offset)
-            own = {
-                f.name: stored(f, value)
-                for f in self._manifest.schema.payloads
+            payloads = {
+                f.name: stored_form(f, value)
+                for f in self.segment.schema.payloads
                 if (value := values.get(f.name)) is not None
-                and (stream.compression or not isinstance(value, Piece) or f.kind == "array")
+                and (stream.compression or not isinstance(value, ByteRange) or f.kind == "array")
             }
-        data = own.pop(field.name, b"")
-        if own:
-            self._waiting[number] = own
-            self._held += _weight(own)
+        data = payloads.pop(field.name, b"")
+        if payloads:
+            self._pending[number] = payloads
+            self._held += _memory_of(payloads)
         while self._held > _KEPT_BYTES:
-            self._take(next(iter(self._waiting)))
+            self._take(next(iter(self._pending)))
         return data
 
     def _take(self, number: int) -> dict[str, bytes]:
-        self._held -= _weight(own := self._waiting.pop(number, {}))
-        return own
+        self._held -= _memory_of(payloads := self._pending.pop(number, {}))
+        return payloads
 
     def _stream(self, number: int) -> Stream:
-        shard = self._manifest.shards[bisect_right(self._firsts, number) - 1]
+        shard = self.segment.shards[bisect_right(self._firsts, number) - 1]
         stream = self._streams.pop(shard.number, None) or _open(self._layout, shard)
         self._streams[shard.number] = stream
         if len(self._streams) > _KEPT_OPEN:
@@ -205,15 +196,20 @@ class _Fetcher:
             stream.close()
 
 
-def _weight(values: dict[str, bytes]) -> int:
+def _memory_of(values: dict[str, bytes]) -> int:
     return sum(len(data) + 300 for data in values.values())
 
 
-def fetcher(manifest: Manifest, split: str) -> Fetch:
-    return _Fetcher(manifest)
-
-
-def fetched_files(
-    manifest: Manifest, split: str, field: Field, numbers: ArrayLike, spans: Spans
-) -> list[str]:
-    return [manifest.layout["files"][shard.number]["path"] for shard in manifest.shards_of(numbers)]
+SPEC = FormatSpec(
+    name="existing",
+    display_name="your shards as they stand",
+    choose_layout=choose_layout,
+    footprint=footprint,
+    write_shard=write_shard,
+    write_index=write_index,
+    read_shard=read_shard,
+    fetcher=_ShardFetcher,
+    users_shards=True,
+    takes_variants=False,
+    shard_path=shard_path,
+)

@@ -1,32 +1,28 @@
 """The baseline: loose files. The source's own where they serve, or else a copy."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-from feedrate.durable import Stored, store, storing
+from feedrate.durable import StoredFile, store, storing
 from feedrate.formats import coco_index, side_files
-from feedrate.formats.claim import Footprint
-from feedrate.formats.contract import Plan, Written
-from feedrate.formats.manifest import Manifest
-from feedrate.formats.options import Options
+from feedrate.formats.footprint import Footprint
+from feedrate.formats.segment import Segment
 from feedrate.formats.side_files import BESIDE
+from feedrate.formats.spec import FormatSpec, Receipts, WritePlan, WrittenShard
+from feedrate.formats.variants import Options
 from feedrate.records.fields import LABEL, Field, Record, Schema, extension, safe_key, stored_key
 from feedrate.records.shards import Shard
-from feedrate.records.table import Origin, Row, Split, Table
+from feedrate.records.table import Origin, Row, Split
 from feedrate.sequences import in_order
-from feedrate.storage import Location, alike, concurrency
-
-coco_name = coco_index.coco_name
-fetcher, fetched_files = side_files.fetcher, side_files.fetched_files
+from feedrate.storage import alike, concurrency
 
 
-def choose_layout(
-    table: Table, shards: Sequence[Shard], folder: Location, options: Options
-) -> dict[str, Any]:
+def choose_layout(plan: WritePlan, options: Options) -> dict[str, Any]:
+    table = plan.table
     assert table.root is not None
     # On other storage the source would be no baseline for the formats in this one.
-    if table.borrowed or not alike(folder, table.root):
+    if table.borrowed or not alike(plan.folder, table.root):
         return {}
     rest = [
         field
@@ -35,7 +31,7 @@ def choose_layout(
     ]
     if not rest:
         return {"source": str(table.root)}
-    if side_files.suit(table, rest):
+    if side_files.are_annotations(table, rest):
         return {"source": str(table.root), BESIDE: [field.name for field in rest]}
     return {}
 
@@ -45,9 +41,9 @@ def loose_fields(schema: Schema, layout: dict[str, Any]) -> list[Field]:
     return [field for field in schema.payloads if field.name not in layout.get(BESIDE, ())]
 
 
-def footprint(plan: Plan) -> Footprint:
+def footprint(plan: WritePlan) -> Footprint:
     schema, splits = plan.table.schema, plan.table.splits
-    lists = [coco_name(split.name) for split in splits if coco_index.applies(schema)]
+    lists = [coco_index.coco_name(s.name) for s in splits if coco_index.applies(schema)]
     if "source" in plan.layout:
         return Footprint(
             lists + [side_files.side_name(s) for s in plan.shards if BESIDE in plan.layout]
@@ -68,19 +64,21 @@ def _copy_name(schema: Schema, shard: Shard, number: int, field: Field, origin: 
     return f"{shard.name}/{stored_key(number)}.{_ending(schema, field, origin.media)}"
 
 
-def write_shard(plan: Plan, shard: Shard) -> Written:
-    schema, written = plan.table.schema, Written()
+def write_shard(plan: WritePlan, shard: Shard) -> WrittenShard:
+    schema, written = plan.table.schema, WrittenShard()
     in_place, loose = "source" in plan.layout, loose_fields(schema, plan.layout)
     rows = plan.table.rows(shard.start, shard.stop)
     pairs = ((row, {}) for row in rows) if in_place else plan.table.records(shard.start, shard.stop)
 
-    def put(item: tuple[int, tuple[Row, Record]]) -> dict[str, Stored]:
+    def put(item: tuple[int, tuple[Row, Record]]) -> dict[str, StoredFile]:
         (number, (row, record)), found = item, {}
         for field in loose:
             if not (origin := row.values.get(field.name)):
                 continue
             if in_place:
-                found[field.name] = Stored(os.fsdecode(origin.path), origin.size, origin.checksum)
+                found[field.name] = StoredFile(
+                    os.fsdecode(origin.path), origin.size, origin.checksum
+                )
             else:
                 name = _copy_name(schema, shard, number, field, origin)
                 found[field.name] = store(plan.folder, name, record[field.name])
@@ -97,9 +95,9 @@ def write_shard(plan: Plan, shard: Shard) -> Written:
     return written
 
 
-def _named(plan: Plan, split: Split, field: Field) -> Iterator[tuple[str, Row]]:
+def _named(plan: WritePlan, split: Split, field: Field) -> Iterator[tuple[str, Row]]:
     """The records that have the field, each with the path of its file from the root."""
-    for shard in (shard for shard in plan.shards if shard.split == split.name):
+    for shard in plan.shards_in(split):
         for number, row in enumerate(plan.table.rows(shard.start, shard.stop), shard.start):
             if origin := row.values.get(field.name):
                 if "source" in plan.layout:
@@ -108,7 +106,7 @@ def _named(plan: Plan, split: Split, field: Field) -> Iterator[tuple[str, Row]]:
                     yield _copy_name(plan.table.schema, shard, number, field, origin), row
 
 
-def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]:
+def write_index(plan: WritePlan, written: Receipts) -> list[StoredFile]:
     """For each split: a COCO file where there are boxes, and for a copy a "path label" list."""
     schema, lists = plan.table.schema, []
     image = next((f for f in loose_fields(schema, plan.layout) if f.name == "image"), None)
@@ -124,9 +122,9 @@ def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]
     return lists
 
 
-def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
-    schema, root = manifest.schema, manifest.root
-    loose = loose_fields(schema, manifest.layout)
+def read_shard(segment: Segment, shard: Shard) -> Iterator[Record]:
+    schema, root = segment.schema, segment.root
+    loose = loose_fields(schema, segment.layout)
 
     def read(item: tuple[int, tuple[Row, dict[str, bytes]]]) -> Record:
         number, (row, beside) = item
@@ -134,11 +132,28 @@ def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
         for field in loose:
             if origin := row.values.get(field.name):
                 name = os.fsdecode(origin.path)
-                if "source" not in manifest.layout:
+                if "source" not in segment.layout:
                     name = _copy_name(schema, shard, number, field, origin)
                 record[field.name] = (root / name).read_bytes()
         return record
 
-    rows = manifest.table.rows(shard.start, shard.stop)
-    pairs = zip(rows, side_files.read(manifest, shard), strict=True)
+    rows = segment.table.rows(shard.start, shard.stop)
+    pairs = zip(rows, side_files.read(segment, shard), strict=True)
     return in_order(read, enumerate(pairs, shard.start), concurrency(root))
+
+
+SPEC = FormatSpec(
+    name="files",
+    display_name="loose files",
+    choose_layout=choose_layout,
+    footprint=footprint,
+    write_shard=write_shard,
+    write_index=write_index,
+    read_shard=read_shard,
+    fetcher=side_files.SideFileFetcher,
+    default=True,
+    baseline=True,
+    file_per_payload=True,
+    direct_reads=False,
+    record_overhead=2048,  # the rest of a disk block
+)

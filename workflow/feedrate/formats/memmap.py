@@ -5,7 +5,7 @@ gets its header last, and until then NumPy does not open it.
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,28 +13,25 @@ from typing import Any, BinaryIO
 import numpy as np
 import xxhash
 
-from feedrate.durable import Stored, measure
+from feedrate.durable import StoredFile, is_intact, measure
 from feedrate.errors import FeedrateError, Unsupported, quoted
-from feedrate.formats.claim import MANIFEST, Footprint
-from feedrate.formats.contract import Plan, Written
-from feedrate.formats.manifest import Manifest
-from feedrate.formats.options import Options
+from feedrate.formats.footprint import Footprint
+from feedrate.formats.segment import Segment
+from feedrate.formats.spec import FormatSpec, Receipts, WritePlan, WrittenShard
+from feedrate.formats.variants import Options
 from feedrate.records.fields import LABEL, Field, Record, safe_key
+from feedrate.records.filenames import MANIFEST
 from feedrate.records.shards import Shard
 from feedrate.records.spans import npy_header, store_array
-from feedrate.records.table import ROW_GROUP, Table
+from feedrate.records.table import ROW_GROUP
 from feedrate.sequences import batched
-from feedrate.storage import Location, S3Path
-
-_BLOCK = 1 << 20
+from feedrate.storage import S3Path
 
 
-def choose_layout(
-    table: Table, shards: Sequence[Shard], folder: Location, options: Options
-) -> dict[str, Any]:
-    if isinstance(folder, S3Path):
+def choose_layout(plan: WritePlan, options: Options) -> dict[str, Any]:
+    if isinstance(plan.folder, S3Path):
         raise Unsupported("a memory map needs a file, and cannot be made of an object on S3")
-    for field in table.schema.payloads:
+    for field in plan.table.schema.payloads:
         if field.shape is None or field.optional:
             kind = "holds bytes" if field.kind == "bytes" else "varies in shape or type"
             raise Unsupported(
@@ -44,7 +41,7 @@ def choose_layout(
     return {}
 
 
-def footprint(plan: Plan) -> Footprint:
+def footprint(plan: WritePlan) -> Footprint:
     schema = plan.table.schema
     keys = "|".join(field.key for field in (*schema.payloads, schema.label) if field)
     return Footprint(trees={safe_key(s.name): rf"({keys})\.npy" for s in plan.table.splits})
@@ -58,19 +55,19 @@ def _header(field: Field, count: int) -> bytes:
     return npy_header(field.stored_dtype, (count, *(field.shape or ())))
 
 
-def _offset(plan: Plan, shard: Shard, field: Field) -> int:
-    split = next(split for split in plan.table.splits if split.name == shard.split)
+def _offset(plan: WritePlan, shard: Shard, field: Field) -> int:
+    split = plan.split_of(shard)
     before = (shard.start - split.start) * (field.fixed_size or 0)
     return len(_header(field, split.stop - split.start)) + before
 
 
 @contextmanager
-def _writing(plan: Plan, name: str, offset: int) -> Iterator[BinaryIO]:
+def _writing(plan: WritePlan, name: str, offset: int) -> Iterator[BinaryIO]:
     """Leaves the rest of the file as it is."""
     path = Path(str(plan.folder), name)
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb", _BLOCK) as file:
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb", 1 << 20) as file:
             file.seek(offset)
             yield file
             file.flush()
@@ -80,8 +77,8 @@ def _writing(plan: Plan, name: str, offset: int) -> Iterator[BinaryIO]:
         raise
 
 
-def write_shard(plan: Plan, shard: Shard) -> Written:
-    written = Written()
+def write_shard(plan: WritePlan, shard: Shard) -> WrittenShard:
+    written = WrittenShard()
     for field in plan.table.schema.payloads:
         name, offset = _name(shard.split, field), _offset(plan, shard, field)
         size, digest = field.fixed_size or 0, xxhash.xxh3_64()
@@ -96,24 +93,14 @@ def write_shard(plan: Plan, shard: Shard) -> Written:
     return written
 
 
-def is_whole(plan: Plan, shard: Shard, written: Written) -> bool:
-    """Whether the shard's stretch of each file is still as it was written."""
-    for field, (name, left, sum_) in zip(plan.table.schema.payloads, written.members, strict=True):
-        digest = xxhash.xxh3_64()
-        try:
-            with open(str(plan.folder / name), "rb", buffering=0) as file:
-                file.seek(_offset(plan, shard, field))
-                while block := file.read(min(left, _BLOCK)):
-                    digest.update(block)
-                    left -= len(block)
-        except FileNotFoundError:
-            return False
-        if digest.intdigest() != sum_:
-            return False
-    return True
+def is_whole(plan: WritePlan, shard: Shard, written: WrittenShard) -> bool:
+    """Whether the shard's part of each file is still as it was written."""
+    parts = (StoredFile(name, size, f"{digest:016x}") for name, size, digest in written.members)
+    offsets = (_offset(plan, shard, field) for field in plan.table.schema.payloads)
+    return all(is_intact(plan.folder, part, at) for part, at in zip(parts, offsets, strict=True))
 
 
-def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]:
+def write_index(plan: WritePlan, written: Receipts) -> list[StoredFile]:
     # Over NFS, two machines that wrote into one page may have undone each other's bytes.
     for shard in plan.shards:
         if not is_whole(plan, shard, written(shard)):
@@ -133,9 +120,9 @@ def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]
     return files
 
 
-def _map(manifest: Manifest, split: str, field: Field) -> np.memmap[Any, Any]:
-    path = manifest.folder / _name(split, field)
-    shape = (manifest.splits[split], *(field.shape or ()))
+def _map(segment: Segment, split: str, field: Field) -> np.memmap[Any, Any]:
+    path = segment.folder / _name(split, field)
+    shape = (segment.splits[split], *(field.shape or ()))
     try:
         array = np.lib.format.open_memmap(str(path), "r")
         if (array.shape, array.dtype) == (shape, field.stored_dtype) and array.flags.c_contiguous:
@@ -143,21 +130,34 @@ def _map(manifest: Manifest, split: str, field: Field) -> np.memmap[Any, Any]:
     except (OSError, ValueError):
         pass
     raise FeedrateError(
-        f"{quoted(path)} is missing or damaged. Run feedrate verify {quoted(manifest.folder)}."
+        f"{quoted(path)} is missing or damaged. Run feedrate verify {quoted(segment.folder)}."
     )
 
 
-def open_split(manifest: Manifest, split: str) -> dict[str, np.memmap[Any, Any]]:
+def open_split(segment: Segment, split: str) -> dict[str, np.memmap[Any, Any]]:
     """The payload fields, by name."""
-    return {field.name: _map(manifest, split, field) for field in manifest.schema.payloads}
+    return {field.name: _map(segment, split, field) for field in segment.schema.payloads}
 
 
-def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
-    arrays, label = open_split(manifest, shard.split), manifest.schema.label
-    labels = _map(manifest, shard.split, label) if label else None
-    first = next(other.start for other in manifest.shards if other.split == shard.split)
-    for n, row in enumerate(manifest.table.rows(shard.start, shard.stop), shard.start - first):
+def read_shard(segment: Segment, shard: Shard) -> Iterator[Record]:
+    arrays, label = open_split(segment, shard.split), segment.schema.label
+    labels = _map(segment, shard.split, label) if label else None
+    first = segment.split_start(shard.split)
+    for n, row in enumerate(segment.table.rows(shard.start, shard.stop), shard.start - first):
         record = row.values | {name: array[n : n + 1].tobytes() for name, array in arrays.items()}
         if labels is not None and (LABEL in record or labels[n] != -1):
             record[LABEL] = int(labels[n])
         yield record
+
+
+SPEC = FormatSpec(
+    name="memmap",
+    display_name="a NumPy memory map",
+    choose_layout=choose_layout,
+    footprint=footprint,
+    write_shard=write_shard,
+    is_whole=is_whole,
+    write_index=write_index,
+    read_shard=read_shard,
+    takes_variants=False,
+)

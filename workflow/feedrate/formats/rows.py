@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from feedrate.formats.contract import Written
-from feedrate.records.blocks import Block, Bytes, Integers, windows
+from feedrate.formats.spec import WrittenShard
+from feedrate.records.blocks import RecordBlock, buffer_slices
 from feedrate.records.fields import Field
+from feedrate.records.spans import Bytes, Integers
 
 
 class Column(NamedTuple):
@@ -17,11 +18,11 @@ class Column(NamedTuple):
     content: Bytes | list[bytes | None] | Field | None = None
 
     @classmethod
-    def of(cls, pieces: list[bytes | None]) -> "Column":
+    def from_pieces(cls, pieces: list[bytes | None]) -> "Column":
         return cls(np.array([-1 if piece is None else len(piece) for piece in pieces]), pieces)
 
     @classmethod
-    def alike(cls, pieces: NDArray[Any]) -> "Column":
+    def from_array(cls, pieces: NDArray[Any]) -> "Column":
         """From an array with a row for each piece."""
         matrix = pieces.reshape(len(pieces), -1).view(np.uint8)
         return cls(np.full(len(matrix), matrix.shape[1]), matrix)
@@ -33,17 +34,17 @@ class Column(NamedTuple):
         pieces = [*map(make, numbers)]
         rows = np.fromiter(map(numbers.__getitem__, keys), np.intp, len(keys))
         matrix = np.array([piece or b"" for piece in pieces], "S")[:, None].view(np.uint8)
-        return cls(cls.of(pieces).sizes[rows], matrix[rows])
+        return cls(cls.from_pieces(pieces).sizes[rows], matrix[rows])
 
     @classmethod
-    def field(cls, block: Block, field: Field, encode: Callable[[Any], bytes]) -> "Column":
+    def field(cls, block: RecordBlock, field: Field, encode: Callable[[Any], bytes]) -> "Column":
         """`encode` is for values that are no payloads."""
         if field.payload:
             return cls(block.sizes[field.name], field)
         values = block.values(field)
         if field.kind == "int":  # floats that are equal may differ, and text may be long
             return cls.mapped(lambda value: None if value is None else encode(value), values)
-        return cls.of([None if value is None else encode(value) for value in values])
+        return cls.from_pieces([None if value is None else encode(value) for value in values])
 
 
 def total(columns: Sequence[Column]) -> Integers:
@@ -58,14 +59,8 @@ def scatter(target: Bytes, places: Integers, pieces: Bytes) -> None:
     everywhere[places] = pieces
 
 
-def number_pairs(line: bytes, firsts: ArrayLike, seconds: ArrayLike) -> bytes:
-    """The lines of an index, formatted in one call."""
-    pairs = np.stack([firsts, seconds], axis=1)
-    return line * len(pairs) % tuple(pairs.ravel().tolist())
-
-
 class Rows:
-    def __init__(self, block: Block, columns: Sequence[Column]) -> None:
+    def __init__(self, block: RecordBlock, columns: Sequence[Column]) -> None:
         self._block, self.columns = block, columns
         sizes = np.maximum(np.stack([column.sizes for column in columns], axis=1), 0)
         self.sizes = sizes.sum(axis=1)
@@ -80,14 +75,14 @@ class Rows:
             if content is None
             or (isinstance(content, np.ndarray) and content.shape[1] < sizes.max())
         }
-        overrun = max((own.size for own in zeros.values()), default=0)
-        extents = [(rows, self.sizes[rows].sum()) for rows in windows(self.sizes)]
+        overrun = max((padding.size for padding in zeros.values()), default=0)
+        extents = [(rows, self.sizes[rows].sum()) for rows in buffer_slices(self.sizes)]
         buffer = np.empty(max(extent for _, extent in extents) + overrun, np.uint8)
         for rows, extent in extents:
             data, payloads = buffer[:extent], {}
             starts = self.starts[rows] - self.starts[rows.start, 0]
-            for number, own in zeros.items():
-                scatter(buffer, starts[:, number], own)
+            for number, padding in zeros.items():
+                scatter(buffer, starts[:, number], padding)
             for (sizes, content), places in zip(self.columns, starts.T, strict=True):
                 if isinstance(content, Field):
                     payloads[content.name] = data, places
@@ -97,13 +92,13 @@ class Rows:
                         view[place : place + len(piece or b"")] = piece or b""
                 elif content is not None:
                     for size in (found := {*sizes[rows].tolist()}) - {-1, 0}:
-                        alike = sizes[rows] == size if len(found) > 1 else slice(None)
-                        scatter(data, places[alike], content[rows][alike, :size])
+                        same_size = sizes[rows] == size if len(found) > 1 else slice(None)
+                        scatter(data, places[same_size], content[rows][same_size, :size])
             self._block.read(rows, payloads)
             yield rows, data
 
-    def note(self, written: Written, files: ArrayLike, offsets: Integers) -> None:
-        """Add the payloads' spans. `offsets` are by row and column."""
-        for (sizes, content), own in zip(self.columns, offsets.T, strict=True):
+    def add_spans(self, written: WrittenShard, files: ArrayLike, offsets: Integers) -> None:
+        """`offsets` are by row and column."""
+        for (sizes, content), column_offsets in zip(self.columns, offsets.T, strict=True):
             if isinstance(content, Field):
-                written.extend(content, files, own, sizes)
+                written.extend(content, files, column_offsets, sizes)

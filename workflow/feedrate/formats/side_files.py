@@ -11,15 +11,12 @@ from collections.abc import Iterator, Sequence
 from itertools import repeat
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import ArrayLike
-
 from feedrate.durable import Buffer, storing
-from feedrate.formats.contract import Fetch, Plan, Written
-from feedrate.formats.manifest import Manifest
+from feedrate.formats.segment import Segment
+from feedrate.formats.spec import Fetcher, WritePlan, WrittenShard
 from feedrate.records.fields import AUDIO_MEDIA, DETECTION, IMAGE_MEDIA, Field
 from feedrate.records.shards import Shard
-from feedrate.records.spans import ABSENT, NO_FILE, Spans
+from feedrate.records.spans import ABSENT, NO_FILE, Integers, Spans
 from feedrate.records.table import STAGED, Table
 from feedrate.storage import read_range
 
@@ -31,18 +28,18 @@ def side_name(shard: Shard) -> str:
     return f"{shard.name}.beside"
 
 
-def suit(table: Table, fields: Sequence[Field]) -> bool:
+def are_annotations(table: Table, fields: Sequence[Field]) -> bool:
     """Whether these are what a user's loader would hold in memory: annotations, and not samples."""
     if any({*field.media} & {*IMAGE_MEDIA, *AUDIO_MEDIA} for field in fields):
         return False
-    own = sum(table.field_bytes[field.name] for field in fields)
-    loose = table.bytes - own
-    if not loose or (own > loose and table.schema.content != DETECTION):
+    small = sum(table.field_bytes[field.name] for field in fields)
+    loose = table.bytes - small
+    if not loose or (small > loose and table.schema.content != DETECTION):
         return False
     return all(path in (STAGED, None) for f in fields for path in table.column(f"{f.key}.path"))
 
 
-def write(plan: Plan, shard: Shard, written: Written) -> None:
+def write(plan: WritePlan, shard: Shard, written: WrittenShard) -> None:
     fields = {field.name: field for field in plan.table.schema.payloads}
     with storing(plan.folder, side_name(shard)) as sink:
         for name in plan.layout[BESIDE]:
@@ -54,58 +51,53 @@ def write(plan: Plan, shard: Shard, written: Written) -> None:
     written.files.append(sink.stored)
 
 
-def read(manifest: Manifest, shard: Shard) -> Iterator[dict[str, bytes]]:
+def read(segment: Segment, shard: Shard) -> Iterator[dict[str, bytes]]:
     """Each record's values, by the table's sizes and without the spans."""
-    if not (names := manifest.layout.get(BESIDE)):
+    if not (names := segment.layout.get(BESIDE)):
         return repeat({}, len(shard))
     records: list[dict[str, bytes]] = [{} for _ in range(len(shard))]
-    data, at = (manifest.folder / side_name(shard)).read_bytes(), 0
-    keys = {field.name: field.key for field in manifest.schema.payloads}
+    data, at = (segment.folder / side_name(shard)).read_bytes(), 0
+    keys = {field.name: field.key for field in segment.schema.payloads}
     for name in names:
-        sizes = manifest.table.column(f"{keys[name]}.size", shard.start, shard.stop)
+        sizes = segment.table.column(f"{keys[name]}.size", shard.start, shard.stop)
         for record, size in zip(records, sizes, strict=True):
             if size is not None:
                 record[name], at = data[at : at + size], at + size
     return iter(records)
 
 
-def fetcher(manifest: Manifest, split: str) -> Fetch:
-    stops = np.array([shard.stop for shard in manifest.shards])
-    paths = [manifest.folder / side_name(shard) for shard in manifest.shards]
-    locks = [threading.Lock() for _ in paths]
-    held: dict[int, memoryview] = {}
+class SideFileFetcher(Fetcher):
+    def __init__(self, segment: Segment, split: str) -> None:
+        super().__init__(segment, split)
+        self._paths = [segment.folder / side_name(shard) for shard in segment.shards]
+        self._locks = [threading.Lock() for _ in segment.shards]
+        self._loaded: dict[int, memoryview] = {}  # by the shard's number
 
-    def slowly(number: int, offset: int, length: int) -> Buffer:
-        path = paths[number]
-        with locks[number]:
-            if number in held:
-                pass
-            elif not isinstance(path, Path):  # one request, and not one for each record
-                held[number] = memoryview(path.read_bytes())
-            elif len(held) < _MAPPED:
-                with open(path, "rb") as file:
-                    held[number] = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        if number in held:
-            return held[number][offset : offset + length]
-        return read_range(path, offset, length)
+    def files(self, field: Field, numbers: Integers, spans: Spans) -> list[str]:
+        """They start from `segment.root`, which is the source. `..` goes by the real folders."""
+        resolve = str if self.segment.remote else os.path.realpath
+        way = os.path.relpath(resolve(str(self.segment.folder)), resolve(str(self.segment.root)))
+        return [f"{way}/{side_name(shard)}" for shard in self.segment.shards_of(numbers)]
 
-    def fetch(field: Field, numbers: Sequence[int], spans: Spans) -> list[Buffer]:
-        shards = stops.searchsorted(numbers, side="right").tolist()
+    def fetch(self, field: Field, numbers: Integers, spans: Spans) -> list[Buffer]:
+        shards, loaded = self.segment.shard_numbers(numbers).tolist(), self._loaded
         return [
-            held[n][offset : offset + length] if n in held else slowly(n, offset, length)
+            loaded[n][offset : offset + length] if n in loaded else self._load(n, offset, length)
             for n, (_, offset, length) in zip(shards, spans.tolist(), strict=True)
         ]
 
-    return fetch
-
-
-def fetched_files(
-    manifest: Manifest, split: str, field: Field, numbers: ArrayLike, spans: Spans
-) -> list[str]:
-    """Such paths start from `manifest.root`, which is the source. `..` goes by the real folders."""
-    folder, root = (
-        str(place) if manifest.remote else os.path.realpath(str(place))
-        for place in (manifest.folder, manifest.root)
-    )
-    way = os.path.relpath(folder, root)
-    return [f"{way}/{side_name(shard)}" for shard in manifest.shards_of(numbers)]
+    def _load(self, number: int, offset: int, length: int) -> Buffer:
+        """Gives one payload, and keeps its file for the next if there is room."""
+        path, loaded = self._paths[number], self._loaded
+        with self._locks[number]:
+            if number in loaded:
+                pass
+            elif not isinstance(path, Path):  # one request, and not one for each record
+                loaded[number] = memoryview(path.read_bytes())
+            elif len(loaded) < _MAPPED:
+                with open(path, "rb") as file:
+                    mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                loaded[number] = memoryview(mapped)
+        if number in loaded:
+            return loaded[number][offset : offset + length]
+        return read_range(path, offset, length)

@@ -1,38 +1,40 @@
 """WebDataset: USTAR shards. Unless gzipped, each has a DALI index, and each split a wids index."""
 
-import json
 import re
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache, partial
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from feedrate.durable import Stored, store
+from feedrate.containers.indices import wids_index
+from feedrate.containers.tar_headers import BLOCK
+from feedrate.durable import StoredFile, store
 from feedrate.errors import FeedrateError, quoted
-from feedrate.formats import gzipped
-from feedrate.formats.claim import Footprint
-from feedrate.formats.contract import Plan, Written, refuse_larger
-from feedrate.formats.manifest import Manifest
-from feedrate.formats.options import Options
+from feedrate.formats import shard_files
+from feedrate.formats.footprint import Footprint
 from feedrate.formats.rows import Column, Rows
-from feedrate.formats.ustar import BLOCK, Members, header, index_lines, keys_of
-from feedrate.records.blocks import Block, blocks
+from feedrate.formats.segment import Segment
+from feedrate.formats.spec import (
+    FormatSpec,
+    Receipts,
+    WritePlan,
+    WrittenShard,
+)
+from feedrate.formats.ustar import Members, header, index_lines, keys_of
+from feedrate.formats.variants import Options
+from feedrate.records.blocks import RecordBlock, blocks
 from feedrate.records.fields import Field, Record, Schema, extension, safe_key
 from feedrate.records.shards import Shard
 from feedrate.records.spans import npy_header
-from feedrate.records.table import Table
 from feedrate.storage import Location
-
-_SHARDS = gzipped.ShardFiles("tar")
-shard_path, fetcher, fetched_files = _SHARDS.path, _SHARDS.fetcher, _SHARDS.fetched_files
 
 _ZEROS = bytes(10240)  # tar files end with two empty blocks, padded to a multiple of this
 _NO_FIELDS = "empty"  # without a member, a record whose fields are all absent would vanish
 
 
-def _wanted_ending(schema: Schema, field: Field, media: str) -> str:
+def _preferred_ending(schema: Schema, field: Field, media: str) -> str:
     kind = {"int": "cls", "float": "txt", "text": "txt"}.get(field.kind) or extension(media)
     if field.kind == "bytes":  # a member of another tar file gets its own ending again
         if field.name.rstrip("_") == media:
@@ -51,7 +53,7 @@ def _endings(schema: Schema) -> dict[tuple[str, str], str]:
     endings = {}
     for field in sorted(schema.fields, key=lambda field: field is not schema.label):
         for media in field.media if field.payload else [""]:
-            ending, count = _wanted_ending(schema, field, media), 1
+            ending, count = _preferred_ending(schema, field, media), 1
             while owners.setdefault(ending, field.name) != field.name:
                 count += 1
                 ending = f"{field.key}-{count}.{ending.rpartition('.')[2]}"
@@ -61,7 +63,7 @@ def _endings(schema: Schema) -> dict[tuple[str, str], str]:
 
 def suffix(schema: Schema, field: Field, media: str = "") -> str:
     """What follows the key in a member's name. It tells `webdataset` how to decode the member."""
-    return _endings(schema).get((field.name, media)) or _wanted_ending(schema, field, media)
+    return _endings(schema).get((field.name, media)) or _preferred_ending(schema, field, media)
 
 
 def suffixes(schema: Schema, field: Field) -> list[str]:
@@ -69,17 +71,15 @@ def suffixes(schema: Schema, field: Field) -> list[str]:
 
 
 @cache
-def _preamble(field: Field) -> bytes:
+def _npy_header(field: Field) -> bytes:
     """An array of fixed shape becomes a .npy member. Its span starts after this header."""
     if field.shape is None:
         return b""
     return npy_header(field.stored_dtype, field.shape)
 
 
-def choose_layout(
-    table: Table, shards: Sequence[Shard], folder: Location, options: Options
-) -> dict[str, Any]:
-    refuse_larger(table, 8**11 - 4096, "a USTAR member must be under 8 GiB")
+def choose_layout(plan: WritePlan, options: Options) -> dict[str, Any]:
+    shard_files.refuse_larger(plan.table, 8**11 - 4096, "a USTAR member must be under 8 GiB")
     return {}
 
 
@@ -87,21 +87,11 @@ def wids_name(split: str) -> str:
     return f"{safe_key(split)}.json"
 
 
-def wids_index(files: Sequence[tuple[str, int, int]]) -> bytes:
-    """From each file's name, samples and size."""
-    entries = [{"url": name, "nsamples": count, "filesize": size} for name, count, size in files]
-    content = {"__kind__": "wids-shard-index-v1", "wids_version": 1, "shardlist": entries}
-    return json.dumps(content, indent=1).encode()
+def footprint(plan: WritePlan) -> Footprint:
+    return shard_files.footprint(plan, "tar", (wids_name(s.name) for s in plan.table.splits))
 
 
-def footprint(plan: Plan) -> Footprint:
-    if gzipped.is_compressed(plan.layout):
-        return Footprint([_SHARDS.name(plan.layout, shard) for shard in plan.shards])
-    shards = [f"{shard.name}.{kind}" for shard in plan.shards for kind in ("tar", "idx")]
-    return Footprint(shards + [wids_name(split.name) for split in plan.table.splits])
-
-
-def _members_of(schema: Schema, block: Block) -> Iterator[tuple[Column, Column, bytes]]:
+def _members_of(schema: Schema, block: RecordBlock) -> Iterator[tuple[Column, Column, bytes]]:
     """For each field: its members' endings, their values and their preamble."""
     bare = np.ones(len(block), bool)
     for field in schema.fields:
@@ -109,43 +99,38 @@ def _members_of(schema: Schema, block: Block) -> Iterator[tuple[Column, Column, 
         if len(known) > 1:
             endings = Column.mapped(known.get, block.media(field))
         else:
-            endings = Column.alike(np.array([*known.values()]).repeat(len(block)))
+            endings = Column.from_array(np.array([*known.values()]).repeat(len(block)))
         values = Column.field(block, field, lambda value: str(value).encode())
         bare &= values.sizes < 0
-        yield endings, values, _preamble(field)
+        yield endings, values, _npy_header(field)
     if bare.any():
-        endings = Column.alike(np.full(len(block), _NO_FIELDS.encode()))
+        endings = Column.from_array(np.full(len(block), _NO_FIELDS.encode()))
         yield endings, Column(np.where(bare, 0, -1)), b""
 
 
-def _write_block(schema: Schema, block: Block, tar: gzipped.ShardSink, written: Written) -> bytes:
-    """Gives the records' lines of the index."""
+def _write_block(schema: Schema, block: RecordBlock, tar: shard_files.ShardSink) -> None:
     keys, columns, members = keys_of(block.numbers), list[Column](), []
     for endings, values, preamble in _members_of(schema, block):
         assert isinstance(endings.content, np.ndarray)
         sizes = np.where(values.sizes < 0, -1, values.sizes + len(preamble))
-        members.append(own := Members(keys, endings.content, sizes))
-        columns += (own.headers(preamble), values, Column(-np.maximum(sizes, 0) % BLOCK))
+        members.append(field_members := Members(keys, endings.content, sizes))
+        columns += (field_members.headers(preamble), values, Column(-np.maximum(sizes, 0) % BLOCK))
     rows = Rows(block, columns)
-    return index_lines(members, tar.write_rows(rows, rows.filled(), written)[:, ::3] + BLOCK)
+    tar.index.append(index_lines(members, tar.write_rows(rows, rows.filled())[:, ::3] + BLOCK))
 
 
-def write_shard(plan: Plan, shard: Shard) -> Written:
-    written = Written(paths=[_SHARDS.name(plan.layout, shard)])
-    compressed, index = gzipped.is_compressed(plan.layout), [b"v1.2 %d\n" % len(shard)]
-    with gzipped.storing_shard(plan.folder, written.paths[0], compressed) as tar:
+def write_shard(plan: WritePlan, shard: Shard) -> WrittenShard:
+    with shard_files.writing(plan, shard, "tar") as tar:
+        tar.index.append(b"v1.2 %d\n" % len(shard))
         for block in blocks(plan.table, shard.start, shard.stop):
-            index.append(_write_block(plan.table.schema, block, tar, written))
+            _write_block(plan.table.schema, block, tar)
         tar.write(_ZEROS[: 2 * BLOCK])
         tar.write(_ZEROS[: -tar.offset % len(_ZEROS)])
-    written.files.append(tar.stored)
-    if not compressed:
-        written.files.append(store(plan.folder, f"{shard.name}.idx", b"".join(index)))
-    return written
+    return tar.written
 
 
-def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]:
-    if gzipped.is_compressed(plan.layout):
+def write_index(plan: WritePlan, written: Receipts) -> list[StoredFile]:
+    if "compression" in plan.layout:
         return []  # wids, like DALI, must seek in a shard
     indices = []
     for split, shards in groupby(plan.shards, lambda shard: shard.split):
@@ -154,8 +139,12 @@ def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]
     return indices
 
 
+def shard_path(segment: Segment, shard: Shard) -> Location:
+    return segment.folder / shard_files.file_name(segment.layout, shard, "tar")
+
+
 def _members(path: Location) -> Iterator[tuple[str, bytes]]:
-    with gzipped.open_shard(path) as file:
+    with shard_files.open_shard(path) as file:
         while (found := file.read(BLOCK)) != _ZEROS[:BLOCK]:
             name, size = found[:100].rstrip(b"\0"), int(found[124:135] or b"0", 8)
             if found != header(name, size):
@@ -165,19 +154,35 @@ def _members(path: Location) -> Iterator[tuple[str, bytes]]:
         file.read()  # gzip checks its CRC at the end
 
 
-def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
-    schema = manifest.schema
+def read_shard(segment: Segment, shard: Shard) -> Iterator[Record]:
+    schema = segment.schema
     named = {field.name: field for field in schema.fields}
     fields = {ending: named[name] for (name, _), ending in _endings(schema).items()}
     parsers: dict[str, Callable[[bytes], Any]] = {"int": int, "float": float, "text": bytes.decode}
-    members = _members(shard_path(manifest, shard))
+    members = _members(shard_path(segment, shard))
     for _, sample in groupby(members, lambda member: member[0].partition(".")[0]):
         record = {}
         for name, data in sample:
             if (ending := name.partition(".")[2]) != _NO_FIELDS:
                 field = fields[ending]
                 value = (
-                    data[len(_preamble(field)) :] if field.payload else parsers[field.kind](data)
+                    data[len(_npy_header(field)) :] if field.payload else parsers[field.kind](data)
                 )
                 record[field.name] = value
         yield record
+
+
+SPEC = FormatSpec(
+    name="tar",
+    display_name="WebDataset tar",
+    choose_layout=choose_layout,
+    footprint=footprint,
+    write_shard=write_shard,
+    write_index=write_index,
+    read_shard=read_shard,
+    fetcher=partial(shard_files.GzipFetcher, extension="tar"),
+    default=True,
+    compressions=("gzip",),
+    shard_extension="tar",
+    record_overhead=1900,
+)

@@ -1,41 +1,39 @@
 """TFRecord shards of `tf.train.Example`, with true checksums and, unless gzipped, DALI indices."""
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import Any
 
 import google_crc32c
 import numpy as np
 
-from feedrate.durable import Stored, store
-from feedrate.errors import FeedrateError, quoted
-from feedrate.formats import gzipped
-from feedrate.formats.claim import Footprint
-from feedrate.formats.contract import Plan, Written, refuse_larger
-from feedrate.formats.manifest import Manifest
-from feedrate.formats.options import Options
-from feedrate.formats.rows import Column, Rows, number_pairs, scatter, total
-from feedrate.records.blocks import Block, Bytes, blocks
+from feedrate.containers.example import read_varint, varint
+from feedrate.containers.indices import number_pairs
+from feedrate.containers.tfrecord import (
+    HEAD,
+    LABEL_ABSENT,
+    LARGEST_RECORD,
+    TAIL,
+    mask_crc,
+    masked_crc,
+    read_data,
+    read_length,
+)
+from feedrate.formats import shard_files
+from feedrate.formats.rows import Column, Rows, scatter, total
+from feedrate.formats.segment import Segment
+from feedrate.formats.spec import FormatSpec, WritePlan, WrittenShard
+from feedrate.formats.variants import Options
+from feedrate.records.blocks import RecordBlock, blocks
 from feedrate.records.fields import LABEL, Field, Record, Schema
 from feedrate.records.shards import Shard
-from feedrate.records.table import Table
+from feedrate.records.spans import Bytes
 from feedrate.storage import Location
-
-_SHARDS = gzipped.ShardFiles("tfrecord")
-shard_path, fetcher, fetched_files = _SHARDS.path, _SHARDS.fetcher, _SHARDS.fetched_files
-
-HEAD, TAIL = 12, 4  # around a record's data: its length with a CRC, and a CRC
-_LARGEST = 2**31 - 2**20
 
 # Protobuf tags of length-delimited fields 1, 2 and 3.
 _FIRST, _SECOND, _THIRD = b"\x0a", b"\x12", b"\x1a"
 _DOUBLE = struct.Struct("<d")  # a FloatList has only 32 bits, so floats are stored as bytes
-
-
-# DALI fails on, or invents, a feature that only some records have. So a record with no label
-# gets -1, and this feature to tell it from a true -1.
-UNLABELLED = b"label-absent"
 
 
 def feature_name(schema: Schema, field: Field) -> str:
@@ -43,15 +41,6 @@ def feature_name(schema: Schema, field: Field) -> str:
     if field is schema.main:
         return f"{field.key}/encoded"
     return "image/class/label" if images and field is schema.label else field.key
-
-
-def varint(value: int) -> bytes:
-    out = bytearray()
-    while value > 0x7F:
-        out.append(value & 0x7F | 0x80)
-        value >>= 7
-    out.append(value)
-    return bytes(out)
 
 
 @lru_cache(maxsize=4096)
@@ -63,14 +52,6 @@ def _feature_head(name: bytes, kind: bytes, size: int) -> bytes:
     head = kind + varint(len(head) + size) + head  # the Feature's list
     head = _FIRST + varint(len(name)) + name + _SECOND + varint(len(head) + size) + head
     return _FIRST + varint(len(head) + size) + head
-
-
-def _masked(crc: Any) -> Any:
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
-
-
-def masked_crc(data: bytes) -> bytes:
-    return _masked(google_crc32c.value(data)).to_bytes(4, "little")
 
 
 def _encode(field: Field, value: Any) -> bytes:
@@ -88,25 +69,18 @@ def _decode(field: Field, data: memoryview) -> Any:
     return str(data, "utf-8") if field.kind == "text" else data
 
 
-def choose_layout(
-    table: Table, shards: Sequence[Shard], folder: Location, options: Options
-) -> dict[str, Any]:
-    refuse_larger(table, _LARGEST, "a tf.train.Example must be under 2 GiB")
+def choose_layout(plan: WritePlan, options: Options) -> dict[str, Any]:
+    limit = LARGEST_RECORD - 2**20
+    shard_files.refuse_larger(plan.table, limit, "a tf.train.Example must be under 2 GiB")
     return {}
 
 
-def footprint(plan: Plan) -> Footprint:
-    if gzipped.is_compressed(plan.layout):
-        return Footprint([_SHARDS.name(plan.layout, shard) for shard in plan.shards])
-    return Footprint([f"{s.name}.{kind}" for s in plan.shards for kind in ("tfrecord", "idx")])
-
-
-def _features(schema: Schema, block: Block) -> list[Column]:
+def _features(schema: Schema, block: RecordBlock) -> list[Column]:
     columns: list[Column] = []
     for field in schema.fields:
         values = Column.field(block, field, partial(_encode, field))
         if field is schema.label and values.sizes.min() < 0:
-            mark = _feature_head(UNLABELLED, _THIRD, 1) + varint(1)
+            mark = _feature_head(LABEL_ABSENT, _THIRD, 1) + varint(1)
             columns.insert(0, Column.mapped({-1: mark}.get, values.sizes.tolist()))
             labels = [-1 if label is None else label for label in block.values(field)]
             values = Column.mapped(partial(_encode, field), labels)
@@ -125,41 +99,23 @@ def _record_head(size: int) -> bytes:
 
 
 def _with_crcs(rows: Rows) -> Iterator[tuple[slice, Bytes]]:
-    for own, data in rows.filled():
-        view, tails = data.data, rows.sizes[own].cumsum() - TAIL
-        bounds = zip((tails + TAIL + HEAD - rows.sizes[own]).tolist(), tails.tolist(), strict=True)
+    for part, data in rows.filled():
+        view, tails = data.data, rows.sizes[part].cumsum() - TAIL
+        bounds = zip((tails + TAIL + HEAD - rows.sizes[part]).tolist(), tails.tolist(), strict=True)
         crcs = np.array([google_crc32c.value(view[start:stop]) for start, stop in bounds])
-        scatter(data, tails, _masked(crcs).astype("<u4")[:, None].view(np.uint8))
-        yield own, data
+        scatter(data, tails, mask_crc(crcs).astype("<u4")[:, None].view(np.uint8))
+        yield part, data
 
 
-def write_shard(plan: Plan, shard: Shard) -> Written:
-    written = Written(paths=[_SHARDS.name(plan.layout, shard)])
-    compressed, index = gzipped.is_compressed(plan.layout), []
-    with gzipped.storing_shard(plan.folder, written.paths[0], compressed) as sink:
+def write_shard(plan: WritePlan, shard: Shard) -> WrittenShard:
+    with shard_files.writing(plan, shard, "tfrecord") as sink:
         for block in blocks(plan.table, shard.start, shard.stop):
             features = _features(plan.table.schema, block)
             heads = Column.mapped(_record_head, total(features).tolist())
             rows = Rows(block, [heads, *features, Column(np.full(len(block), TAIL))])
-            starts = sink.write_rows(rows, _with_crcs(rows), written)[:, 0]
-            index.append(number_pairs(b"%d %d\n", starts, rows.sizes))
-    written.files.append(sink.stored)
-    if not compressed:
-        written.files.append(store(plan.folder, f"{shard.name}.idx", b"".join(index)))
-    return written
-
-
-def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]:
-    return []  # each shard's index was written with it
-
-
-def read_varint(data: bytes | memoryview, position: int) -> tuple[int, int]:
-    value = shift = 0
-    while True:
-        byte, position = data[position], position + 1
-        value, shift = value | (byte & 0x7F) << shift, shift + 7
-        if byte < 0x80:
-            return value, position
+            starts = sink.write_rows(rows, _with_crcs(rows))[:, 0]
+            sink.index.append(number_pairs(b"%d %d\n", starts, rows.sizes))
+    return sink.written
 
 
 def _inside(message: memoryview) -> list[memoryview]:
@@ -172,46 +128,39 @@ def _inside(message: memoryview) -> list[memoryview]:
     return values
 
 
-def read_length(file: Any, path: object) -> int | None:
-    """Of the record at the file's position, which then moves to its data. None at the end."""
-    if not (head := file.read(HEAD)):
-        return None
-    length, problem = int.from_bytes(head[:8], "little"), ""
-    if len(head) < HEAD:
-        problem = "is cut short"
-    elif head[8:] != masked_crc(head[:8]):
-        problem = "fails its CRC"
-    elif length > _LARGEST + 2**20:
-        problem = f"states {length:,} bytes, past the limit of 2 GiB for a TFRecord"
-    if problem:
-        start = file.tell() - len(head)
-        raise FeedrateError(f"{quoted(path)}: the record at offset {start} {problem}")
-    return length
-
-
-def read_data(file: Any, path: object, length: int) -> bytes:
-    start, data, crc = file.tell() - HEAD, file.read(length), file.read(TAIL)
-    if crc != masked_crc(data):
-        problem = "fails its CRC" if len(crc) == TAIL else "is cut short"
-        raise FeedrateError(f"{quoted(path)}: the record at offset {start} {problem}")
-    return data
+def shard_path(segment: Segment, shard: Shard) -> Location:
+    return segment.folder / shard_files.file_name(segment.layout, shard, "tfrecord")
 
 
 def _examples(path: Location) -> Iterator[bytes]:
-    with gzipped.open_shard(path) as file:
+    with shard_files.open_shard(path) as file:
         while (length := read_length(file, path)) is not None:
             yield read_data(file, path, length)
 
 
-def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
-    fields = {feature_name(manifest.schema, f).encode(): f for f in manifest.schema.fields}
-    for example in _examples(shard_path(manifest, shard)):
+def read_shard(segment: Segment, shard: Shard) -> Iterator[Record]:
+    fields = {feature_name(segment.schema, f).encode(): f for f in segment.schema.fields}
+    for example in _examples(shard_path(segment, shard)):
         record = {}
         entries = map(_inside, _inside(_inside(memoryview(example))[0]))
         features = {bytes(name): feature for name, feature in entries}
-        unlabelled = features.pop(UNLABELLED, None) is not None
+        unlabelled = features.pop(LABEL_ABSENT, None) is not None
         for name, feature in features.items():
             record[fields[name].name] = _decode(fields[name], _inside(_inside(feature)[0])[0])
         if unlabelled:
             del record[LABEL]
         yield record
+
+
+SPEC = FormatSpec(
+    name="tfrecord",
+    display_name="TFRecord",
+    choose_layout=choose_layout,
+    footprint=partial(shard_files.footprint, extension="tfrecord"),
+    write_shard=write_shard,
+    read_shard=read_shard,
+    fetcher=partial(shard_files.GzipFetcher, extension="tfrecord"),
+    default=True,
+    compressions=("gzip",),
+    shard_extension="tfrecord",
+)

@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from feedrate.containers.tar_headers import BLOCK
 from feedrate.formats.rows import Column
-from feedrate.records.blocks import Bytes, Integers
 from feedrate.records.fields import stored_key
-
-BLOCK = 512
+from feedrate.records.spans import Bytes, Integers
 
 # Everything but name, size and checksum is the same in all headers: mode 644, owner 0, time 0.
 _MODE_AND_OWNER = b"0000644\0" + b"0000000\0" * 2
@@ -91,6 +90,6 @@ class Members(NamedTuple):
 
 def index_lines(members: Sequence[Members], offsets: Integers) -> bytes:
     """`offsets` are those of the members' data, by record and field."""
-    entries = [own.entries(at) for own, at in zip(members, offsets.T, strict=True)]
+    entries = [field.entries(at) for field, at in zip(members, offsets.T, strict=True)]
     lines = np.hstack([*entries, np.full((len(offsets), 1), ord("\n"), np.uint8)])
     return lines.tobytes().translate(None, b"\0").replace(b"\n ", b"\n")[1:]

@@ -3,12 +3,28 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from feedrate.formats.options import DEFAULTS, Options
-
 DEFAULT = "default"
 ORIGINAL = "original"
 IMAGES = (ORIGINAL, "jpeg", "png", "pixels")
 LOSSLESS = (ORIGINAL, "png", "pixels")  # every workload that decodes sees the same picture
+COMPRESSIONS = ("gzip", "lz4", "zstd")
+STORES = ("directory", "sharded", "zip")
+
+
+@dataclass(frozen=True)
+class Options:
+    compression: str | None = None
+    chunk_size: int | None = None  # bytes wanted in a Zarr chunk or a TileDB tile
+    store: str | None = None
+
+    @property
+    def layout(self) -> dict[str, str]:
+        """What `dataset.json` keeps. Defaults are left out, so that they change no dataset's id."""
+        chosen = {"compression": self.compression, "store": self.store}
+        return {key: value for key, value in chosen.items() if value and value != "directory"}
+
+
+DEFAULTS = Options()
 
 
 @dataclass(frozen=True)

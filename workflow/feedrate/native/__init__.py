@@ -1,12 +1,10 @@
 """Small C kernels, for loops that would otherwise hold the GIL once a sample.
 
-The install builds them. Each has a slower twin in Python, for where none can be built.
+The install builds them.
 """
 
 import ctypes
-import os
-import threading
-import warnings
+import shlex
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -14,10 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from feedrate.errors import describe
+from feedrate.errors import FeedrateError
 from feedrate.native import build
-
-_building = threading.Lock()
 
 
 def argument(value: Any) -> Any:
@@ -32,8 +28,8 @@ def argument(value: Any) -> Any:
 class Kernel:
     """Its functions take arrays, bytes, None and 64-bit integers, and run without the GIL."""
 
-    def __init__(self, path: Path) -> None:
-        self._library = ctypes.CDLL(str(path))
+    def __init__(self, path: Path, keep_gil: bool = False) -> None:
+        self._library = (ctypes.PyDLL if keep_gil else ctypes.CDLL)(str(path))
 
     def __getattr__(self, name: str) -> Callable[..., int]:
         function = getattr(self._library, name)
@@ -46,32 +42,13 @@ class Kernel:
         return call
 
 
-def _find(name: str) -> Kernel:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folders, problem = (build.BUILT, Path(home, "feedrate")), OSError()
-    for folder in folders:
-        try:
-            return Kernel(folder / build.file_name(name))
-        except OSError:
-            continue
-    for folder in folders:  # a checkout that has changed, or that was never installed
-        try:
-            return Kernel(build.build(name, folder))
-        except OSError as error:
-            problem = error
-    raise problem
-
-
 @cache
-def load(name: str) -> Kernel | None:
-    """The kernel of `<name>.c`; or None, after a warning."""
-    try:
-        with _building:
-            return _find(name)
-    except OSError as error:
-        warnings.warn(
-            f"feedrate runs slower without its {name} kernel, which cannot be built: "
-            f"{describe(error)}. Install feedrate with pip, or run pip install ziglang.",
-            stacklevel=2,
+def load(name: str, keep_gil: bool = False) -> Kernel:
+    """The kernel of `<name>.c`."""
+    path = build.BUILT / build.file_name(name)
+    if not path.exists():
+        raise FeedrateError(
+            f"feedrate's C kernels are not built for this version and machine. "
+            f"Run: python -P {shlex.quote(build.__file__)}"
         )
-        return None
+    return Kernel(path, keep_gil)

@@ -15,7 +15,9 @@ from pathlib import Path
 SOURCES = Path(__file__).parent
 BUILT = SOURCES / "built"
 # No fused multiply-add, so that every compiler and processor gives the same pixels.
-_FLAGS = ("-std=gnu11", "-O3", "-shared", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off")
+_EXACT = ("-ffp-contract=off",)
+_VECTORISED = ("-O3", "-fno-trapping-math")  # or GCC leaves loops that choose between floats
+_FLAGS = ("-std=gnu11", "-shared", "-fPIC", "-fvisibility=hidden", *_VECTORISED, *_EXACT)
 
 
 def names() -> list[str]:
@@ -52,7 +54,7 @@ def build(name: str, folder: Path) -> Path:
                 return made.replace(target)
         lines = result.stderr.splitlines() or [f"status {result.returncode}"]
         problem = f"{compiler[0]} failed: {next((s for s in lines if 'error' in s), lines[0])}"
-    raise OSError(problem)
+    raise OSError(f"the kernels cannot be built: {problem}. For a compiler: pip install ziglang")
 
 
 def build_all() -> list[Path]:
@@ -61,3 +63,10 @@ def build_all() -> list[Path]:
     for old in {*BUILT.glob(f"*-{sys.platform}-{platform.machine()}-*.so")} - {*wanted.values()}:
         old.unlink(missing_ok=True)
     return [path if path.exists() else build(name, BUILT) for name, path in wanted.items()]
+
+
+if __name__ == "__main__":
+    try:
+        build_all()
+    except OSError as error:
+        sys.exit(f"feedrate: {error}")

@@ -1,4 +1,4 @@
-// Decodes the frames of one modality of a clip straight into its batch. See workloads/frames.py.
+// Decodes the frames of one modality of a clip straight into its batch. See workloads/clips/native.py.
 #include "header.h"
 #include "libjpeg.h"
 #include "png.h"

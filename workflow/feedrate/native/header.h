@@ -1,4 +1,4 @@
-// What a JPEG's markers say. The twin of jpeg.py and workloads/orientation.py.
+// What a JPEG's markers say. media/jpeg.py and media/orientation.py do this for Pillow.
 #pragma once
 #include <stdint.h>
 #include <string.h>

@@ -5,6 +5,15 @@
 #include <time.h>
 
 #define EXPORT __attribute__((visibility("default"))) int64_t
+#define INLINE static inline __attribute__((always_inline))
+
+INLINE int clamp(int value, int least, int most) {
+  value = value < least ? least : value;
+  return value > most ? most : value;
+}
+
+// `floor` would be a call on processors of the family's first kind.
+INLINE int floor_of(double value) { return (int)value - ((int)value > value); }
 
 static inline int64_t thread_ns(void) {
   struct timespec now;

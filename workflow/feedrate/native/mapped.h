@@ -12,7 +12,7 @@
 #include <sys/vfs.h>
 #endif
 
-#include "kernel.h"
+#include "checksum.h"
 
 static struct sigaction earlier;
 static __thread sigjmp_buf *volatile copying;
@@ -66,8 +66,9 @@ AVX2 static void copy_avx2(uint8_t *to, const uint8_t *from, size_t size) {
 }
 #endif
 
+// With a `library`, it also sets `*sum` to the checksum.
 static int copy_mapped(uint8_t *to, const uint8_t *map, int64_t size, int64_t offset,
-                       int64_t length) {
+                       int64_t length, const Library *library, uint64_t *sum) {
   // Past a new end, the rest of that page reads as zeros, and only the next page faults. So that
   // one is touched too, and a span with no page after it is left to the caller.
   int64_t page = sysconf(_SC_PAGESIZE);
@@ -81,11 +82,13 @@ static int copy_mapped(uint8_t *to, const uint8_t *map, int64_t size, int64_t of
   }
   copying = &escape;
   __atomic_signal_fence(__ATOMIC_SEQ_CST);
+  if (library)
+    *sum = checksum(to, map + offset, length, library);
 #ifdef AVX2
-  if (length >= 1 << 14 && HAS_AVX2())
+  else if (length >= 1 << 14 && HAS_AVX2())
     copy_avx2(to, map + offset, length);
-  else
 #endif
+  else
     memcpy(to, map + offset, length);
   __atomic_thread_fence(__ATOMIC_ACQUIRE);
   (void)*(const volatile uint8_t *)(map + next);

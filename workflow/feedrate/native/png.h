@@ -48,7 +48,8 @@ static int png_form(const uint8_t *file, int64_t size, Form *form) {
 }
 
 // Joins the IDAT chunks in `stream`, which has room for `size` bytes. Gives their length, or 0.
-static int64_t join_chunks(const Deflate *library, const uint8_t *file, int64_t size,
+// With `indices`, a palette and its transparency are passed over.
+static int64_t join_chunks(const Deflate *library, const uint8_t *file, int64_t size, int indices,
                            uint8_t *stream) {
   int64_t joined = 0, next_data = 0, length;
   for (int64_t at = 8; size - at >= 12; at += length + 12) {
@@ -60,6 +61,8 @@ static int64_t join_chunks(const Deflate *library, const uint8_t *file, int64_t 
       memcpy(stream + joined, type + 4, length);
       joined += length;
       next_data = at + length + 12;
+    } else if (indices && (!memcmp(type, "PLTE", 4) || !memcmp(type, "tRNS", 4))) {
+      continue;
     } else if (at > 8 && !is_remark(type, length)) {
       return 0;
     }
@@ -112,6 +115,12 @@ static void restore(const uint8_t *line, const uint8_t *above, int64_t size, int
   }
 }
 
+static int is_opaque(const uint8_t *row, int64_t size) {
+  uint8_t all = 255;
+  for (int64_t x = 3; x < size; x += 4) all &= row[x];
+  return all == 255;
+}
+
 // `strip` starts as zeros, which are what lies above the first row.
 static int put_lines(const uint8_t *line, uint8_t *strip, int64_t pitch, Target *target) {
   int64_t height = target->form.height, step = target->form.channels * target->form.value_bytes;
@@ -120,6 +129,8 @@ static int put_lines(const uint8_t *line, uint8_t *strip, int64_t pitch, Target 
     int64_t own = y % STRIP;
     if (*line > 4) return 0;
     restore(line, strip + (own + STRIP - 1) % STRIP * pitch, size, step, strip + own * pitch);
+    // Whether alpha can be dropped is for media/rgb.py to judge.
+    if (target->meaning == COLOURS && step == 4 && !is_opaque(strip + own * pitch, size)) return 0;
     if (own == STRIP - 1 || y == height - 1) put_rows(target, y - own, own + 1, strip, pitch, step);
   }
   return 1;
@@ -133,7 +144,7 @@ static int put_png(const Deflate *library, const uint8_t *file, int64_t size, Ta
   uint8_t *lines = malloc(whole + size), *strip = calloc(STRIP, pitch);
   void *decoder = library->create();
   int sound = lines && strip && decoder &&
-              (length = join_chunks(library, file, size, lines + whole)) &&
+              (length = join_chunks(library, file, size, 0, lines + whole)) &&
               !library->inflate(decoder, lines + whole, length, lines, whole, NULL) &&
               put_lines(lines, strip, pitch, target);
   if (decoder) library->destroy(decoder);

@@ -1,4 +1,4 @@
-// Bilinear resizing of RGB with antialiasing: down the columns, then along each row.
+// Bilinear and bicubic resizing of RGB with antialiasing: down the columns, then along each row.
 // Weights are integers, so the plain and the AVX2 code give the same pixels.
 #pragma once
 #include <math.h>
@@ -8,30 +8,43 @@
 #include "kernel.h"
 
 // Pixels are read SLACK bytes past a row's end, with no weight.
-enum { SIDE = 224, BITS = 14, HALF = 1 << (BITS - 1), SLACK = 64 };
+enum { BITS = 14, HALF = 1 << (BITS - 1), SLACK = 64 };
 
 typedef struct {
+  int side;  // the outputs. Up to a multiple of 4, more follow that have no weight.
   int taps;  // a multiple of 4
-  int first[SIDE], count[SIDE];
+  int *first, *count;  // of the pixels under each output. `first` owns the memory of all three.
   int16_t *weights;  // `taps` for each output
 } Filter;
 
+// Pillow's: a triangle, or the cubic of Keys.
+INLINE double weight_at(double distance, int cubic) {
+  if (!cubic) return 1 - distance;
+  if (distance < 1) return (1.5 * distance - 2.5) * distance * distance + 1;
+  return ((2.5 - 0.5 * distance) * distance - 4) * distance + 2;
+}
+
 // For the stretch from `start` to `stop` of `size` pixels.
-static int make_filter(Filter *filter, double start, double stop, int size, int reversed) {
-  double step = (stop - start) / SIDE, reach = step > 1 ? step : 1, slope = 1 / reach;
-  filter->taps = ((int)ceil(2 * reach) + 3) & ~3;
-  if (!(filter->weights = calloc(SIDE * filter->taps, sizeof(int16_t)))) return 0;
-  for (int n = 0; n < SIDE; n++) {
-    double centre = start + ((reversed ? SIDE - 1 - n : n) + 0.5) * step, total = 0, sum = 0;
+static int make_filter(Filter *filter, int side, double start, double stop, int size,
+                       int reversed, int cubic) {
+  double step = (stop - start) / side, reach = step > 1 ? step : 1, slope = 1 / reach;
+  reach *= cubic ? 2 : 1;
+  size_t padded = (side + 3) & ~3;
+  filter->side = side, filter->taps = ((int)ceil(2 * reach) + 3) & ~3;
+  if (!(filter->first = calloc(padded, 2 * sizeof(int) + filter->taps * sizeof(int16_t)))) return 0;
+  filter->count = filter->first + padded;
+  filter->weights = (int16_t *)(filter->count + padded);
+  for (int n = 0; n < side; n++) {
+    double centre = start + ((reversed ? side - 1 - n : n) + 0.5) * step, total = 0, sum = 0;
     int first = centre - reach + 0.5, end = centre + reach + 0.5, given = 0;
     first = first < 0 ? 0 : first;
     end = end > size ? size : end;
     end = end > first + filter->taps ? first + filter->taps : end;
-    for (int at = first; at < end; at++) total += 1 - fabs(at + 0.5 - centre) * slope;
+    for (int at = first; at < end; at++) total += weight_at(fabs(at + 0.5 - centre) * slope, cubic);
     // Rounding the running sum makes the weights add up exactly.
     for (int at = first; at < end; at++) {
-      sum += 1 - fabs(at + 0.5 - centre) * slope;
-      int due = sum / total * (1 << BITS) + 0.5;
+      sum += weight_at(fabs(at + 0.5 - centre) * slope, cubic);
+      int due = floor_of(sum / total * (1 << BITS) + 0.5);
       filter->weights[n * filter->taps + at - first] = due - given;
       given = due;
     }
@@ -46,17 +59,17 @@ static void blend_rows(const uint8_t *rows, size_t stride, int bytes, const int1
     int32_t sums[32] = {0};
     for (int row = 0; row < count; row++)
       for (int n = 0; n < 32; n++) sums[n] += weights[row] * rows[row * stride + at + n];
-    for (int n = 0; n < 32; n++) out[at + n] = (sums[n] + HALF) >> BITS;
+    for (int n = 0; n < 32; n++) out[at + n] = clamp((sums[n] + HALF) >> BITS, 0, 255);
   }
 }
 
 static void blend_columns(const uint8_t *row, const Filter *filter, uint8_t *restrict out) {
-  for (int n = 0; n < SIDE; n++) {
+  for (int n = 0; n < filter->side; n++) {
     const uint8_t *pixel = row + 3 * filter->first[n];
     int32_t sums[3] = {HALF, HALF, HALF};
     for (int tap = 0; tap < filter->count[n]; tap++, pixel += 3)
       for (int c = 0; c < 3; c++) sums[c] += filter->weights[n * filter->taps + tap] * pixel[c];
-    for (int c = 0; c < 3; c++) *out++ = sums[c] >> BITS;
+    for (int c = 0; c < 3; c++) *out++ = clamp(sums[c] >> BITS, 0, 255);
   }
 }
 
@@ -87,17 +100,17 @@ AVX2 static void blend_rows_avx2(const uint8_t *rows, size_t stride, int bytes,
 
 // Two rows at once, one in each half of a vector, so that they share their weights.
 AVX2 static inline void blend_columns_avx2(const uint8_t *upper, const uint8_t *lower,
-                                           const Filter *filter, int taps, uint8_t *out) {
+                                           Filter filter, int taps, uint8_t *out, uint8_t *below) {
 #define TWICE(...) _mm256_setr_epi8(__VA_ARGS__, __VA_ARGS__)
   __m256i near = TWICE(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1);
   __m256i far = TWICE(6, -1, 9, -1, 7, -1, 10, -1, 8, -1, 11, -1, -1, -1, -1, -1);
   __m256i tight = TWICE(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1);
-  for (int n = 0; n < SIDE; n += 4, out += 12) {
+  for (int n = 0; n < filter.side; n += 4, out += 12, below += 12) {
     __m256i sums[4];
     for (int k = 0; k < 4; k++) {
-      const int16_t *weights = filter->weights + (n + k) * taps;
+      const int16_t *weights = filter.weights + (n + k) * taps;
       __m256i sum = _mm256_set1_epi32(HALF);
-      for (int tap = 0, at = 3 * filter->first[n + k]; tap < taps; tap += 4, at += 12) {
+      for (int tap = 0, at = 3 * filter.first[n + k]; tap < taps; tap += 4, at += 12) {
         __m256i four = load_halves(upper + at, lower + at);
         __m256i first = load_repeated(weights + tap);
         __m256i second = load_repeated(weights + tap + 2);
@@ -110,38 +123,49 @@ AVX2 static inline void blend_columns_avx2(const uint8_t *upper, const uint8_t *
                                          _mm256_packs_epi32(sums[2], sums[3]));
     pixels = _mm256_shuffle_epi8(pixels, tight);
     __m128i halves[2] = {_mm256_castsi256_si128(pixels), _mm256_extracti128_si256(pixels, 1)};
-    for (int row = 0; row < 2; row++) memcpy(out + row * 3 * SIDE, halves + row, 12);
+    if (n + 4 <= filter.side) {
+      memcpy(below, halves + 1, 12), memcpy(out, halves, 12);
+    } else {
+      __m128i rest[2] = {halves[0], halves[1]};
+      memcpy(below, rest + 1, 3 * (filter.side - n)), memcpy(out, rest, 3 * (filter.side - n));
+    }
   }
 }
 
 AVX2 static void resize_avx2(const uint8_t *pixels, size_t stride, int width, const Filter *across,
-                             const Filter *down, uint8_t *lines[2], uint8_t *out) {
-  for (int y = 0; y < SIDE; y += 2, out += 2 * 3 * SIDE) {
+                             const Filter *down, uint8_t *lines[2], uint8_t *out,
+                             size_t out_stride) {
+  int side = down->side;
+  for (int y = 0; y < side; y += 2, out += 2 * out_stride) {
     for (int n = y; n < y + 2; n++)
       blend_rows_avx2(pixels + down->first[n] * stride, stride, 3 * width,
                       down->weights + n * down->taps, down->count[n], lines[n - y]);
-    if (across->taps == 4)  // the usual case, which then needs no loop
-      blend_columns_avx2(lines[0], lines[1], across, 4, out);
+    uint8_t *below = y + 1 < side ? out + out_stride : out;  // the upper row is written last
+    if (across->taps == 4)  // the usual cases, which then need no loop
+      blend_columns_avx2(lines[0], lines[1], *across, 4, out, below);
+    else if (across->taps == 8)
+      blend_columns_avx2(lines[0], lines[1], *across, 8, out, below);
     else
-      blend_columns_avx2(lines[0], lines[1], across, across->taps, out);
+      blend_columns_avx2(lines[0], lines[1], *across, across->taps, out, below);
   }
 }
 #endif
 
 static int resize(const uint8_t *pixels, size_t stride, int width, const Filter *across,
-                  const Filter *down, uint8_t *out) {
+                  const Filter *down, uint8_t *out, size_t out_stride) {
   size_t room = 3 * (size_t)(width + across->taps) + SLACK;
   uint8_t *line = calloc(2, room);
   if (!line) return 0;
 #ifdef AVX2
   if (HAS_AVX2())
-    resize_avx2(pixels, stride, width, across, down, (uint8_t *[]){line, line + room}, out);
+    resize_avx2(pixels, stride, width, across, down, (uint8_t *[]){line, line + room}, out,
+                out_stride);
   else
 #endif
-    for (int y = 0; y < SIDE; y++) {
+    for (int y = 0; y < down->side; y++) {
       blend_rows(pixels + down->first[y] * stride, stride, 3 * width,
                  down->weights + y * down->taps, down->count[y], line);
-      blend_columns(line, across, out + y * 3 * SIDE);
+      blend_columns(line, across, out + y * out_stride);
     }
   free(line);
   return 1;

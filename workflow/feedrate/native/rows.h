@@ -4,12 +4,11 @@
 
 #include "kernel.h"
 
-#define INLINE static inline __attribute__((always_inline))
 
 enum { STRIP = 16 };  // rows that are decoded at a time, and put while they are in the cache
-enum { AS_STORED, COLOURS, DEPTH, FLOW };     // as in workloads/frames.py
+enum { AS_STORED, COLOURS, DEPTH, FLOW };     // as in workloads/clips/native.py
 enum { FLOW_ZERO = 32768, FLOW_STEPS = 64 };  // as in workloads/modalities.py
-enum { JITTER_BITS = 12, HALF = 1 << 11 };    // as in workloads/jitter.py
+enum { JITTER_BITS = 12, JITTER_HALF = 1 << 11 };  // as in workloads/jitter.py
 
 typedef struct {
   int64_t height, width, channels, value_bytes;
@@ -28,7 +27,7 @@ INLINE void paint(const uint8_t *restrict row, int64_t from, int64_t width, int6
     const uint8_t *pixel = row + (mirrored ? width - 1 - x : x) * step;
     for (int channel = 0; channel < 3; channel++) {
       const int32_t *own = matrix + 4 * channel;
-      int sum = own[3] + HALF;
+      int sum = own[3] + JITTER_HALF;
       for (int n = 0; n < 3; n++) sum += (int16_t)own[n] * pixel[n];
       int value = sum >> JITTER_BITS;
       out[3 * x + channel] = value < 0 ? 0 : value > 255 ? 255 : value;
@@ -56,7 +55,7 @@ AVX2 static int64_t paint_eights(const uint8_t *row, int64_t width, int64_t step
   for (int channel = 0; channel < 3; channel++, matrix += 4) {
     of_pair[channel] = _mm256_set1_epi32((uint32_t)matrix[1] << 16 | (uint16_t)matrix[0]);
     of_blue[channel] = _mm256_set1_epi32(matrix[2]);
-    offset[channel] = _mm256_set1_epi32(matrix[3] + HALF);
+    offset[channel] = _mm256_set1_epi32(matrix[3] + JITTER_HALF);
   }
   int64_t x = 0;
   for (; x + 8 <= width; x += 8, out += 24) {

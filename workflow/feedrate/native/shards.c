@@ -1,5 +1,5 @@
-// Walks the ordinary stretches of a user's shards. At anything else these functions stop, and leave
-// it to the parsers of `formats/foreign`, which also say what is wrong.
+// Walks the ordinary parts of a user's shards. At anything else these functions stop, and leave
+// it to the parsers of `containers/`, which also say what is wrong.
 #define _GNU_SOURCE
 #include <string.h>
 #include <unistd.h>
@@ -15,7 +15,7 @@ static int64_t octal(const uint8_t *field, int size) {
   return at && (at == size || !field[at] || field[at] == ' ') ? value : -1;
 }
 
-// The size that a sound header states, or -1.
+// The size that a valid header states, or -1.
 static int64_t stated_size(const uint8_t *header) {
   int sum = 8 * ' ';
   for (int at = 0; at < BLOCK; at++) sum += header[at];
@@ -142,7 +142,7 @@ AVX2 static int64_t walk(Reader *reader, int64_t largest, int64_t *sizes, int64_
 #endif
 
 // Gives how many TFRecord records from `start` on pass both CRCs, and their sizes with the frames.
-EXPORT sound_records(int64_t file, int64_t start, int64_t largest, uint8_t *buffer, int64_t room,
+EXPORT valid_records(int64_t file, int64_t start, int64_t largest, uint8_t *buffer, int64_t room,
                      int64_t *sizes, int64_t most) {
 #ifdef AVX2
   Reader reader = {file, start, room, 0, buffer, buffer};

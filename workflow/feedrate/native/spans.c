@@ -49,7 +49,8 @@ static void count_towards_mapping(Kept *file, int64_t length) {
 
 static int64_t read_each(const Span *spans, const int64_t *places, int64_t count, uint8_t *target,
                          int64_t room, Names *names, int64_t files, Kept *kept, int64_t keeps,
-                         int64_t whole, int64_t may_map) {
+                         int64_t whole, int64_t may_map, const uint64_t *checksums,
+                         const Library *library) {
   may_map = may_map && !whole && guarded();
   for (int64_t n = 0; n < count; n++) {
     Span span = spans[n];
@@ -57,7 +58,11 @@ static int64_t read_each(const Span *spans, const int64_t *places, int64_t count
     if (span.file >= files || places[n] < 0 || span.length > room - places[n]) return n;
     Kept *file = !whole && span.file < keeps ? kept + span.file : NULL;
     uint8_t *to = target + places[n], *map = file && may_map ? LOAD(&file->map) : NULL;
-    if (map && copy_mapped(to, map, file->size, span.offset, span.length)) continue;
+    uint64_t sum;
+    if (map && copy_mapped(to, map, file->size, span.offset, span.length, library, &sum)) {
+      if (library && sum != checksums[n]) return n;
+      continue;
+    }
 
     int64_t descriptor = file ? LOAD(&file->descriptor) : -1, none = -1;
     if (descriptor < 0) {
@@ -74,20 +79,35 @@ static int64_t read_each(const Span *spans, const int64_t *places, int64_t count
                          : pread(descriptor, to, span.length, span.offset);
     if (!file) close(descriptor);
     if (done != span.length) return n;
+    if (library && checksum(NULL, to, span.length, library) != checksums[n]) return n;
     if (file && may_map) count_towards_mapping(file, span.length);
   }
   return count;
 }
 
 // Gives how many spans it has read. It stops at any surprise, and leaves that span to its caller.
-// `kept` is for the first `keeps` files.
+// `kept` is for the first `keeps` files. With a `library`, each span must have its checksum.
 EXPORT read_spans(const Span *spans, const int64_t *places, int64_t count, uint8_t *target,
                   int64_t room, const char *root, const char *paths, const int64_t *ends,
-                  int64_t files, Kept *kept, int64_t keeps, int64_t whole, int64_t may_map) {
+                  int64_t files, Kept *kept, int64_t keeps, int64_t whole, int64_t may_map,
+                  const uint64_t *checksums, const Library *library) {
   Names names = {root, paths, ends, .folder = -1};
-  count = read_each(spans, places, count, target, room, &names, files, kept, keeps, whole, may_map);
+  count = read_each(spans, places, count, target, room, &names, files, kept, keeps, whole, may_map,
+                    checksums, library);
   if (names.folder >= 0) close(names.folder);
   return count;
+}
+
+// See `checksums.first_damaged`. Gives -1 if all are whole.
+EXPORT first_damaged(const uint8_t *memory, int64_t size, const int64_t *starts,
+                     const int64_t *lengths, const uint64_t *checksums, int64_t count,
+                     const Library *library) {
+  for (int64_t n = 0; n < count; n++) {
+    if (lengths[n] <= 0) continue;
+    if (starts[n] < 0 || lengths[n] > size - starts[n]) return n;
+    if (checksum(NULL, memory + starts[n], lengths[n], library) != checksums[n]) return n;
+  }
+  return -1;
 }
 
 EXPORT close_files(Kept *kept, int64_t keeps) {

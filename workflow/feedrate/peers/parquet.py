@@ -10,6 +10,7 @@ import numpy as np
 
 from feedrate.peers import ENVS
 from feedrate.peers.columns import by_shard, stacks
+from feedrate.peers.credentials import obstore_options
 from feedrate.plugins import Field, Records, Task, Unsupported
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -59,16 +60,10 @@ def write(records: Records, folder: Path) -> None:
 
 def _reach_s3() -> dict[str, Any]:
     """s3fs pins an old botocore, so obstore serves fsspec. As s3a, it leaves a user's s3 alone."""
-    from botocore.session import get_session
     from obstore.fsspec import register
 
     register("s3a")
-    options: dict[str, Any] = {"client_options": {"allow_http": True}, "skip_signature": True}
-    if credentials := get_session().get_credentials():
-        keys = credentials.get_frozen_credentials()
-        options |= {"access_key_id": keys.access_key, "secret_access_key": keys.secret_key}
-        options |= {"skip_signature": False} | ({"token": keys.token} if keys.token else {})
-    return {"s3a": options}
+    return {"s3a": {"client_options": {"allow_http": True}, **obstore_options()}}
 
 
 def _open(place: Path | str, shards: int, fields: Sequence[Field], **options: Any) -> Any:

@@ -13,12 +13,13 @@ from feedrate.bench.trials import Trial, read_trials
 from feedrate.durable import read_json
 from feedrate.errors import FeedrateError, describe, quoted
 from feedrate.pipeline.outdir import DIAGNOSE, RECOMMENDATION, SUMMARY, TABLE, Outdir, trials_name
-from feedrate.report.comparison import Result, Results
+from feedrate.report.compare.changes import CellResult, RunResults
 from feedrate.spreadsheets import unguarded
 
-_NEEDED = ("cell", "status", "samples_per_s")
+_REQUIRED = ("cell", "status", "samples_per_s")
 _STATUSES = ("ok", "unsupported", *FAULTS)
-_OF_A_ROUND = ("epoch_samples", "cores", "memory_bytes", "seconds", "mb_per_s")
+_ROUND_COLUMNS = ("epoch_samples", "cores", "memory_bytes", "seconds", "mb_per_s")
+_RATES = ("samples_per_s", "reference_per_s")
 _ROUNDING = 1.02
 _NO_CELL = "a row names no cell under the header, with commas between columns"
 _ADVICE = "Use the file as feedrate wrote it."
@@ -29,7 +30,7 @@ def _summary(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
     with open(path, newline="", encoding="utf-8-sig", errors="replace") as file:
         reader = csv.DictReader(file)
         try:
-            if missing := [name for name in _NEEDED if name not in (reader.fieldnames or ())]:
+            if missing := [name for name in _REQUIRED if name not in (reader.fieldnames or ())]:
                 raise FeedrateError(
                     f'{quoted(path)} has no column "{missing[0]}" in its first line. It must be '
                     f"UTF-8, with commas between columns. {_ADVICE}"
@@ -46,12 +47,13 @@ def _check(trial: Trial) -> None:
     if Cell.from_columns(trial).id != trial["cell"]:
         raise ValueError(f"the columns do not spell the cell {quoted(trial['cell'])}")
     if trial["stage"] in ("round", "final") and trial["status"] == "ok":
-        rates = (trial["samples_per_s"] or 0, trial["reference_per_s"] or 1)
-        whole = all(trial[name] is not None for name in _OF_A_ROUND)
-        if not (
-            whole and isinstance(trial["versions"], dict) and all(0 < r < math.inf for r in rates)
-        ):
-            raise ValueError(f"a round of {quoted(trial['cell'])} is incomplete")
+        missing = [name for name in _ROUND_COLUMNS if trial[name] is None]
+        missing += [name for name in _RATES if not 0 < (trial[name] or 0) < math.inf]
+        if not isinstance(trial["versions"], dict):
+            missing.append("versions")
+        if missing:
+            cell = quoted(trial["cell"])
+            raise ValueError(f"a round of {cell} is incomplete: it has no {missing[0]}")
 
 
 def _trials(outdir: Path) -> dict[str, list[Trial]]:
@@ -76,18 +78,21 @@ def _timed(trials: Sequence[Trial], stage: str) -> list[Trial]:
     return [trial for trial in trials if (trial["stage"], trial["status"]) == (stage, "ok")]
 
 
-def _result(row: dict[str, str], trials: dict[str, list[Trial]], drift: float) -> Result:
+def _result(row: dict[str, str], trials: dict[str, list[Trial]], drift: float) -> CellResult:
     """`drift` is the most that levelling can have moved a rate."""
-    if not (own := trials.get(row["cell"])):
+    if not (cell_trials := trials.get(row["cell"])):
         raise ValueError(f"no trials.csv has the cell {quoted(row['cell'])}")
     if row["status"] not in _STATUSES:
         raise ValueError(f"{quoted(row['status'])} is no status")
-    result = Result(cell := Cell.from_columns(own[0]), row["status"], row.get("reason", ""))
+    result = CellResult(
+        cell := Cell.from_columns(cell_trials[0]), row["status"], row.get("reason", "")
+    )
     if result.status != "ok":
         return result
     # Defaults that the search chose as well are not timed twice.
-    own = own if _timed(own, "round") else trials.get(replace(cell, tuned=True).id, [])
-    rounds, final = _timed(own, "round"), _timed(own, "final")
+    if not _timed(cell_trials, "round"):
+        cell_trials = trials.get(replace(cell, tuned=True).id, [])
+    rounds, final = _timed(cell_trials, "round"), _timed(cell_trials, "final")
     try:
         rate = float(row["samples_per_s"])
     except ValueError:
@@ -99,13 +104,13 @@ def _result(row: dict[str, str], trials: dict[str, list[Trial]], drift: float) -
     return replace(result, rate=rate, rounds=rounds, final=final if finalist else ())
 
 
-def _cells(outdir: Path) -> dict[str, Result]:
+def _cells(outdir: Path) -> dict[str, CellResult]:
     rows, trials = [*_summary(outdir / SUMMARY)], _trials(outdir)
     if not rows:
         raise FeedrateError(f"{quoted(outdir / SUMMARY)} has no rows. {_ADVICE}")
-    references = [t["reference_per_s"] for own in trials.values() for t in own]
+    references = [t["reference_per_s"] for cell_trials in trials.values() for t in cell_trials]
     speeds = [*filter(None, references)] or [1.0]
-    found: dict[str, Result] = {}
+    found: dict[str, CellResult] = {}
     for where, row in rows:
         try:
             if row["cell"] in found:
@@ -136,9 +141,9 @@ def _dataset(path: Path) -> dict[str, Any]:
     return {"id": table.id, "records": len(table), "bytes": table.bytes}
 
 
-def read_results(outdir: Path) -> Results:
+def read_results(outdir: Path) -> RunResults:
     if not (outdir / SUMMARY).is_file():
         problem = f"has no {SUMMARY}" if outdir.is_dir() else "is no folder"
         raise FeedrateError(f"{quoted(outdir)} {problem}. Give the outdir of a finished run.")
     answer, settings = map(_mapping, (outdir / RECOMMENDATION, Outdir(outdir).settings))
-    return Results(_cells(outdir), answer, _dataset(outdir / TABLE), settings)
+    return RunResults(_cells(outdir), answer, _dataset(outdir / TABLE), settings)

@@ -1,52 +1,67 @@
-"""What the scan found, as facts for the report and as lines for the terminal."""
+"""What the scan found and what the workloads make of it, for the report and the terminal."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from feedrate import console
+from feedrate.adapters.access import request_size
+from feedrate.bench.plan import BenchOptions
 from feedrate.console import counted
-from feedrate.errors import quoted, some
+from feedrate.errors import FeedrateError, quoted
 from feedrate.pipeline.outdir import SKIPPED
-from feedrate.records.fields import CLIPS, IMAGE_MEDIA, Field, Schema
+from feedrate.records.fields import CLIPS, DETECTION, Field, Schema
+from feedrate.records.roles import (
+    PICTURES,
+    TIMED_FOR_DETECTION,
+    is_speech,
+    require_rgb,
+    role_of,
+    subject_of,
+)
 from feedrate.records.table import Table
-from feedrate.records.windows import View, window_starts
-from feedrate.workloads.subjects import PICTURES, role_of, subject_of
+from feedrate.records.windows import ReadOptions, window_starts
+from feedrate.workloads.geometry import unmoved_note
+from feedrate.workloads.recipes import common_fields, workload_for
+from feedrate.workloads.transforms.fields import transform_of
 
 _FIELDS_SHOWN = 12
-_PLACES = re.compile(r"box|mask|keypoint|landmark|polygon|\bseg|\b[xy]_?(min|max)\b", re.IGNORECASE)
 
 
-def _in_words(field: Field) -> str:
+def describe_field(field: Field) -> str:
     what = "/".join(field.media) if field.kind == "bytes" else field.kind
     if field.shape is not None:
         what = f"{field.dtype}{list(field.shape)}"
-    return what + ", not in all" * field.optional
+    return f"{what}, not in all" if field.optional else what
 
 
-def facts(table: Table, spooled: bool) -> dict[str, Any]:
+def facts(table: Table, is_plain_folder: bool) -> dict[str, Any]:
     schema = table.schema
     return {
-        "noun": "frame" if schema.content == CLIPS else "sample" if spooled else "image",
+        "noun": "frame" if schema.content == CLIPS else "image" if is_plain_folder else "sample",
         "subject": subject_of(schema, schema.payloads)[0],
+        "speech": is_speech(schema),
         "table": table.id,
         "records": len(table),
         "bytes": table.bytes,
         "splits": {split.name: split.stop - split.start for split in table.splits},
         "classes": [*filter(None, schema.classes)],
         "media": schema.payloads[0].media if schema.payloads else (),
-        "fields": {field.name: _in_words(field) for field in schema.fields},
+        "fields": {field.name: describe_field(field) for field in schema.fields},
     }
 
 
-def windows(table: Table, view: View) -> dict[str, Any]:
+def _chosen_payloads(schema: Schema, view: ReadOptions) -> list[Field]:
+    chosen = view.choose([field.name for field in schema.fields])
+    return [field for field in schema.payloads if field.name in chosen]
+
+
+def windows(table: Table, view: ReadOptions) -> dict[str, Any]:
     """How a view cuts clips into samples. Empty for any other data."""
     if table.schema.content != CLIPS:
         return {}
-    chosen = view.choose([field.name for field in table.schema.fields])
-    fields = [field for field in table.schema.payloads if field.name in chosen]
+    fields = _chosen_payloads(table.schema, view)
     groups = np.fromiter(table.column("group"), np.int64, len(table))
     complete = np.ones(len(table), bool)
     for field in fields:
@@ -71,8 +86,46 @@ def windows(table: Table, view: View) -> dict[str, Any]:
     return {"frames": view.frames, "lines": lines, "partial": read < table.bytes, "splits": splits}
 
 
-def lines(found: dict[str, Any], table: Table, view: View) -> Iterator[str]:
-    if found.get("found"):
+def _built_in_workloads(options: BenchOptions) -> list[str]:
+    """Those that decode by our recipes. A function of the user's decodes all that they want."""
+    return [name for name in options.workloads if name != "raw" and not options.function(name)]
+
+
+def undecoded(schema: Schema, options: BenchOptions) -> dict[str, list[str]]:
+    """By workload, the fields that it delivers as stored bytes."""
+    fields = _chosen_payloads(schema, ReadOptions(**options.view))
+    if schema.content == DETECTION:
+        fields = [field for field in schema.payloads if field.name in TIMED_FOR_DETECTION]
+    subject, decodable = subject_of(schema, fields)
+    decoded = [*filter(role_of, fields)] if subject == CLIPS else decodable
+    names = [field.name for field in fields if field.kind == "bytes" and field not in decoded]
+    found, view = dict.fromkeys(_built_in_workloads(options), names), ReadOptions(**options.view)
+    for name in (name for name in found if transform_of(schema, view, name) is not None):
+        passed_on = workload_for(schema, common_fields(schema, view, name, False), name).passed_on
+        found[name] = [field.name for field in passed_on if field.kind == "bytes"]
+    return found
+
+
+def check_decodable(schema: Schema, options: BenchOptions) -> None:
+    """Stops before any trial, if there are no pictures for `size`, or they would lose content."""
+    subject, decoded = subject_of(schema, _chosen_payloads(schema, ReadOptions(**options.view)))
+    check_size(options.view, subject)
+    epochs = any(request_size(access) is None for access in options.access)
+    if epochs and _built_in_workloads(options):
+        require_rgb(decoded)
+
+
+def check_size(view: Mapping[str, Any], subject: str) -> None:
+    """`subject` is what `train` and `eval` decode."""
+    if "size" in view and "transform" not in view and subject not in (PICTURES, DETECTION):
+        raise FeedrateError(
+            f"config key size: this source has no pictures that train and eval would resize to "
+            f"{view['size']}. Set size=none."
+        )
+
+
+def lines(found: dict[str, Any], table: Table, view: ReadOptions) -> Iterator[str]:
+    if found["found"]:
         yield f"found {found['found']}"
     line = f"{counted(len(table), found['noun'])}, {console.size(table.bytes)}, "
     if found["classes"]:
@@ -84,7 +137,7 @@ def lines(found: dict[str, Any], table: Table, view: View) -> Iterator[str]:
     yield line
     if found["noun"] != "image":
         each = [f"{quoted(name)} ({what})" for name, what in found["fields"].items()]
-        more = f" and {len(each) - _FIELDS_SHOWN} more" * (len(each) > _FIELDS_SHOWN)
+        more = f" and {len(each) - _FIELDS_SHOWN} more" if len(each) > _FIELDS_SHOWN else ""
         yield f"fields {', '.join(each[:_FIELDS_SHOWN])}{more}"
     yield from windows(table, view).get("lines", ())
     if found["bad"]:
@@ -96,25 +149,10 @@ def lines(found: dict[str, Any], table: Table, view: View) -> Iterator[str]:
     yield from found["notes"]
 
 
-def _roles(schema: Schema) -> Iterator[str]:
-    roles = {field.name: role_of(field) for field in schema.payloads}
-    each = (f"{quoted(name)} as {role}" for name, role in roles.items() if role)
-    if any(roles.values()):
+def workload_notes(schema: Schema) -> Iterator[str]:
+    """On fields that are tied to a picture's pixels."""
+    roles = {field.name: role_of(field) for field in schema.payloads if schema.content == CLIPS}
+    if each := [f"{quoted(name)} as {role}" for name, role in roles.items() if role]:
         yield f"By their names, the train workload treats {', '.join(each)}."
-    if rest := [name for name, role in roles.items() if not role]:
-        yield f"It passes {some(rest)} on as stored, without the flips."
-
-
-def workload_notes(schema: Schema) -> list[str]:
-    """On fields that are tied to an image's pixels, and may not move with them."""
-    subject, decoded = subject_of(schema, schema.payloads)
-    if subject == CLIPS:
-        return [*_roles(schema)]
-    others = (field for field in schema.fields if field not in decoded)
-    names = [f.name for f in others if _PLACES.search(f.name) or {*f.media} & {*IMAGE_MEDIA}]
-    if subject != PICTURES or not names:
-        return []
-    return [
-        f"The train workload crops and flips the image, but passes {some(names, 3)} on as stored. "
-        "To move them too, give a train_function."
-    ]
+    if note := unmoved_note(schema, ReadOptions(), "train"):
+        yield note

@@ -1,27 +1,29 @@
-"""What a run will take, judged from the source's count and size alone, before any work."""
+"""The disk and the time that a run will take, judged from the source's listing before any work."""
 
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from feedrate import console, machine
+from feedrate.adapters import mismatch
+from feedrate.adapters.access import request_size
 from feedrate.bench.cells import WARM, Cell, enough_samples
-from feedrate.bench.plan import Brief, main_cells, side_cells, swept
+from feedrate.bench.plan import BenchOptions, main_cells, side_cells, swept
 from feedrate.errors import FeedrateError, quoted
-from feedrate.formats import BASELINE, EXISTING, FORMATS
+from feedrate.formats import default_formats, spec_of
 from feedrate.formats.variants import DEFAULT, ORIGINAL, Variant
-from feedrate.loaders import mismatch
-from feedrate.loaders.access import request_size
+from feedrate.pipeline import replacement
 from feedrate.pipeline.run import Run
-from feedrate.pipeline.sizes import image_bytes
-from feedrate.storage import Location, alike
+from feedrate.sources.summary import SourceSummary
+from feedrate.storage import alike
 
-# Bytes that a record takes beyond its image: headers and padding, or the rest of a disk block.
-_FRAMING = {"tar": 1900, BASELINE: 2048}
-_USUAL_FRAMING, _INDEX = 100, 100
+_INDEX = 100  # bytes a record
+_BYTES_A_PIXEL = {"jpeg": 0.4, "png": 1.7, "pixels": 3.0}  # of photographs
+_USUAL = (500, 375, 107_000)  # ImageNet's width, height and bytes
 
 # One core of a recent server, and a local SSD.
 _DECODE_S, _DECODE_BYTES_PER_S = 0.0007, 45e6
@@ -31,30 +33,33 @@ _JOB_S, _PROCESS_S = 4.0, 0.3
 _CORES_OF_A_NODE = 64
 
 
-def records(run: Run) -> tuple[int, float]:
-    """Their number, and their mean size."""
-    files = run.listed.files
-    return min(run.settings.limit or files, files), run.listed.bytes / files
+@cache
+def _headers(examples: tuple[tuple[str, int], ...]) -> list[tuple[int, int, int]]:
+    from PIL import Image
+
+    found = []
+    for path, size in examples:
+        with suppress(Exception), Image.open(path) as image:  # the scan will name a broken one
+            found.append((image.width, image.height, size))
+    return found or [_USUAL]
 
 
-def expected(run: Run) -> Brief:
-    """The brief as a timed job on this machine would settle it."""
-    variants = (v for format in {*FORMATS, *run.converted} for v in run.settings.copies(format))
-    sizes = {v.encoding: run.listed.files * image_bytes(v, run.listed) for v in variants}
-    return run.brief.on_a_machine(machine.memory(), sizes)
+def image_bytes(variant: Variant, summary: SourceSummary) -> float:
+    """The mean size of a variant's images."""
+    mean = summary.bytes / summary.files
+    if variant.images == ORIGINAL:
+        return mean
+    headers = _headers(summary.examples)
+    pixels = sum(
+        width * height * min(1.0, (variant.short_side or width) / min(width, height)) ** 2
+        for width, height, _ in headers
+    )
+    # Shrunk images are of one size whatever the source's were.
+    images = len(headers) if variant.short_side else sum(size for *_, size in headers) / mean
+    return _BYTES_A_PIXEL[variant.images] * pixels / images
 
 
-def _to_convert(run: Run) -> Iterator[tuple[Location, Variant]]:
-    for (storage, variant), current in run.copies().items():
-        if variant.format in run.converted and not current:
-            yield run.folder(storage, variant), variant
-
-
-def _existing(path: Path) -> Path:
-    return next(folder for folder in (path, *path.parents) if folder.exists())
-
-
-def _taken(folder: Path) -> int:
+def _bytes_under(folder: Path) -> int:
     total = 0
     for parent, _, names in os.walk(folder):
         with suppress(OSError):
@@ -62,33 +67,36 @@ def _taken(folder: Path) -> int:
     return total
 
 
-def disk(run: Run) -> dict[Path, float]:
+def _disk_needed(run: Run) -> dict[Path, float]:
     """The further bytes needed on each disk, by a folder on it. Compression is not counted on."""
-    (count, _), source = records(run), run.settings.source.path
+    count, summary, source = run.scan.record_count, run.scan.summary, run.settings.source.path
     wanted: dict[Path, float] = {}
-    if not source and not Path(run.scanned).exists():
-        wanted[run.outdir.demo(run.settings.seed)] = run.listed.bytes
-    for folder, variant in _to_convert(run):
-        images = count * image_bytes(variant, run.listed)
+    if not source and not Path(run.scan.receipt).exists():
+        wanted[run.outdir.demo(run.settings.seed)] = summary.bytes
+    for folder, variant in run.convert.to_convert():
+        images = count * image_bytes(variant, summary)
         if variant.images != ORIGINAL:
             wanted[run.outdir.recoded(variant.encoding)] = images
-        # To add up what a begun copy holds would be too much for a login node.
+        # To add up what an unfinished copy holds would be too much for a login node.
         if not isinstance(folder, Path) or (run.cluster and folder.exists()):
             continue
         wanted[folder] = count * _INDEX
-        may_stay = variant.folder == EXISTING or (variant.folder == BASELINE and run.listed.loose)
+        spec, already_loose = spec_of(variant.format), summary.loose and variant.name == DEFAULT
+        may_stay = spec.users_shards or (spec.file_per_payload and already_loose)
         if not may_stay or not alike(folder, source or run.outdir.path):
-            wanted[folder] += images + count * _FRAMING.get(variant.format, _USUAL_FRAMING)
+            wanted[folder] += images + count * spec.record_overhead
     disks: dict[int, Path] = {}
     needs: Counter[Path] = Counter()
     for folder, total in wanted.items():  # what a folder holds is kept or replaced
         ours = folder.is_relative_to(run.outdir.state)
-        there = _existing(run.outdir.path if ours else folder.parent)
-        needs[disks.setdefault(there.stat().st_dev, there)] += int(total) - _taken(folder)
+        wanted_in = run.outdir.path if ours else folder.parent
+        existing = next(path for path in (wanted_in, *wanted_in.parents) if path.exists())
+        disk = disks.setdefault(existing.stat().st_dev, existing)
+        needs[disk] += int(total) - _bytes_under(folder)
     return {folder: need for folder, need in needs.items() if need > 0}
 
 
-def refuse_small_disks(needs: dict[Path, float]) -> None:
+def _refuse_small_disks(needs: dict[Path, float]) -> None:
     for folder, need in needs.items():
         space = shutil.disk_usage(folder)
         if space.total and space.free < need:  # some mounts give no size
@@ -99,92 +107,115 @@ def refuse_small_disks(needs: dict[Path, float]) -> None:
             )
 
 
-def _cores(run: Run) -> int:
-    return _CORES_OF_A_NODE if run.cluster else run.cores
+class _CopySeconds(NamedTuple):
+    cells: float
+    final: float  # the copy's share of it
+
+
+def expected_options(run: Run) -> BenchOptions:
+    """The options as a timed job on this machine would complete them."""
+    variants = (
+        v for format in {*default_formats(), *run.converted} for v in run.settings.copies(format)
+    )
+    summary = run.scan.summary
+    sizes = {v.encoding: summary.files * image_bytes(v, summary) for v in variants}
+    return run.bench.options.on_a_machine(machine.memory(), sizes)
 
 
 def _trial_s(run: Run, cell: Cell, size: float) -> tuple[float, float]:
     """The time of a cell's check, and of one trial."""
-    samples = min(records(run)[0], enough_samples(_cores(run), cell.batch_size))
+    cores = _CORES_OF_A_NODE if run.cluster else run.cores
+    samples = min(run.scan.record_count, enough_samples(cores, cell.batch_size))
     if request_size(cell.access):
         samples = min(samples, 2048)
     epoch = samples * (_READ_S + size / _READ_BYTES_PER_S)
     if cell.workload != "raw":
-        epoch = samples * (_DECODE_S + size / _DECODE_BYTES_PER_S) / _cores(run)
+        epoch = samples * (_DECODE_S + size / _DECODE_BYTES_PER_S) / cores
     name, value = swept(cell)
     timed = epoch * (value if name == "epochs" else 1)
     if cell.cache == WARM and name != "epochs":
-        timed = 1.5 * max(epoch, run.brief.effort.window_s)
+        timed = 1.5 * max(epoch, run.bench.options.budget.window_s)
     return _PROCESS_S + 3 * epoch, (_PROCESS_S + timed) * min(cell.world_size, 2)
 
 
-def _benchmark_s(run: Run, variant: Variant) -> tuple[float, float]:
-    """The time of a copy's cells, and of its share of the final."""
-    brief = expected(run)
-    effort, size = brief.effort, image_bytes(variant, run.listed)
+def _benchmark_s(run: Run, variant: Variant) -> _CopySeconds:
+    options = expected_options(run)
+    budget, size = options.budget, image_bytes(variant, run.scan.summary)
     total = longest = 0.0
-    for main in main_cells(brief, ("", variant.format, variant.name), variant.encoding):
+    for main in main_cells(options, ("", variant.format, variant.name), variant.encoding):
         if mismatch(main.format, main.loader):
             continue
         check, trial = _trial_s(run, main, size)
-        tuning = max(effort.tuning_s, 3.5 * trial) if main.tuned else 0
-        total += check + tuning + trial * effort.rounds_of(main.workload)
+        tuning = max(budget.tuning_s, 3.5 * trial) if main.tuned else 0
+        total += check + tuning + trial * budget.rounds_of(main.workload)
         longest = max(longest, trial)
-        for side in side_cells(brief, main):
+        for side in side_cells(options, main):
             check, trial = _trial_s(run, side, size)
-            rounds = effort.rounds_of(side.workload, defaults=not side.sweep)
+            rounds = budget.rounds_of(side.workload, defaults=not side.sweep)
             total += (check + trial * rounds) * (1 if side.sweep else 0.7)  # or the search's best
-    return total, 1.3 * longest * effort.most_final_rounds
+    return _CopySeconds(cells=total, final=1.3 * longest * budget.most_final_rounds)
 
 
 def diagnosis_s(run: Run) -> float:
-    brief, size = expected(run), records(run)[1]
-    cells = main_cells(brief, ("", BASELINE, DEFAULT), ORIGINAL)
+    options, size = expected_options(run), run.scan.record_bytes
+    cells = main_cells(options, ("", run.formats[0], DEFAULT), ORIGINAL)
     trial = max(_trial_s(run, cell, size)[1] for cell in cells)
-    ceilings = 6 * len(run.settings.storages) + 3 * len(brief.loaders)
-    total = _JOB_S + ceilings * (2 * _PROCESS_S + brief.effort.ceiling_s / 2)
-    total += trial * (6 + 3 * brief.effort.rounds)  # on fewer cores, and with changes
-    return total + 4 * brief.effort.paced_s * bool(run.settings.target_rate)
+    ceilings = 6 * len(run.settings.storages) + 3 * len(options.loaders)
+    total = _JOB_S + ceilings * (2 * _PROCESS_S + options.budget.ceiling_s / 2)
+    total += trial * (6 + 3 * options.budget.rounds)  # on fewer cores, and with changes
+    return total + (4 * options.budget.paced_s if run.settings.target_rate else 0)
 
 
 def timed_seconds(run: Run, final: bool) -> float:
     """For the final, or the longest of the formats' jobs."""
-    formats = {*FORMATS, *run.benchmarked}
+    formats = {*default_formats(), *run.benchmarked}
     costs = [[_benchmark_s(run, v) for v in run.settings.copies(format)] for format in formats]
-    own, shares = ([sum(cost[n] for cost in copies) for copies in costs] for n in (0, 1))
-    return (sum(shares) if final else max(own)) * len(run.settings.storages)
+    if final:
+        return len(run.settings.storages) * sum(cost.final for copies in costs for cost in copies)
+    return len(run.settings.storages) * max(sum(cost.cells for cost in copies) for copies in costs)
 
 
-def seconds(run: Run) -> float:
-    (count, size), total = records(run), 0.0
+def _run_seconds(run: Run) -> float:
+    count, size, total = run.scan.record_count, run.scan.record_bytes, 0.0
     decoding = count * (_DECODE_S + size / _DECODE_BYTES_PER_S) / run.cores
-    if not Path(run.scanned).exists() and not run.listed.spooled:
+    if _pending([run.scan.receipt]) and run.scan.summary.loose:
         total += _JOB_S + decoding * (10 if run.settings.demo else 1)
-    variants = [variant for _, variant in _to_convert(run)]
+    variants = [variant for _, variant in run.convert.to_convert()]
     total += 4 * decoding * len({v.encoding for v in variants if v.images != ORIGINAL})
     for variant in variants:
-        copying = count * (_COPY_S + image_bytes(variant, run.listed) / _COPY_BYTES_PER_S)
-        total += (_JOB_S + copying) / min(run.cores, run.parts * len(variants))
-    final = any(not Path(path).exists() for path in run.finals)
+        copying = count * (_COPY_S + image_bytes(variant, run.scan.summary) / _COPY_BYTES_PER_S)
+        total += (_JOB_S + copying) / min(run.cores, run.convert.parts * len(variants))
+    storages = len(run.settings.storages)
     for format in run.benchmarked:
-        own, share = zip(*(_benchmark_s(run, v) for v in run.settings.copies(format)), strict=True)
-        if not Path(run.measured[format]).exists():
-            total += _JOB_S + sum(own) * len(run.settings.storages)
-        total += max(share) * final * len(run.settings.storages)
-    return total + sum(diagnosis_s(run) for path in run.diagnoses if not Path(path).exists())
+        costs = [_benchmark_s(run, variant) for variant in run.settings.copies(format)]
+        if _pending([run.bench.receipts[format]]):
+            total += _JOB_S + storages * sum(cost.cells for cost in costs)
+        if _pending(run.bench.required_final):
+            total += storages * max(cost.final for cost in costs)
+    return total + (diagnosis_s(run) if _pending(run.bench.required_diagnosis) else 0)
 
 
-def line(run: Run, needs: dict[Path, float]) -> str:
-    """Empty if there is nothing to do."""
-    if not (total := seconds(run)):
+def _pending(receipts: list[str]) -> bool:
+    return not all(Path(path).exists() for path in receipts)
+
+
+def check_and_estimate(run: Run) -> str:
+    """At the start, or in the job that lists. Gives the estimate, or "" if nothing is to do."""
+    replacement.check_mounted(run.settings, run.scan.summary, run.outdir, run.converted, run.kind)
+    needs = _disk_needed(run)
+    if run.invocation.executes and run.settings.disk_check:
+        _refuse_small_disks(needs)
+    if not (seconds := _run_seconds(run)):
         return ""
-    text = f"estimated time: about {console.duration(max(10, total))}"
-    text += f" on {console.counted(run.cores, 'core')}"
-    text += ", and more for S3" * bool(run.brief.remote)
     disks = (
         f"{console.size(need)} of the {console.size(shutil.disk_usage(folder).free)} free "
         f"at {quoted(folder)}"
         for folder, need in needs.items()
     )
-    room = f"disk: {', '.join(disks) or 'no more than now'}"
-    return f"estimated {room}" if run.cluster else f"{text}; {room}"  # the queue sets the time
+    space = f"disk: {', '.join(disks) or 'no more than now'}"
+    if run.cluster:  # the queue sets the time
+        return f"estimated {space}"
+    time = f"about {console.duration(max(10, seconds))} on {console.counted(run.cores, 'core')}"
+    if run.bench.options.remote:
+        time += ", and more for S3"
+    return f"estimated time: {time}; {space}"

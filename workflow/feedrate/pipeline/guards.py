@@ -12,8 +12,10 @@ from typing import Any
 from feedrate.config import Settings
 from feedrate.errors import FeedrateError, quoted
 from feedrate.pipeline.outdir import SKIPPED, TABLE, Outdir, dataset_folders
-from feedrate.sources.detection import is_file
+from feedrate.sources.copies import is_file
+from feedrate.sources.listing import missing_source
 from feedrate.storage import Location, S3Path
+from feedrate.usercode import file_of
 
 
 def _inside(path: Any, folder: Any) -> bool:
@@ -39,7 +41,7 @@ def _on_s3(settings: Settings) -> dict[str, S3Path]:
 
 
 def server_of(settings: Settings) -> str | None:
-    addresses = (path.server.address for path in _on_s3(settings).values())
+    addresses = (path.server.configured for path in _on_s3(settings).values())
     return next(("Amazon's" if at.amazons else at.host for at in addresses), None)
 
 
@@ -49,19 +51,25 @@ def check_server(settings: Settings, given: Container[str], before: str | None) 
         if key not in given and before not in (None, now := server_of(settings)):
             raise FeedrateError(
                 f"this outdir remembers {key} {quoted(path)} on the server {before}, but the AWS "
-                f"settings now lead to {now}. Mend them, or give {key} again."
+                f"settings now lead to {now}. Mend them, or give {key} again"
+                + (", with all other keys." if key == "source" else ".")
             )
 
 
-def check_there(source: Location) -> None:
+def check_source_exists(source: Location) -> None:
     """A wrong path should not have to wait in the queue. Only compute nodes may see a folder."""
     if isinstance(source, S3Path):
         if next(source.objects(page=1), None) is None and not is_file(source):
             raise FeedrateError(f"source {quoted(source)} holds no objects. Check the prefix.")
     elif source.parent.is_dir() and not source.exists():
-        raise FeedrateError(
-            f"source {quoted(source)} does not exist. Check the path, and that its disk is mounted."
-        )
+        raise missing_source(source)
+
+
+def check_functions(settings: Settings) -> None:
+    named = (*settings.user_code, settings.eval_function, *(settings.source.transforms or ()))
+    for file in map(file_of, filter(None, named)):
+        if not file.is_file():
+            raise FeedrateError(f"{quoted(file)} does not exist.")
 
 
 def check_cluster(settings: Settings, cluster: bool) -> None:
@@ -79,10 +87,10 @@ def check_cluster(settings: Settings, cluster: bool) -> None:
 
 def check_gpu() -> None:
     """Another process asks, so that this one stays free of torch. Under conda it may have none."""
-    code = "import sys; sys.path.insert(0, sys.argv[1]); from feedrate.loaders import gpu; "
+    code = "import sys; sys.path.insert(0, sys.argv[1]); from feedrate.loader import gpu; "
     command = [sys.executable, "-P", "-c", f"{code}print(gpu.obstacle())"]
-    asked = subprocess.run([*command, Path(__file__).parents[2]], capture_output=True, text=True)
-    if reason := asked.stdout.strip():
+    reply = subprocess.run([*command, Path(__file__).parents[2]], capture_output=True, text=True)
+    if reason := reply.stdout.strip():
         raise FeedrateError(f"device=cuda, but {reason}, or set device=cpu.")
 
 

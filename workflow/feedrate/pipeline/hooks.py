@@ -1,7 +1,6 @@
 """The start and the end of a run, in Snakemake's own process."""
 
 import atexit
-import logging
 import os
 import shlex
 import shutil
@@ -18,140 +17,188 @@ from feedrate.console import say
 from feedrate.durable import read_json, write_json
 from feedrate.errors import FeedrateError, describe, quoted
 from feedrate.formats import format_names
-from feedrate.pipeline import (
-    admission,
-    closing,
-    guards,
-    handover,
-    invocation,
-    recognition,
-    replacement,
-)
+from feedrate.native import build as kernels
+from feedrate.pipeline import description, guards, invocation, plan_file, replacement, slurm_status
+from feedrate.pipeline.estimate import check_and_estimate
+from feedrate.pipeline.invocation import SCAN_RULES, Invocation
 from feedrate.pipeline.outdir import DIAGNOSE, FINAL, PROFILE, Outdir, trials_name
-from feedrate.pipeline.relay import Relay
-from feedrate.pipeline.run import Run, formats_for, is_far, lists_in_a_job, needs_gpu
+from feedrate.pipeline.plan.bench import needs_gpu
+from feedrate.pipeline.plan.context import formats_for
+from feedrate.pipeline.plan.scan import needs_listing_job, source_is_remote
+from feedrate.pipeline.run import Run
+from feedrate.pipeline.terminal_output import MessageRelay, faults, filter_log, show_last_lines
 from feedrate.sources import demo, folder
-from feedrate.sources.kinds import PYTHON
+from feedrate.sources.detection import detect
+from feedrate.sources.listing import missing_source
+from feedrate.sources.questions import asking_about
+from feedrate.sources.registry import AUTO, FOLDER, PYTHON, check_options, read_options
+from feedrate.sources.summary import SourceSummary
 from feedrate.storage import reach
+
+_DECIDE_THE_KIND = (
+    "kind",
+    "path",
+    "files",
+    "splits",
+    "label",
+    "label_pattern",
+    "patterns",
+    "lists",
+)
 
 
 def start(given: Mapping[str, Any], home: Path, in_a_job: bool) -> Run:
     """Plan the run. Bad input ends it here, with one line and before any work."""
     try:
-        return Run.from_json(handover.load()) if in_a_job else _start(given, home)
+        return Run.from_json(plan_file.load()) if in_a_job else _start(given, home)
     except (FeedrateError, OSError) as error:
         say(f"feedrate: {describe(error)}")
         raise SystemExit(1) from None
 
 
 def _start(given: Mapping[str, Any], home: Path) -> Run:
+    kernels.build_all()  # a checkout need not be installed
     asked = invocation.read(home / "Snakefile")
     given = invocation.read_file(home / "config" / "config.yaml") | asked.config(given)
     outdir = Outdir(config.parse(given).outdir)
     remembered = read_json(outdir.settings) or {}
-    settings = config.parse(given, remembered)
-    submits, last = asked.cluster, read_json(outdir.plan) or {}
-    if set(asked.targets) == {"report"} and not asked.forces(*invocation.SCANNING):
-        # It submits nothing, so it needs no profile to find a cluster's results.
-        asked = replace(asked, cluster=last.get("invocation", {}).get("cluster", asked.cluster))
-    if PROFILE in asked.targets and settings.profile.format:
-        asked = replace(asked, targets=(*asked.targets, settings.profile.format))
+    # A run that names its source says all that it wants, so a key that it drops is gone.
+    settings = config.parse(given, {} if "source" in given else remembered)
+    submits, last_plan = asked.cluster, read_json(outdir.plan) or {}
+    asked = _with_implied(asked, settings, last_plan)
     guards.check_places(settings, outdir)
     guards.check_cluster(settings, asked.cluster)
     if asked.formats(settings.formats):
-        guards.check_server(settings, given, last.get("server"))
+        guards.check_server(settings, given, last_plan.get("server"))
         for location in settings.locations.values():
             reach(location)
 
-    kind = recognition.kind_of(settings, asked, last)
+    guards.check_functions(settings)
+    kind = _source_kind(settings, asked, last_plan)
+    if kind != AUTO:
+        check_options(kind, settings.source.options)
     formats = asked.formats(formats_for(settings, kind))
     timed = {*asked.formats(formats_for(settings, kind), benchmarked=True)}
     timed |= {FINAL, DIAGNOSE, PROFILE} & {*asked.targets}
     if timed and needs_gpu(settings) and not asked.cluster:  # a submit host may have none
         guards.check_gpu()
-    survey = _survey(settings, outdir, asked.cluster, kind)
+    summary = _summarise_now(settings, outdir, asked.cluster, kind)
     # The last run may have named a plugin that is gone.
     unnamed = dict.fromkeys(("formats", "loaders", "variants"))
     before = config.parse({"outdir": outdir.path} | unnamed, remembered)
     replacement.check(settings, before, outdir, formats)
 
     if asked.executes:
-        _take_over(outdir)
-    run = Run(settings, asked, survey, kind=kind)
-    if not run.reported and {*invocation.FROM_RESULTS, FINAL, DIAGNOSE} & set(asked.targets):
+        _lock_outdir(outdir)
+    run = Run(settings, asked, summary, kind=kind)
+    if not run.bench.reported and {*invocation.REPORT_RULES, FINAL, DIAGNOSE} & set(asked.targets):
         raise FeedrateError(
             f"outdir {quoted(outdir.path)} has no benchmarks for this source and these settings. "
             "Run with no target, or with a format's name."
         )
-    if not run.survey and settings.source.path:
-        guards.check_there(settings.source.path)
-    recognition.check_view(run)
-    estimate = admission.admit(run) if run.survey else ""
-    for line in filter(None, (settings.line(), _about_the_listing(run), estimate)):
+    if not run.scan.is_listed and settings.source.path:
+        guards.check_source_exists(settings.source.path)
+    # A job would refuse these options too, but they change with no new scan.
+    if scanned := read_json(Path(run.scan.receipt)):
+        read_options(settings.source.options).choose(scanned["fields"])
+        description.check_size(settings.view, scanned["subject"])
+    estimate = check_and_estimate(run) if run.scan.is_listed else ""
+    for line in filter(None, (settings.line(), _listing_note(run), estimate)):
         say(f"feedrate: {line}")
     if asked.executes:
-        _prepare_outdir(run, submits, last.get("server"))
+        _prepare_outdir(run, submits, last_plan.get("server"))
     return run
 
 
-def _survey(settings: Settings, outdir: Outdir, cluster: bool, kind: str) -> folder.Survey | None:
-    if lists_in_a_job(settings, cluster, kind):
+def _with_implied(asked: Invocation, settings: Settings, last_plan: dict[str, Any]) -> Invocation:
+    """Adds what the command line leaves unsaid."""
+    if set(asked.targets) == {"report"} and last_plan and not asked.forces(*SCAN_RULES):
+        # It submits nothing, so it needs no profile to find a cluster's results.
+        return replace(asked, cluster=last_plan["invocation"]["cluster"])
+    if PROFILE in asked.targets and settings.profile.format:
+        return replace(asked, targets=(*asked.targets, settings.profile.format))
+    return asked
+
+
+def _source_kind(settings: Settings, asked: Invocation, last_plan: dict[str, Any]) -> str:
+    """AUTO if only the compute nodes can see the source."""
+    source = settings.source
+    if not source.path:  # the demo
+        return FOLDER
+    if isinstance(source.path, Path) and not source.path.exists():
+        if asked.cluster:
+            return source.kind
+        raise missing_source(source.path)
+    if source.kind != AUTO:
+        return source.kind
+    if source_is_remote(settings, asked.cluster) and not asked.forces(*SCAN_RULES):
+        last = last_plan.get("settings", {}).get("source", {})
+        same = {"kind": AUTO, "path": str(source.path)} | source.options
+        if (
+            all(last.get(key) == same.get(key) for key in _DECIDE_THE_KIND)
+            and last_plan.get("reading") == replacement.READING
+        ):
+            return last_plan["decided"]["kind"]
+    with asking_about(source.path, source.kind, source.options):
+        kind, notes = detect(source.path, source.options)
+    for note in notes:
+        say(f"feedrate: {note}")
+    return kind
+
+
+def _summarise_now(
+    settings: Settings, outdir: Outdir, cluster: bool, kind: str
+) -> SourceSummary | None:
+    if needs_listing_job(settings, cluster, kind):
         return None
     if not settings.source.path:
-        return demo.SURVEY
+        return demo.SUMMARY
     ours = outdir.written_folders(settings.locations.values())
-    return folder.survey(settings.source.path, ours, settings.source.splits)
+    with asking_about(settings.source.path, settings.source.kind, settings.source.options):
+        return folder.summarise(settings.source.path, ours, settings.source.options.get("splits"))
 
 
-def _about_the_listing(run: Run) -> str:
-    unseen = is_far(run.settings, run.cluster) or (run.kind == PYTHON and run.survey)
-    if not run.listing or not unseen or run.settings.demo:
+def _listing_note(run: Run) -> str:
+    """For a source whose changes no run notices by itself."""
+    is_function = run.kind == PYTHON and run.scan.is_listed
+    unwatched = is_function or source_is_remote(run.settings, run.cluster)
+    if not run.scan.listing or not unwatched or run.settings.demo:
         return ""
-    if not run.survey:
+    if not run.scan.is_listed:
         return "a job will list the source, once. If it changes later, add -R scan."
-    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(os.path.getmtime(run.listing)))
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(os.path.getmtime(run.scan.listing)))
     return f"using the source as it was listed on {when}. If it has changed, add -R scan."
 
 
 def _prepare_outdir(run: Run, submits: bool, server: str | None) -> None:
     outdir = run.outdir
     server = guards.server_of(run.settings) if run.converted or not server else server
+    outdir.create_id()
     write_json(outdir.settings, run.settings.to_remember())
-    handover.save(outdir.plan, run.to_json() | {"server": server})
+    plan_file.save(outdir.plan, run.to_json() | {"server": server, "reading": replacement.READING})
     shutil.rmtree(outdir.errors, ignore_errors=True)
     for path, copy in outdir.keep_edits():
         say(f"feedrate: your changes to {quoted(path)} are kept in {copy.name}")
     os.environ["FEEDRATE_TIMEOUT"] = str(run.settings.timeout)  # not a reason to measure again
     if submits:
         os.environ.setdefault("SBATCH_MEM_PER_NODE", "0")  # see `resources`
-    _hush_scheduler()
-    atexit.register(closing.say_last_lines, run)  # after Snakemake's own
+        slurm_status.install()
+    failed = filter_log(outdir.state)
+    atexit.register(show_last_lines, run, failed.reports)  # after Snakemake's own
     if run.cluster:
-        atexit.register(Relay(outdir.said).close)
+        atexit.register(MessageRelay(outdir.messages).close)
 
 
 def begin(run: Run) -> None:
     """Now that jobs will run, drop the trials that the user wants measured afresh."""
-    again = [name for name in format_names() if run.remeasures(name)]
-    if run.invocation.decides:
-        again += filter(run.invocation.forces, (FINAL, DIAGNOSE))
-    for name in again:
+    forced = [name for name in format_names() if run.bench.is_forced(name)]
+    if run.invocation.reaches_final:
+        forced += filter(run.invocation.forces, (FINAL, DIAGNOSE))
+    for name in forced:
         (run.outdir.path / trials_name(name)).unlink(missing_ok=True)
 
 
-def _hush_scheduler() -> None:
-    """Four lines a job would bury the progress, and no option hides only those. Logs keep them."""
-    from snakemake.logging import logger
-
-    chatter = ("Select jobs to execute", "Execute ", "Finished jobid", "No job memory")
-    for handler in logger.handlers:
-        if isinstance(handler, logging.StreamHandler) and not isinstance(
-            handler, logging.FileHandler
-        ):
-            handler.addFilter(lambda record: not str(record.msg).startswith(chatter))
-
-
-def _take_over(outdir: Outdir) -> None:
+def _lock_outdir(outdir: Outdir) -> None:
     def refuse() -> None:
         raise FeedrateError(
             f"another run is using outdir {quoted(outdir.path)}. Wait for it to end."
@@ -174,5 +221,5 @@ def shell_prefix(deployment: Iterable[Any]) -> str:
 
 def succeed(run: Run) -> None:
     """A failed cell does not fail its job, so that the report gets written. It fails the run."""
-    if closing.faults(run):
+    if faults(run):
         raise SystemExit(1)

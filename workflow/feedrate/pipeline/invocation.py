@@ -15,11 +15,11 @@ from feedrate.errors import FeedrateError, describe, quoted, unknown
 from feedrate.formats import format_names
 
 _PATH_KEYS = ("source", "outdir", "storage")
-SCANNING = ("list_source", "scan_part", "scan")
-FROM_RESULTS = ("aggregate", "report", "profile")  # they time no cell
-_BEFORE_AND_AFTER = (*SCANNING, "final", "diagnose", *FROM_RESULTS)
+SCAN_RULES = ("list_source", "scan_part", "scan")
+REPORT_RULES = ("aggregate", "report", "profile")  # they time no cell
+_RULES_OF_NO_FORMAT = (*SCAN_RULES, "try_transform", "final", "diagnose", *REPORT_RULES)
 # With any of these, Snakemake runs no job, and we write nothing.
-_ONLY_LOOKS = (
+_READ_ONLY_FLAGS = (
     "dryrun lint dag rulegraph filegraph d3dag summary detailed_summary list_rules "
     "list_target_rules list_changes list_untracked list_conda_envs conda_create_envs_only "
     "conda_cleanup_envs unlock report archive containerize cleanup_metadata delete_all_output "
@@ -48,14 +48,14 @@ class Invocation:
                 continue
             if format in format_names() and step in ("", "convert", "bench"):
                 wanted.add(format)
-            elif target not in _BEFORE_AND_AFTER:
+            elif target not in _RULES_OF_NO_FORMAT:
                 wanted.update(configured)
         return tuple(name for name in format_names() if name in wanted)
 
     @property
-    def decides(self) -> bool:
+    def reaches_final(self) -> bool:
         """Whether the run goes on to the final. `report` alone measures nothing."""
-        return bool({*(self.targets or ["all"]), *self.forced} - {*SCANNING, *FROM_RESULTS})
+        return bool({*(self.targets or ["all"]), *self.forced} - {*SCAN_RULES, *REPORT_RULES})
 
     def forces(self, *targets: str) -> bool:
         return self.force_all or not {*targets}.isdisjoint(self.forced)
@@ -74,11 +74,20 @@ def read(snakefile: Path) -> Invocation:
     if Path(args.snakefile or "Snakefile").resolve() == snakefile.resolve():
         _refuse_unknown([*targets, *(args.forcerun or ())])
     forced = (*(args.forcerun or ()), *((targets or ("all",)) if args.force else ()))
-    looks = args.executor == "dryrun" or any(getattr(args, flag, None) for flag in _ONLY_LOOKS)
+    read_only = args.executor == "dryrun" or any(
+        getattr(args, flag, None) for flag in _READ_ONLY_FLAGS
+    )
     cluster = args.executor not in (None, "local", "dryrun", "touch")
     _refuse_unknown_profile(args.workflow_profile, snakefile.parent)
     typed = typed_paths(args.configfile or [], args.config or [])
-    return Invocation(targets, forced, bool(args.forceall), not looks, typed, cluster)
+    return Invocation(
+        targets=targets,
+        forced=forced,
+        force_all=bool(args.forceall),
+        executes=not read_only,
+        typed=typed,
+        cluster=cluster,
+    )
 
 
 def _refuse_unknown_profile(name: str | None, home: Path) -> None:
@@ -92,15 +101,7 @@ def _refuse_unknown_profile(name: str | None, home: Path) -> None:
 def _refuse_unknown(targets: list[str]) -> None:
     public = ["all", "scan", "convert", "report", "profile", *format_names()]
     named = [f"{step}_{format}" for step in ("convert", "bench") for format in format_names()]
-    inner = (
-        "recode",
-        "prepare",
-        "convert_part",
-        "index",
-        "verify_part",
-        "verify",
-        *_BEFORE_AND_AFTER,
-    )
+    inner = [*"recode prepare convert_part index verify_part verify".split(), *_RULES_OF_NO_FORMAT]
     for target in targets:
         if target.isidentifier() and target not in (*public, *named, *inner):
             step, _, format = target.partition("_")

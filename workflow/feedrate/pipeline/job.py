@@ -7,27 +7,24 @@ import sys
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
+from typing import get_type_hints
 
 from feedrate import machine
 from feedrate.console import divert_to_log, say
 from feedrate.durable import write_json, write_text
 from feedrate.errors import FeedrateError, describe, log_traceback, quoted
-from feedrate.pipeline import handover
+from feedrate.pipeline import plan_file
+from feedrate.pipeline.job_params import from_json
 from feedrate.pipeline.outdir import Outdir
 
-Job = SimpleNamespace  # what `Run.job` describes, with `outdir`, `receipt` and `threads`
-
-Receipt = dict[str, Any]
-_MODULES = {
-    **dict.fromkeys(("list_source", "scan_part", "scan"), "scan_steps"),
-    **dict.fromkeys(("recode", "prepare", "convert", "index"), "conversion_steps"),
-    **dict.fromkeys(("verify_part", "verify"), "conversion_steps"),
-    **dict.fromkeys(("bench", "final"), "timed_steps"),
-    "diagnose": "diagnosis_step",
-    "profile": "profile_step",
-    **dict.fromkeys(("aggregate", "report"), "report_steps"),
+# A job imports only the module of its own step.
+_STEPS = {
+    "scan_steps": ("list_source", "scan_part", "scan"),
+    "conversion_steps": ("recode", "prepare", "convert", "index", "verify_part", "verify"),
+    "transform_step": ("try_transform",),
+    "timed_steps": ("bench",),
+    "ranked_steps": ("final", "diagnose", "profile"),
+    "report_steps": ("aggregate", "report"),
 }
 
 
@@ -39,7 +36,7 @@ def _clear_other_receipts(receipt: Path) -> None:
             other.unlink(missing_ok=True)
 
 
-def _complaint(error: Exception, step: str, log: str) -> str:
+def _error_line(error: Exception, step: str, log: str) -> str:
     line = f"feedrate: {describe(error)}"
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"{line}. Make room and run the same command: finished shards are kept."
@@ -49,28 +46,32 @@ def _complaint(error: Exception, step: str, log: str) -> str:
     return f"{line} (in {step}; see {quoted(log)})"
 
 
-def main(step: str, description: str, receipt: str, log: str, threads: str = "1") -> int:
-    job = Job(**json.loads(description), receipt=Path(receipt), threads=int(threads))
-    job.outdir = Outdir(Path(job.outdir))
-    if job.cluster:  # where a job has what SLURM gave it, which may be a whole node
-        job.threads = machine.cores() if step in ("list_source", "recode") else job.threads
-    name = f"{job.receipt.parent.name}.{job.receipt.stem}"
+def main(step: str, params_json: str, receipt: str, log: str, threads: str = "1") -> int:
+    params = json.loads(params_json) | {"receipt": receipt, "threads": int(threads)}
+    outdir, cluster = from_json(Outdir, params["outdir"]), params["cluster"]
+    if cluster and step in ("list_source", "recode"):  # SLURM may have given it a whole node
+        params["threads"] = machine.cores()
+    error_file = outdir.error(Path(receipt))
     # A cancelled or preempted job clears up after itself.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
-        divert_to_log(Path(log), job.outdir.said / name if job.cluster else None)
-        job.outdir.lock("jobs", shared=True)
-        if job.cluster:
-            handover.load()
-        (job.outdir.errors / name).unlink(missing_ok=True)  # that of an earlier attempt
-        _clear_other_receipts(job.receipt)
-        function = getattr(import_module(f"feedrate.pipeline.{_MODULES[step]}"), step)
-        write_json(job.receipt, function(job))
+        divert_to_log(Path(log), outdir.messages / error_file.name if cluster else None)
+        outdir.lock("jobs", shared=True)
+        plan_file.load()  # without locks, or after a wait in the queue, a later run may be at work
+        error_file.unlink(missing_ok=True)  # that of an earlier attempt
+        _clear_other_receipts(Path(receipt))
+        module = next(module for module, steps in _STEPS.items() if step in steps)
+        function = getattr(import_module(f"feedrate.pipeline.{module}"), step)
+        write_json(Path(receipt), function(from_json(get_type_hints(function)["job"], params)))
     except KeyboardInterrupt:
         return 130
     except Exception as error:
-        say(line := _complaint(error, step, log))
+        line = _error_line(error, step, log)
         with suppress(OSError):
-            write_text(job.outdir.errors / name, line)
+            print(line, file=sys.stderr, flush=True)  # into the log
+        try:
+            write_text(error_file, line)  # the run ends with it, once for all jobs that agree
+        except OSError:
+            say(line)
         return 1
     return 0

@@ -3,28 +3,27 @@
 import errno
 import fcntl
 import os
+import secrets
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from feedrate.dataset.claim import Owner, claimed_id
 from feedrate.durable import measure, read_json, write_json
 from feedrate.errors import FeedrateError, quoted
 from feedrate.formats import format_names, plugin_of
-from feedrate.formats.claim import claimed_id
+from feedrate.report.wording import CONTACT_SHEET as CONTACT_SHEET
 from feedrate.storage import Location
 
 FINAL, DIAGNOSE, PROFILE = "final", "diagnose", "profile"
 RELIST = "stale"  # in the listing's folder, once the scan has refused what is listed
 TABLE, SKIPPED = "samples.parquet", "skipped.csv"
-SUMMARY, RECOMMENDATION, LOADER, REPORT = (
-    "summary.csv",
-    "recommendation.json",
-    "loader.py",
-    "report.html",
-)
-MARKDOWN = "report.md"
+SUMMARY, RECOMMENDATION, LOADER = "summary.csv", "recommendation.json", "loader.py"
+REPORT, MARKDOWN = "report.html", "report.md"
+# 524 is the kernel's own ENOTSUPP, which has no name in Python. Cray DVS passes it on.
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, 524)
 
 
 def trials_name(format: str) -> str:
@@ -33,62 +32,40 @@ def trials_name(format: str) -> str:
 
 def dataset_folders(locations: Iterable[Location]) -> list[Location]:
     """Each of our formats' folders, and those of plugins and variants that were made there."""
-    every = [location / name for location in locations for name in format_names()]
-    local = [folder for folder in every if isinstance(folder, Path)]
+    folders = [location / name for location in locations for name in format_names()]
+    local = [folder for folder in folders if isinstance(folder, Path)]
     variants = (path for folder in local for path in folder.parent.glob(f"{folder.name}-*"))
     plugins = (folder for folder in local if plugin_of(folder.name))
-    usual = (folder for folder in every if not plugin_of(folder.name))
+    usual = (folder for folder in folders if not plugin_of(folder.name))
     return [*usual, *filter(claimed_id, (*plugins, *variants))]
 
 
-_OUTPUTS = [TABLE, SKIPPED, SUMMARY, RECOMMENDATION, LOADER, REPORT, MARKDOWN]
+_OUTPUTS = [TABLE, SKIPPED, SUMMARY, RECOMMENDATION, LOADER, REPORT, MARKDOWN, CONTACT_SHEET]
 _OUTPUTS += map(trials_name, [*format_names(), FINAL, DIAGNOSE])
 
 
-@dataclass(frozen=True)
+@dataclass
 class Outdir:
     path: Path
 
-    @property
-    def state(self) -> Path:
-        """Everything that the user need not look at."""
-        return self.path / ".feedrate"
+    def __post_init__(self) -> None:
+        self.state = self.path / ".feedrate"  # everything that the user need not look at
+        self.settings = self.state / "settings.json"
+        self.plan = self.state / "plan.json"
+        self.listing = self.state / "listing"
+        self.conversions = self.state / "conversions"
+        self.loaders = self.state / "loaders.json"  # `feedrate loader` needs it and the summary
+        self.errors = self.state / "errors"  # a file for each job that failed
+        self.messages = self.state / "said"  # what a cluster's jobs print, for the run to relay
 
-    @property
-    def settings(self) -> Path:
-        return self.state / "settings.json"
-
-    @property
-    def errors(self) -> Path:
-        """A file for each job that failed."""
-        return self.state / "errors"
-
-    @property
-    def said(self) -> Path:
-        return self.state / "said"
-
-    @property
-    def plan(self) -> Path:
-        return self.state / "plan.json"
-
-    @property
-    def listing(self) -> Path:
-        return self.state / "listing"
-
-    @property
-    def loaders(self) -> Path:
-        """What `feedrate loader` needs beside the summary."""
-        return self.state / "loaders.json"
+    def error(self, receipt: Path) -> Path:
+        return self.errors / f"{receipt.parent.name}.{receipt.stem}"
 
     def receipts(self, step: str) -> Path:
         return self.state / "receipts" / step
 
     def log(self, name: str) -> str:
         return str(self.state / "logs" / f"{name}.log")
-
-    @property
-    def conversions(self) -> Path:
-        return self.state / "conversions"
 
     def demo(self, seed: int) -> Path:
         return self.state / f"demo-{seed}"
@@ -105,6 +82,15 @@ class Outdir:
         """What a dataset was last made from, or None if this outdir did not make it."""
         paths = [*(self.state / "provenance").glob(f"{dataset_id}.*.json")] if dataset_id else []
         return read_json(max(paths, key=os.path.getmtime)) if paths else None
+
+    def create_id(self) -> None:
+        """Claims name their outdir by a random id, which stays the same when it is moved."""
+        if not read_json(self.state / "id.json"):
+            write_json(self.state / "id.json", secrets.token_hex(8))
+
+    def owner(self, overwrite: bool) -> Owner:
+        own_id = read_json(self.state / "id.json") or ""
+        return Owner(own_id, lambda dataset_id: bool(self.provenance(dataset_id)), overwrite)
 
     def written_folders(self, locations: Iterable[Location]) -> list[Path]:
         datasets = [folder for folder in dataset_folders(locations) if isinstance(folder, Path)]
@@ -161,6 +147,6 @@ class Outdir:
                 busy()
             fcntl.flock(descriptor, mode)
         except OSError as error:  # some network file systems have no locks
-            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+            if error.errno not in _NO_LOCKS:
                 raise
         return descriptor

@@ -5,14 +5,15 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from feedrate.bench.cells import COLD, WARM, copy_key, measured_split
+from feedrate.adapters import CPU
+from feedrate.bench.cells import COLD, WARM, copy_key, is_users_shards, measured_split
 from feedrate.bench.trials import Trial, other_load, read_trials
 from feedrate.durable import read_json, write_json, write_text
-from feedrate.formats import EXISTING, format_names
-from feedrate.loaders import CPU
-from feedrate.pipeline import take_home
-from feedrate.pipeline.job import Job
+from feedrate.formats import format_names
+from feedrate.pipeline import export_loader
+from feedrate.pipeline.job_params import Receipt, ReportParams, ResultsParams
 from feedrate.pipeline.outdir import (
+    CONTACT_SHEET,
     DIAGNOSE,
     FINAL,
     LOADER,
@@ -22,57 +23,68 @@ from feedrate.pipeline.outdir import (
     SUMMARY,
     trials_name,
 )
-from feedrate.report.cost import Extent, cost
-from feedrate.report.diagnosed import findings
-from feedrate.report.levelling import drift, usual_speed
-from feedrate.report.limits import explain
-from feedrate.report.recommendation import deciding, recommend, unconverted
+from feedrate.report.bottlenecks import add_bottlenecks
+from feedrate.report.diagnosis import findings
+from feedrate.report.recommendation import SourceSize, cost, deciding, recommend, unconverted
+from feedrate.report.statistics.drift import drift, usual_speed
 from feedrate.report.summary import Conversions, Summary, read_summary, summarise, write_summary
 from feedrate.report.terminal import closing_lines
 from feedrate.report.verdict import verdict
-from feedrate.workloads.subjects import PICTURES
 
-_OF_A_FOLDER = {"noun": "image", "subject": PICTURES, "found": "", "fields": {}}
 _ADVICE = ("words", "gain", "gain_ci_low", "gain_ci_high", "config", "lossy")
 
 
-def gather(job: Job, with_final: bool) -> tuple[list[Trial], Conversions, str]:
+def read_results(job: ResultsParams, with_final: bool) -> tuple[list[Trial], Conversions, str]:
     """The trials, the copies, and the cache state that training would meet."""
     formats = [name for name in format_names() if name in job.benchmarks]
-    names = map(trials_name, formats + [FINAL] * with_final)
+    names = map(trials_name, [*formats, FINAL] if with_final else formats)
     trials = [trial for name in names for trial in read_trials(job.outdir.path / name)]
     receipts = [read_json(Path(job.benchmarks[name])) for name in formats]
     copies = {copy_key(copy): copy for receipt in receipts for copy in receipt["copies"]}
-    if not read_json(Path(job.scan)).get("loose", True):  # so loose files had to be written
+    if not read_json(Path(job.scan))["loose"]:  # so loose files had to be written
         for copy in copies.values():
-            copy["converted"] = copy["format"] != EXISTING and not copy.get("in_place")
+            copy["converted"] = not is_users_shards(copy) and not copy.get("in_place")
     return trials, copies, COLD if any(r["cache"] == COLD for r in receipts) else WARM
 
 
-def _windows(job: Job) -> dict[str, Any]:
-    return read_json(Path(next(iter(job.benchmarks.values())))).get("windows", {})
+def _any_benchmark(job: ResultsParams) -> dict[str, Any]:
+    """The receipt of any one, for what they all share."""
+    return read_json(Path(next(iter(job.benchmarks.values()))))
 
 
-def extent_of(job: Job) -> Extent:
+def _undecoded(job: ResultsParams, summary: Summary) -> list[str]:
+    """The fields that the deciding workload left as stored bytes."""
+    workload = next((row["workload"] for row in deciding(summary)), None)
+    return _any_benchmark(job).get("undecoded", {}).get(workload, [])
+
+
+def target_for(job: ResultsParams, summary: Summary) -> float | None:
+    """A rate that leaves out some decoding cannot be held against a model's."""
+    return None if _undecoded(job, summary) else job.target_rate
+
+
+def source_size(job: ResultsParams) -> SourceSize:
     scanned = read_json(Path(job.scan))
     scale = 1 + scanned["left_out"] / scanned["records"]
-    samples = _windows(job).get("splits") or scanned["splits"]
-    return Extent(scale, scale * samples[measured_split(scanned["splits"])])
+    samples = _any_benchmark(job)["windows"].get("splits") or scanned["splits"]
+    return SourceSize(scale, scale * samples[measured_split(scanned["splits"])])
 
 
-def _diagnosis(job: Job) -> list[Trial]:
+def _diagnosis(job: ReportParams) -> list[Trial]:
     return read_trials(job.outdir.path / trials_name(DIAGNOSE)) if job.diagnosis else []
 
 
-def _cost(job: Job, summary: Summary, cell: str | None, copies: Conversions) -> Any:
+def _cost(job: ResultsParams, summary: Summary, cell: str | None, copies: Conversions) -> Any:
     """None where the recommendation needs no conversion."""
     rows = deciding(summary)
     choice = next((row for row in rows if row["cell"] == cell), None)
     if not choice or not choice["converted"]:
         return None
     as_it_is = unconverted([row for row in rows if row["storage"] == choice["storage"]])
-    baseline, target = next(iter(as_it_is), None), job.settings["target_rate"]
-    return cost(choice, copies[copy_key(choice)], baseline, extent_of(job), target)
+    baseline = next(iter(as_it_is), None)
+    return cost(
+        choice, copies[copy_key(choice)], baseline, source_size(job), target_for(job, summary)
+    )
 
 
 def _gpu(trials: list[Trial]) -> str | None:
@@ -85,44 +97,56 @@ def _versions(trials: list[Trial]) -> dict[str, str]:
     return trials[-1]["versions"] | dict(of_plugins)
 
 
-def aggregate(job: Job) -> dict[str, Any]:
-    trials, copies, cache = gather(job, job.final)
-    summary, target = summarise(trials, copies, cache), job.settings["target_rate"]
-    diagnosed = (_diagnosis(job), usual_speed(trials), target)
-    explain(summary, *diagnosed)
+def aggregate(job: ReportParams) -> Receipt:
+    trials, copies, cache = read_results(job, job.final)
+    summary = summarise(trials, copies, cache)
+    target = target_for(job, summary)
+    diagnosis, speed = _diagnosis(job), usual_speed(trials)
+    add_bottlenecks(summary, diagnosis, speed, target)
     answer = recommend(summary, {key: copy["folder"] for key, copy in copies.items()}, target)
-    advice = [c for c in findings(summary, answer["cell"], *diagnosed).changes if c.helps]
+    changes = findings(summary, answer["cell"], diagnosis, speed, target).changes
+    advice = [change for change in changes if change.helps]
     answer |= {
         "cost": _cost(job, summary, answer["cell"], copies),
         "advice": [{key: vars(change)[key] for key in _ADVICE} for change in advice],
         "target_rate": target,
+        "undecoded": _undecoded(job, summary),
         "gpu": _gpu([t for t in trials if t["cell"] == answer["cell"] and t["device"] != CPU]),
     }
     write_summary(job.outdir.output(SUMMARY), summary)
     write_json(job.outdir.output(RECOMMENDATION), answer | {"demo": job.demo})
-    write_text(job.outdir.output(LOADER), take_home.recommended(job, summary, answer, copies))
+    write_text(job.outdir.output(LOADER), export_loader.recommended(job, summary, answer, copies))
     job.outdir.seal(SUMMARY, RECOMMENDATION, LOADER)
     return {}
 
 
-def report(job: Job) -> dict[str, Any]:
+def report(job: ReportParams) -> Receipt:
     from feedrate.report import markdown
-    from feedrate.report.page import render
+    from feedrate.report.page.rendering import render, render_contact_sheet
 
-    trials, copies, _ = gather(job, job.final)
+    trials, copies, _ = read_results(job, job.final)
     summary = read_summary(job.outdir.path / SUMMARY)
     answer = read_json(job.outdir.path / RECOMMENDATION)
     times = sorted(trial["time"][:16].replace("T", " ") for trial in trials)
-    scanned = _OF_A_FOLDER | read_json(Path(job.scan))
-    diagnosed = (_diagnosis(job), usual_speed(trials), job.settings["target_rate"])
+    scanned = {"found": ""} | read_json(Path(job.scan))
+    diagnosis, speed = _diagnosis(job), usual_speed(trials)
+    functions = {"train_function": job.train_function, "eval_function": job.eval_function}
     facts = scanned | {
-        **{key: vars(job)[key] for key in ("demo", "settings", "settings_line", "gone", "view")},
-        "windows": _windows(job),
-        "findings": findings(summary, answer["cell"], *diagnosed),
+        "demo": job.demo,
+        "settings_line": job.settings_line,
+        "gone": job.gone,
+        "view": job.view,
+        "explained": next((read_json(Path(path)) or {} for path in job.tried), {}).get(
+            "explained", {}
+        ),
+        "settings": functions | {"target_rate": answer["target_rate"]},
+        "undecoded": _any_benchmark(job).get("undecoded", {}),
+        "windows": _any_benchmark(job)["windows"],
+        "findings": findings(summary, answer["cell"], diagnosis, speed, answer["target_rate"]),
         "waits": {t["cell"]: t["waits_ms"] for t in trials if t["waits_ms"]},
         "drift": drift(trials),
         "other_load": max(
-            other_load([*own]) for _, own in groupby(trials, itemgetter("conditions"))
+            other_load([*group]) for _, group in groupby(trials, itemgetter("conditions"))
         ),
         "copies": list(copies.values()),
         "machine": trials[-1] | {"gpu": _gpu(trials), "versions": _versions(trials)},
@@ -135,6 +159,7 @@ def report(job: Job) -> dict[str, Any]:
         facts["findings"].notes.append(stopped)
     words = verdict(summary, answer, facts)
     write_text(job.outdir.output(REPORT), render(summary, answer, words, facts))
-    write_text(job.outdir.output(MARKDOWN), markdown.render(summary, answer, words, facts))
-    job.outdir.seal(REPORT, MARKDOWN)
+    write_text(job.outdir.output(MARKDOWN), markdown.render(summary, words, facts))
+    write_text(job.outdir.output(CONTACT_SHEET), render_contact_sheet(facts))
+    job.outdir.seal(REPORT, MARKDOWN, CONTACT_SHEET)
     return {"lines": closing_lines(summary, words)}

@@ -4,16 +4,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from feedrate.adapters import CPU
 from feedrate.formats import plugin_of
-from feedrate.loaders import CPU
 from feedrate.pipeline import estimate
 from feedrate.pipeline.run import Run
 
 MACHINE = 1000  # a timed job takes all of this resource, and so runs alone
 TIMED = ("bench", "final", "diagnose", "profile")
-# Where these are light, they run on the login node and spare the queue.
-_LIGHT_UP_TO = 200_000, 1_000_000_000  # records and bytes
-_SERIAL_RULES = ("scan", "prepare", "index")
+_LIGHT_RECORDS, _LIGHT_BYTES = 200_000, 1_000_000_000
 
 _BASE_MB, _PLUGIN_MB, _BYTES_A_RECORD = 1000, 3000, 16
 _INDEX_BYTES_FROM_S3 = 80  # a record's spans, label and path, which a folder would only map
@@ -24,9 +22,12 @@ _LEAST_MINUTES, _MOST_MINUTES = 15, 720  # a job that runs out of time goes on i
 
 
 def light_rules(run: Run) -> tuple[str, ...]:
-    if not run.survey or run.survey.files > _LIGHT_UP_TO[0] or run.survey.bytes > _LIGHT_UP_TO[1]:
+    """Those that are small enough to run on the login node, and spare the queue."""
+    if not run.scan.is_listed:
         return ()
-    return _SERIAL_RULES
+    if run.scan.summary.files > _LIGHT_RECORDS or run.scan.summary.bytes > _LIGHT_BYTES:
+        return ()
+    return ("prepare", "index", "scan") if run.scan.source_is_visible else ("prepare", "index")
 
 
 def _has_plugins(run: Run) -> bool:
@@ -34,34 +35,41 @@ def _has_plugins(run: Run) -> bool:
 
 
 def _seconds(run: Run, step: str) -> float:
-    if not (survey := run.survey):
+    if not run.scan.is_listed:
         return 3600  # for listing a source of unknown size
-    records, size = estimate.records(run)
+    records, size = run.scan.record_count, run.scan.record_bytes
     if step in TIMED:
         usual = estimate.timed_seconds(run, step != "bench")
         usual = estimate.diagnosis_s(run) if step == "diagnose" else usual
-        return (15 if run.brief.remote else 5) * usual
+        return (15 if run.bench.options.remote else 5) * usual
+    if step == "try_transform":
+        return 0
     if step == "scan":
-        return survey.files * _SERIAL_RECORD_S
+        restaged = 0 if run.scan.summary.loose else records * size  # as text and ragged arrays are
+        return run.scan.summary.files * _SERIAL_RECORD_S + restaged / _BYTES_PER_S
     if step in ("prepare", "index"):
-        joins = any(recipe.store == "zip" for recipe in run.settings.variants.values())
-        return records * (_SERIAL_RECORD_S + joins * size / _BYTES_PER_S)
-    passes = {"recode": 1, "verify_part": 3 / run.parts}.get(step, 1 / run.parts)
+        zips = any(variant.store == "zip" for variant in run.settings.variants.values())
+        return records * (_SERIAL_RECORD_S + (size / _BYTES_PER_S if zips else 0))
+    passes = {"recode": 1, "verify_part": 3 / run.convert.parts}.get(step, 1 / run.convert.parts)
     if step == "convert" and _has_plugins(run):
         passes = 3  # one job writes all of a plugin's copy, and reads it back
     return passes * records * (_RECORD_S + size / _BYTES_PER_S)
 
 
+def _minutes(run: Run, step: str) -> float:
+    return min(_LEAST_MINUTES + _seconds(run, step) / 60, _MOST_MINUTES)
+
+
 def _megabytes(run: Run) -> float:
-    if not run.survey:
+    if not run.scan.is_listed:
         return 2 * _BASE_MB
-    _, size = estimate.records(run)
-    each = _BYTES_A_RECORD + _INDEX_BYTES_FROM_S3 * bool(run.brief.remote)
+    each = _BYTES_A_RECORD + (_INDEX_BYTES_FROM_S3 if run.bench.options.remote else 0)
+    base = _BASE_MB + (_PLUGIN_MB if _has_plugins(run) else 0)
     # Up to 64 records are in flight, and a record is copied a few times as it is written.
-    return _BASE_MB + _PLUGIN_MB * _has_plugins(run) + (run.survey.files * each + 128 * size) / 1e6
+    return base + (run.scan.summary.files * each + 128 * run.scan.record_bytes) / 1e6
 
 
-def _growing(amount: Callable[[], float]) -> Callable[..., int]:
+def _doubling_on_retry(amount: Callable[[], float]) -> Callable[..., int]:
     def on_attempt(wildcards: Any, attempt: int) -> int:
         return math.ceil(amount()) * 2 ** (attempt - 1)
 
@@ -74,17 +82,21 @@ def of(run: Run, step: str) -> dict[str, Any]:
         alone = step in (*TIMED, "list_source", "scan", "recode")
         return {"machine": MACHINE if alone else max(1, MACHINE // run.cores)}
 
-    minutes = _growing(lambda: min(_LEAST_MINUTES + _seconds(run, step) / 60, _MOST_MINUTES))
+    minutes = _doubling_on_retry(lambda: _minutes(run, step))
     wanted: dict[str, Any] = {"machine": MACHINE if step in TIMED else 1, "runtime": minutes}
-    if step not in (*TIMED, "recode") and not (step == "list_source" and run.spooled):
-        return wanted | {"mem_mb": _growing(lambda: _megabytes(run))}
+    if step == "try_transform":  # it imports torch
+        return wanted | {"mem_mb": _doubling_on_retry(lambda: _BASE_MB + _PLUGIN_MB)}
+    # What a reader holds in memory is not known before it has run.
+    runs_a_reader = step == "list_source" and not run.scan.is_plain_folder
+    if step not in (*TIMED, "recode") and not runs_a_reader:
+        return wanted | {"mem_mb": _doubling_on_retry(lambda: _megabytes(run))}
     # The whole node. With no memory named, SBATCH_MEM_PER_NODE=0 gives it all, which the page cache
     # needs. With an `mpi` resource, even an empty one, the plugin does not confine us to one task.
     wanted |= {"slurm_extra": "--exclusive", "mem_mb": 0, "mpi": ""}
     if step in TIMED and step != "profile" and (nodes := run.settings.nodes) > 1:
         wanted |= {"mpi": "srun", "nodes": nodes, "tasks": nodes}
-    if step in TIMED and run.brief.device != CPU:
+    if step in TIMED and run.bench.options.device != CPU:
         # `gres` counts for each node. The plugin would take `tasks` for those of each GPU.
-        ranks = 1 if step == "profile" else max(run.brief.world_size) // run.settings.nodes
+        ranks = 1 if step == "profile" else max(run.bench.options.world_size) // run.settings.nodes
         wanted |= {"gres": f"gpu:{ranks}", "tasks_per_gpu": 0}
     return wanted

@@ -1,108 +1,169 @@
 """The steps from the source to the table. Each gives its receipt's content."""
 
+import math
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from feedrate import console
+from feedrate import console, machine, usercode
 from feedrate.console import counted, say
-from feedrate.durable import copy, read_json
-from feedrate.errors import FeedrateError, StorageError
-from feedrate.pipeline import admission, description, handover
-from feedrate.pipeline.job import Job, Receipt
+from feedrate.durable import read_json
+from feedrate.errors import FeedrateError, StorageError, Unsupported, quoted
+from feedrate.pipeline import description, plan_file
+from feedrate.pipeline.conversion_steps import existing_table, reading_of
+from feedrate.pipeline.estimate import check_and_estimate
+from feedrate.pipeline.job_params import Receipt, ScanParams
 from feedrate.pipeline.outdir import RELIST, SKIPPED, TABLE
+from feedrate.pipeline.replacement import reading_note
 from feedrate.pipeline.run import Run
-from feedrate.pipeline.spooling import read_whole
-from feedrate.records.table import Table
 from feedrate.sources import demo, kinds
-from feedrate.sources import scan as scanning
+from feedrate.sources.copies import download_source, is_zip
+from feedrate.sources.dependencies import Watch
 from feedrate.sources.detection import detect
-from feedrate.sources.folder import Survey
-from feedrate.storage import Location, locate
+from feedrate.sources.folder import refuse_empty
+from feedrate.sources.questions import asking_about
+from feedrate.sources.reading import matches
+from feedrate.sources.registry import AUTO, FOLDER, PYTHON, is_plain_folder, read_options
+from feedrate.sources.scan import unusual_pictures
+from feedrate.sources.scan.holdout import Holdout
+from feedrate.sources.scan.inventory import Inventory
+from feedrate.sources.scan.list_folder import list_folder
+from feedrate.sources.scan.parts import ScanResult, check_part, join_parts
+from feedrate.storage import S3Path, locate
 
 
-def _root(job: Job) -> Location:
-    return locate(job.source or job.outdir.demo(job.seed))
+def _list_any_kind(job: ScanParams) -> tuple[Inventory, Receipt]:
+    with asking_about(job.source.path, job.source.kind, job.source.options):
+        return _list(job)
 
 
-def _listing(job: Job) -> dict[str, Any]:
-    """How to list the source, once it is there."""
-    if not job.source:
-        demo.make_demo(job.outdir.demo(job.seed), demo.SURVEY.files, job.seed, job.threads)
-    ours = job.outdir.written_folders(map(locate, job.locations)) if job.source else []
-    return {"seed": job.seed, "splits": job.splits, "ours": ours}
+def _list(job: ScanParams) -> tuple[Inventory, Receipt]:
+    source, work = job.source, job.outdir.listing
+    shutil.rmtree(work, ignore_errors=True)
+    kind = source.kind
+    if kind == AUTO:
+        kind, notes = detect(locate(source.path), source.options)
+        for note in notes:
+            say(f"scan: {note}")
+    if is_plain_folder(kind, source.options, locate(source.path)):
+        inventory = _list_plain_folder(job, work)
+        summary = refuse_empty(locate(inventory.root), inventory.summary)
+        say(f"scan: listed {counted(summary.files, 'image')}, {console.size(summary.bytes)}")
+        return inventory, {"kind": kind, "downloaded": False}
+
+    path = location = locate(source.path)
+    if isinstance(path, S3Path):
+        say(f"scan: downloading {quoted(path)}")
+        wanted = partial(matches, pattern=source.options.get("files"))
+        path = download_source(path, wanted, work / "mirror")
+    reading = reading_of(job, path)
+    reading.watch = watch = Watch(work)
+    inventory = kinds.list_source(
+        kind, reading, work, seed=source.seed, limit=source.limit, policy=source.policy
+    )
+    if kind == PYTHON or source.options.get("transforms"):
+        for file in usercode.loaded_files():
+            watch(file)
+    is_copy = isinstance(location, S3Path) or is_zip(location)
+    if job.times_existing and inventory.record_count:
+        with suppress(Unsupported):  # now, as `reading` still has its first pass over the shards
+            existing_table(job, kind, reading)
+    return inventory, {"kind": reading.kind, "downloaded": is_copy, "watched": watch.close()}
 
 
-def _examining(job: Job) -> dict[str, Any]:
-    return {key: vars(job)[key] for key in ("limit", "on_bad_sample", "threads")}
-
-
-def list_source(job: Job) -> Receipt:
-    kind, receipt = job.kind, dict[str, Any]()
-    if kind == kinds.AUTO:
-        kind, _ = detect(_root(job), job.options.get("files"))
-    if kinds.is_spooled(kind, job.options):
-        survey, receipt = read_whole(job, kind)
+def _list_plain_folder(job: ScanParams, work: Path) -> Inventory:
+    source = job.source
+    if source.path:
+        root, ours = locate(source.path), job.outdir.written_folders(map(locate, source.storages))
     else:
-        survey = scanning.list_source(_root(job), job.outdir.listing, **_listing(job))
-        say(f"scan: listed {counted(survey.files, 'image')}, {console.size(survey.bytes)}")
-    if line := admission.admit(Run.from_json(handover.load(), survey)):
+        root, ours = job.outdir.demo(source.seed), []
+        demo.make_demo(root, demo.SUMMARY.files, source.seed, job.threads)
+    splits = source.options.get("splits")
+    return list_folder(root, work, seed=source.seed, limit=source.limit, splits=splits, ours=ours)
+
+
+def list_source(job: ScanParams) -> Receipt:
+    inventory, receipt = _list_any_kind(job)
+    if not inventory.record_count:  # the join raises, and says why there is none
+        _join(job, inventory, parts=0)
+    summary = inventory.summary
+    if receipt["downloaded"]:  # no dataset may point at our own download
+        summary = replace(summary, loose=False)
+    if line := check_and_estimate(Run.from_json(plan_file.load(), summary)):
         say(f"feedrate: {line}")
-    return receipt | {"survey": survey.to_json()}
+    return receipt | {"survey": summary.to_json()}
 
 
-def scan_part(job: Job) -> Receipt:
-    scanning.scan_part(_root(job), job.outdir.listing, int(job.part), job.parts, **_examining(job))
-    return {}
-
-
-def _scanned(job: Job, table: Path, skipped: Path) -> scanning.Scanned:
-    options = _examining(job) | {"max_bad_percent": job.max_bad_percent}
-    if not job.parts:
-        return scanning.scan_folder(_root(job), table, skipped, **_listing(job), **options)
+@contextmanager
+def _listed(job: ScanParams) -> Iterator[Inventory]:
+    """After an error the user will mend the source, so the next run must list it again."""
     try:
-        return scanning.join_parts(
-            _root(job), job.outdir.listing, job.parts, table, skipped, **options
-        )
+        yield Inventory.read(job.outdir.listing)
     except FeedrateError as error:
-        if not isinstance(error, StorageError):  # the user will mend the source
+        if not isinstance(error, StorageError):
             (job.outdir.listing / RELIST).touch()
         raise
 
 
-def _from_the_listing(job: Job, table: Path, skipped: Path) -> Receipt | None:
-    """Where the job that listed the source has made the table."""
-    listed = read_json(Path(job.listing)) if job.listing else {}
-    if "found" not in listed:
-        return None
-    for name, target in ((TABLE, table), (SKIPPED, skipped)):
-        copy(job.outdir.listing / name, target.parent, target.name)
-    return listed["found"] | {"survey": Survey.from_json(listed["survey"])}
+def scan_part(job: ScanParams) -> Receipt:
+    threads = 1 if job.cluster else math.ceil(machine.cores() / job.parts)
+    with _listed(job) as inventory:
+        check_part(inventory, job.part, job.parts, job.source.policy, threads)
+    return {}
 
 
-def scan(job: Job) -> Receipt:
+def _join(job: ScanParams, inventory: Inventory, parts: int) -> ScanResult:
+    # Snakemake deletes a failed job's outputs, and an error may point at `skipped.csv`.
+    table, skipped = job.outdir.output(TABLE), job.outdir.state / SKIPPED
+    fraction = job.source.options.get("val_fraction")
+    holdout = Holdout(fraction, job.outdir.state / "held_out.npz") if fraction else None
+    return join_parts(inventory, parts, table, skipped, job.source.policy, job.threads, holdout)
+
+
+def scan(job: ScanParams) -> Receipt:
     from feedrate.pipeline.overview import overview  # which loads Pillow
 
-    # Snakemake deletes a failed job's outputs, and an error may point at this list.
-    skipped, table_path = job.outdir.state / SKIPPED, job.outdir.output(TABLE)
-    found = _from_the_listing(job, table_path, skipped) or {
-        **vars(_scanned(job, table_path, skipped)),
-        "root": str(_root(job)),
-    }
-    shutil.move(skipped, job.outdir.output(SKIPPED))
+    if job.listing:
+        listing = read_json(Path(job.listing))
+        with _listed(job) as inventory:
+            result = _join(job, inventory, job.parts)
+    else:
+        listing, work = {"kind": FOLDER, "downloaded": False}, job.outdir.state / "scan"
+        try:
+            result = _join(job, inventory := _list_plain_folder(job, work), parts=0)
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
+    shutil.move(job.outdir.state / SKIPPED, job.outdir.output(SKIPPED))
     job.outdir.seal(TABLE, SKIPPED)
 
-    survey, staging = found.pop("survey"), found.get("staging")
-    table = Table(table_path, locate(found["root"]), staging and Path(staging))
-    receipt = found | description.facts(table, survey.spooled)
-    receipt["notes"] = [*receipt["notes"], *description.workload_notes(table.schema)]
-    for line in description.lines(receipt, table, kinds.view_of(job.options)):
+    table, summary = result.table, inventory.summary
+    receipt = description.facts(table, is_plain_folder=inventory.layout is not None) | {
+        "found": inventory.found,
+        "bad": result.bad,
+        "ignored": result.ignored,
+        "left_out": result.left_out,
+        "examples": result.examples,
+        "notes": [
+            *result.notes,
+            *description.workload_notes(table.schema),
+            *unusual_pictures.notes(table.schema),
+        ],
+    }
+    for line in description.lines(receipt, table, read_options(job.source.options)):
         say(f"scan: {line}")
     return receipt | {
-        "provenance": job.identity | {"folders": survey.folders},
-        "source": str(_root(job)),
-        "source_files": max(survey.files, len(table)),
-        "source_bytes": survey.bytes,
-        "loose": survey.loose,
+        "kind": listing["kind"],
+        "downloaded": listing["downloaded"],
+        "root": inventory.root,
+        "staging": table.staging and str(table.staging),
+        "provenance": job.identity
+        | {"folders": summary.folders, "reading": reading_note(listing["kind"])},
+        "source": job.source.path or inventory.root,
+        "source_files": max(summary.files, len(table)),
+        "source_bytes": summary.bytes,
+        "loose": summary.loose and not listing["downloaded"],
         "overview": overview(table),
     }

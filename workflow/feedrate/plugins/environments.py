@@ -18,12 +18,13 @@ from functools import cache
 from importlib import import_module, metadata
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import feedrate
 from feedrate.durable import checksum, read_json, write_json
 from feedrate.errors import FeedrateError, Unsupported, describe, log_traceback, quoted
-from feedrate.plugins.code import files_of
+from feedrate.imports import checksum_of, with_imports
 from feedrate.plugins.registry import Plugin
 
 HOME = "FEEDRATE_ENVS"  # the variable that moves them
@@ -135,10 +136,19 @@ def versions(plugin: Plugin) -> dict[str, str]:
     return _stamp(plugin).get("versions") or ({} if _absent(plugin) else _versions_here(plugin))
 
 
+def files_of(module: ModuleType) -> list[Path]:
+    """Its own file or package, and all that it imports from its holder or from beside that."""
+    own = Path(str(module.__file__))
+    is_package = own.name == "__init__.py"
+    files = sorted(own.parent.rglob("*.py")) if is_package else [own]
+    holder, root = module.__name__.rpartition(".")[0], is_package + module.__name__.count(".")
+    return with_imports(files, holder, own.parents[is_package], [own.parents[root]])
+
+
 def state(plugin: Plugin) -> dict[str, Any]:
     """What its copies and results depend on: they are made anew when any of it changes."""
     files = [*files_of(plugin.module), *filter(None, [plugin.requirements])]
-    code = checksum(b"".join(Path(file).read_bytes() for file in files))
+    code = checksum_of(map(Path, files))
     return {"runs": not obstacle(plugin), "versions": versions(plugin), "code": code}
 
 

@@ -58,7 +58,8 @@ class Task:
     fields: tuple[Field, ...]  # those that a batch has. `index` is the last.
     workload: str
     image: Field | None  # the one to decode and crop, if there is one
-    needs_collate: bool  # the work is on sound, boxes or a user's function
+    needs_collate: bool  # the work is on sound or boxes, or is a transform or a user's function
+    size: int  # the side of a picture after its crop
     batch_size: int
     shuffle: bool
     cold: bool  # one epoch is timed with the building of the loader, as it always is on S3
@@ -97,6 +98,6 @@ class Task:
 
 def picture(data: bytes) -> NDArray[np.uint8]:
     """An image as every loader must see it: upright, and 8-bit RGB of [height, width, 3]."""
-    from feedrate.workloads.opening import upright
+    from feedrate.media.decoding import upright
 
     return np.ascontiguousarray(upright(data)[0])

@@ -7,23 +7,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from feedrate.durable import checksum
 from feedrate.records.fields import Field, Record
-from feedrate.records.spans import SPAN, SpanFiles
+from feedrate.records.spans import SPAN, Bytes, Integers, SpanFiles
 from feedrate.records.table import STAGED, Origin, Row, Table, columns_of, integers
 
-Integers = NDArray[np.int64]
-Bytes = NDArray[np.uint8]
-
 _VALUES = 1 << 14  # in a block. A writer may hold a header for each.
-WINDOW = 1 << 22  # bytes that are read, checked and written together
+BUFFER_BYTES = 1 << 22  # bytes that are read, checked and written together
 
 
-def windows(sizes: Integers) -> Iterator[slice]:
-    """Runs of rows that have at most WINDOW bytes besides their first row."""
-    cuts = np.flatnonzero(np.diff(sizes.cumsum() // WINDOW)) + 1
+def buffer_slices(sizes: Integers) -> Iterator[slice]:
+    """Runs of rows that have at most BUFFER_BYTES besides their first row."""
+    cuts = np.flatnonzero(np.diff(sizes.cumsum() // BUFFER_BYTES)) + 1
     return (slice(*pair) for pair in pairwise([0, *cuts.tolist(), len(sizes)]))
 
 
@@ -47,9 +43,9 @@ class _Payloads:
         self._checksums, ends = _joined(checksums)
         self._bounds, self._whole = np.append(0, ends), offsets.null_count == len(offsets)
         # `read_many` would not notice that such a file has grown.
-        self._odd = (spans["offset"] < 0) & (spans["length"] >= 0)
+        self._needs_check = (spans["offset"] < 0) & (spans["length"] >= 0)
         if self._whole:
-            self._odd &= spans["length"] == 0
+            self._needs_check &= spans["length"] == 0
             spans["file"], self._files = np.arange(len(spans)), SpanFiles(root, *_joined(paths))
             return
         numbers: dict[bytes, int] = {}
@@ -69,21 +65,21 @@ class _Payloads:
         done = self._files.read_many(spans, places, target, self._whole)
         if not self._whole:  # many fields would run out of descriptors
             self._files.close()
-        if done == len(spans) and not self._odd[rows].any():
+        if done == len(spans) and not self._needs_check[rows].any():
             found = "".join([checksum(view[a:b]) for a, b in zip(starts, stops, strict=True)])
             wanted = self._checksums[self._bounds[rows.start] : self._bounds[rows.stop]]
             if found.encode() == wanted.tobytes():
                 return
         # One by one, which also says what is wrong.
-        own = (rows.start + np.flatnonzero(present)).tolist()
-        for row, start, stop in zip(own, starts, stops, strict=True):
+        present_rows = (rows.start + np.flatnonzero(present)).tolist()
+        for row, start, stop in zip(present_rows, starts, stops, strict=True):
             view[start:stop] = self.fetch(row)
 
     def fetch(self, row: int) -> bytes:
         return self._table.fetch(Origin(*(part[row].as_py() for part in self._origins)))
 
 
-class Block:
+class RecordBlock:
     """Its payloads must be read in the order of their rows, each once."""
 
     def __init__(
@@ -123,14 +119,16 @@ class Block:
         if not isinstance(self._source, Mapping):
             return next(self._source)[1]
         return {
-            name: own.fetch(row) for name, own in self._source.items() if self.sizes[name][row] >= 0
+            name: payloads.fetch(row)
+            for name, payloads in self._source.items()
+            if self.sizes[name][row] >= 0
         }
 
     def _payloads(self, rows: slice) -> dict[str, list[bytes | None]]:
         places, found = {}, {}
         for name, sizes in self.sizes.items():
-            own = np.maximum(sizes[rows], 0)
-            places[name] = np.empty(own.sum(), np.uint8), own.cumsum() - own
+            lengths = np.maximum(sizes[rows], 0)
+            places[name] = np.empty(lengths.sum(), np.uint8), lengths.cumsum() - lengths
         self.read(rows, places)
         for name, (target, starts) in places.items():
             extents = zip(starts.tolist(), self.sizes[name][rows].tolist(), strict=True)
@@ -139,16 +137,16 @@ class Block:
         return found
 
     def lists(self) -> Iterator[dict[str, list[Any]]]:
-        """Every field's values by its name, a window at a time."""
+        """Every field's values by its name, a buffer at a time."""
         scalars = {field.name: self.values(field) for field in self._fields if not field.payload}
         sizes = np.maximum([np.zeros(len(self), np.int64), *self.sizes.values()], 0).sum(axis=0)
-        for rows in windows(sizes):
-            yield {name: own[rows] for name, own in scalars.items()} | self._payloads(rows)
+        for rows in buffer_slices(sizes):
+            yield {name: values[rows] for name, values in scalars.items()} | self._payloads(rows)
 
 
 def blocks(
     table: Table, start: int, stop: int, fields: Sequence[Field] | None = None
-) -> Iterator[Block]:
+) -> Iterator[RecordBlock]:
     """Read all of a block before asking for the next."""
     fields = table.schema.fields if fields is None else fields
     payloads, step = [field for field in fields if field.payload], _VALUES // max(len(fields), 1)
@@ -159,4 +157,4 @@ def blocks(
             source = remote or {
                 f.name: _Payloads(table, columns.select(columns_of(f))) for f in payloads
             }
-            yield Block(range(start, start := start + len(columns)), columns, fields, source)
+            yield RecordBlock(range(start, start := start + len(columns)), columns, fields, source)

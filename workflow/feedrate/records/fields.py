@@ -13,7 +13,7 @@ from feedrate.durable import Buffer, checksum
 from feedrate.errors import FeedrateError, quoted
 
 Kind = Literal["bytes", "array", "int", "float", "text"]
-LABEL = "label"
+LABEL, MASK, TEXT = "label", "mask", "text"
 DETECTION, CLIPS = "detection", "clips"
 IMAGE_MEDIA = ("jpeg", "png", "gif", "webp", "bmp", "pnm", "tiff", "jpeg2000", "avif")
 AUDIO_MEDIA = ("wav", "flac", "ogg", "mp3")
@@ -40,6 +40,9 @@ class Field:
     dtype: str | None = None  # an array of fixed shape; any other array is stored as .npy
     shape: tuple[int, ...] | None = None
     optional: bool = False  # some record lacks it
+    # What the scan found in pictures that `train` decodes:
+    no_rgb: str = ""  # why 8-bit RGB would lose their content
+    adjusted: tuple[str, ...] = ()  # some records that only `workloads.rgb` decodes rightly
 
     @cached_property
     def key(self) -> str:
@@ -117,7 +120,12 @@ class Schema:
         return next((f for f in self.fields if f.name == LABEL and f.kind == "int"), None)
 
     def to_json(self) -> dict[str, Any]:
-        about = {"fields": [asdict(field) for field in self.fields], "classes": list(self.classes)}
+        # A table's id is a hash of this, so keys that most fields lack are left out when empty.
+        fields = [
+            {key: v for key, v in asdict(field).items() if v or key not in ("no_rgb", "adjusted")}
+            for field in self.fields
+        ]
+        about = {"fields": fields, "classes": list(self.classes)}
         return about | ({"content": self.content} if self.content else {})
 
     @classmethod

@@ -3,10 +3,9 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from feedrate import native
-from feedrate.records.spans import SPAN, Spans
+from feedrate.records.spans import SPAN, Bytes, Integers, Spans
 
 GAP = 1 << 16  # reading this much between two spans costs less than another request
 LARGEST = 1 << 23  # past this, requests side by side are faster than a longer one
@@ -14,8 +13,8 @@ LARGEST = 1 << 23  # past this, requests side by side are faster than a longer o
 
 class Merged(NamedTuple):
     ranges: Spans
-    firsts: NDArray[np.int64]  # for each range, the position of its first span
-    starts: NDArray[np.int64]  # for each span, where it is when the ranges are laid back to back
+    firsts: Integers  # for each range, the position of its first span
+    starts: Integers  # for each span, where it is when the ranges are laid back to back
 
 
 def in_blocks(offset: Any, length: Any, block: int) -> Any:
@@ -42,33 +41,24 @@ def merge(spans: Spans, gap: int = GAP, largest: int = LARGEST, block: int = 1) 
     return Merged(ranges, order[opens], starts)
 
 
-def repeats(counts: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def repeats(counts: Integers) -> tuple[Integers, Integers]:
     """For things cut into that many parts each: whose part each is, and which of its owner's."""
     owners = np.repeat(np.arange(len(counts)), counts)
     return owners, np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
 
 
 def copy(
-    source: NDArray[np.uint8],
-    starts: NDArray[np.int64],
-    lengths: NDArray[np.int64],
-    target: NDArray[np.uint8],
-    places: NDArray[np.int64] | None = None,
+    source: Bytes,
+    starts: Integers,
+    lengths: Integers,
+    target: Bytes,
+    places: Integers | None = None,
 ) -> int:
     """Pieces of `source` to their `places`, or else back to back. Gives where the last ends."""
-    if kernel := native.load("gather"):
-        pieces = (a if a is None else np.ascontiguousarray(a) for a in (starts, lengths, places))
-        end = kernel.gather(source, len(source), *pieces, len(starts), target, len(target))
-        if end >= 0:
-            return end
-    lengths, end = np.maximum(lengths, 0), 0
-    places = np.cumsum(lengths) - lengths if places is None else places
-    read, written = source.data, target.data
-    for start, length, place in zip(
-        starts.tolist(), lengths.tolist(), places.tolist(), strict=True
-    ):
-        if length:
-            if min(start, place, len(read) - start - length, len(written) - place - length) < 0:
-                raise ValueError("a piece lies outside its buffer")
-            written[place : (end := place + length)] = read[start : start + length]
+    pieces = (a if a is None else np.ascontiguousarray(a) for a in (starts, lengths, places))
+    end = native.load("gather").gather(
+        source, len(source), *pieces, len(starts), target, len(target)
+    )
+    if end < 0:
+        raise ValueError("a piece lies outside its buffer")
     return end

@@ -1,4 +1,4 @@
-"""Cuts the table into shards, and deals the shards out to parts."""
+"""Cuts the table into shards, and divides the shards among the parts of a job."""
 
 import math
 from collections.abc import Sequence

@@ -1,5 +1,6 @@
 """The span index: for each record and payload field, `(file, offset, length)`."""
 
+import ctypes
 import io
 import os
 import resource
@@ -7,25 +8,31 @@ import sys
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import DTypeLike, NDArray
 
 from feedrate import native
-from feedrate.durable import Stored, storing
+from feedrate.durable import StoredFile, checksum, measure, storing
 from feedrate.errors import FeedrateError, quoted
 from feedrate.storage import Location, S3Path
 
 SPAN = np.dtype([("file", "<i8"), ("offset", "<i8"), ("length", "<i8")])
 Spans = NDArray[np.void]
+Integers = NDArray[np.int64]
+Bytes = NDArray[np.uint8]
+Checksums = NDArray[np.uint64]
 
 # A length of -1: the record lacks the field. A file of -1: the bytes are not in one piece in a
-# file, so the format's module reads them, and gives `offset` a meaning of its own.
+# file, so the format's fetcher reads them, and gives `offset` a meaning of its own.
 ABSENT = (-1, 0, -1)
 NO_FILE = -1
 
 _KEPT = (-1, 0, 0, 0)  # a file that the kernel has yet to open
+_SECRET_WORDS = 24
 
 
 def _kept_open() -> int:
@@ -44,7 +51,7 @@ def npy_header(dtype: DTypeLike, shape: tuple[int, ...]) -> bytes:
 
 def store_array(
     folder: Location, name: str, dtype: DTypeLike, length: int, pieces: Iterable[Any]
-) -> Stored:
+) -> StoredFile:
     """Write a .npy file piece by piece, so that the whole is never in memory."""
     with storing(folder, name) as sink:
         sink.write(npy_header(dtype, (length,)))
@@ -53,17 +60,28 @@ def store_array(
     return sink.stored
 
 
-def load_array(path: Location, start: int = 0, stop: int | None = None) -> NDArray[Any]:
+def load_array(
+    path: Location, start: int = 0, stop: int | None = None, written: StoredFile | None = None
+) -> NDArray[Any]:
+    """With `written`, the whole file is read, and must be as it says."""
     try:
         if isinstance(path, S3Path):
-            return _download_array(path, start, stop)
+            return _download_array(path, start, stop, written)
+        if written and measure(path.parent, path.name).checksum != written.checksum:
+            raise ValueError
         return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))[start:stop]
+    except FileNotFoundError:
+        raise FeedrateError(f"{quoted(path)} is missing") from None
     except (OSError, ValueError, EOFError):
-        raise FeedrateError(f"{quoted(path)} is missing or damaged") from None
+        raise FeedrateError(f"{quoted(path)} is damaged") from None
 
 
-def _download_array(path: S3Path, start: int, stop: int | None) -> NDArray[Any]:
-    with path.open() as file:
+def _download_array(
+    path: S3Path, start: int, stop: int | None, written: StoredFile | None
+) -> NDArray[Any]:
+    if written and checksum(data := path.read_bytes()) != written.checksum:
+        raise ValueError
+    with io.BytesIO(data) if written else path.open() as file:
         np.lib.format.read_magic(file)
         (length,), _, dtype = np.lib.format.read_array_header_1_0(file)
         count = len(range(length)[start:stop])
@@ -79,10 +97,29 @@ def read_at(descriptor: int, offset: int, target: memoryview) -> int:
     return done
 
 
+@cache
+def _xxhash() -> NDArray[np.uint64]:
+    """What native/checksum.h needs of the xxhash library: its function, and its default secret."""
+    loaded = ctypes.CDLL(xxhash._xxhash.__file__)  # type: ignore[attr-defined]
+    table = np.zeros(1 + _SECRET_WORDS, np.uint64)
+    table[0] = ctypes.cast(loaded.XXH3_64bits, ctypes.c_void_p).value or 0
+    loaded.XXH3_generateSecret_fromSeed(native.argument(table[1:]), ctypes.c_uint64(0))
+    return table
+
+
+def first_damaged(
+    memory: Bytes, starts: Integers, lengths: Integers, checksums: Checksums
+) -> int | None:
+    """The position of the first piece of `memory` that does not have its checksum."""
+    pieces = map(np.ascontiguousarray, (starts, lengths, checksums))
+    found = native.load("spans").first_damaged(memory, len(memory), *pieces, len(starts), _xxhash())
+    return None if found < 0 else found
+
+
 class SpanFiles:
     """Reads spans from the files that they name. Safe to share between threads and after fork."""
 
-    def __init__(self, root: Location, paths: NDArray[np.uint8], ends: NDArray[np.int64]) -> None:
+    def __init__(self, root: Location, paths: Bytes, ends: Integers) -> None:
         """`paths` holds the files' paths from `root` back to back, and `ends` where each ends."""
         self._open: dict[int, int] = {}
         self._kept = np.full((min(len(ends), _kept_open()), len(_KEPT)), _KEPT, np.int64)
@@ -99,17 +136,21 @@ class SpanFiles:
         return self._root + self._paths[self._ends[file - 1] if file else 0 : self._ends[file]]
 
     def read_many(
-        self, spans: Spans, places: NDArray[np.int64], target: NDArray[np.uint8], whole: bool
+        self,
+        spans: Spans,
+        places: Integers,
+        target: Bytes,
+        whole: bool,
+        checksums: Checksums | None = None,
     ) -> int:
         """Read each span to its place in `target`, passing over those that have no file.
 
-        Gives how many it got through. The next is left for `read_into`, or for `read_whole` if the
-        spans are `whole` files, and those say what is wrong with it.
+        Gives how many it got through, and found to have their `checksums`. The next is left for
+        `read_into`, or for `read_whole` if the spans are `whole` files, which say what is wrong.
         """
-        if not (kernel := native.load("spans")):
-            return 0
-        how = (*self._files, whole, self.may_map)
-        return kernel.read_spans(spans, places, len(spans), target, len(target), *how)
+        checking = (None, None) if checksums is None else (checksums, _xxhash())
+        how = (*self._files, whole, self.may_map, *checking)
+        return native.load("spans").read_spans(spans, places, len(spans), target, len(target), *how)
 
     def read_into(self, file: int, offset: int, target: memoryview) -> None:
         descriptor = self._open.get(file)
@@ -152,8 +193,7 @@ class SpanFiles:
         while self._open:
             os.close(self._open.popitem()[1])
         if self._kept[:, 0].max(initial=-1) >= 0:
-            kernel: Any = native.load("spans")
-            kernel.close_files(self._kept, len(self._kept))
+            native.load("spans").close_files(self._kept, len(self._kept))
 
     __del__ = close
 
@@ -161,7 +201,7 @@ class SpanFiles:
 class SpanObjects(SpanFiles):
     """The same on S3, with a request for each read."""
 
-    def __init__(self, root: S3Path, paths: NDArray[np.uint8], ends: NDArray[np.int64]) -> None:
+    def __init__(self, root: S3Path, paths: Bytes, ends: Integers) -> None:
         super().__init__(root, paths, ends)
         self._prefix, self._lock = root, threading.Lock()
         self.newest = 0.0  # when the youngest object read so far was written, by the server's clock
@@ -178,10 +218,8 @@ class SpanObjects(SpanFiles):
             raise FeedrateError(f"{quoted(self.object(file))} is cut short")
         return size
 
-    def read_many(
-        self, spans: Spans, places: NDArray[np.int64], target: NDArray[np.uint8], whole: bool
-    ) -> int:
-        return 0
+    def read_many(self, *_: Any, **__: Any) -> int:
+        return 0  # the kernel reads only files
 
     def read_into(self, file: int, offset: int, target: memoryview) -> None:
         self._read(file, offset, target)

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
-from feedrate.durable import checksum, replacing
+from feedrate.durable import Buffer, checksum, replacing
 from feedrate.errors import FeedrateError, quoted
-from feedrate.hashing import xxhash
 from feedrate.records.fields import Field, Record, Schema
 from feedrate.sequences import batched, in_order
 from feedrate.storage import Location, S3Path, concurrency, read_range
@@ -37,6 +37,9 @@ class Origin(NamedTuple):
     size: int
     checksum: str
     media: str
+
+    def matches(self, data: Buffer) -> bool:
+        return len(data) == self.size and checksum(data) == self.checksum
 
 
 _ORIGIN = ("binary", "int64", "int64", "string", "string")
@@ -61,6 +64,13 @@ def columns_of(field: Field) -> list[str]:
     if field.payload:
         return [f"{field.key}.{part}" for part in Origin._fields]
     return [field.key]
+
+
+def same_scalar(one: Any, other: Any) -> bool:
+    """In type and bit for bit, except that all NaNs are the same."""
+    if isinstance(one, float) and isinstance(other, float):
+        return one.hex() == other.hex()
+    return type(one) is type(other) and one == other
 
 
 def integers(column: "pa.ChunkedArray") -> NDArray[np.int64]:
@@ -122,16 +132,14 @@ class Table:
         self.schema = Schema.from_json(about)
         self.field_bytes: dict[str, int] = about["bytes"]
         self.splits: list[Split] = []
-        self._length = 0
         for name, count in about["splits"].items():
-            self.splits.append(Split(name, self._length, self._length + count))
-            self._length += count
+            self.splits.append(Split(name, len(self), len(self) + count))
 
     def _open(self) -> BinaryIO:
         return self.path.open() if isinstance(self.path, S3Path) else open(self.path, "rb")
 
     def __len__(self) -> int:
-        return self._length
+        return self.splits[-1].stop if self.splits else 0
 
     @property
     def bytes(self) -> int:
@@ -168,6 +176,14 @@ class Table:
     ) -> Iterator[NDArray[np.int64]]:
         """A column in pieces, with -1 for an absent value."""
         return (integers(block[name]) for block in self.blocks(start, stop, [name]) if len(block))
+
+    def checksums(
+        self, field: Field, start: int = 0, stop: int | None = None
+    ) -> Iterator[NDArray[np.uint64]]:
+        """Of a field's payloads, in pieces, with 0 for an absent one."""
+        for block in self.blocks(start, stop, [f"{field.key}.checksum"]):
+            digits = "".join(text or "0" * 16 for text in block[0].to_pylist())
+            yield np.frombuffer(bytes.fromhex(digits), ">u8").astype("<u8")
 
     def largest(self, field: Field) -> int:
         """The size of the field's largest payload."""
@@ -221,7 +237,7 @@ class Table:
         except OSError as error:
             problem = f"cannot be read any more ({error.strerror})"
         else:
-            if len(data) == origin.size and checksum(data) == origin.checksum:
+            if origin.matches(data):
                 return data
             problem = "changed after the scan"
         shown = quoted(os.fsdecode(path) if isinstance(path, bytes) else path)

@@ -10,16 +10,20 @@ from numpy.typing import NDArray
 from feedrate.errors import FeedrateError, unknown
 
 JITTERS = ("clip", "frame", "none")
+LARGEST_SIZE = 4096
 
 
 @dataclass(frozen=True)
-class View:
+class ReadOptions:
     modalities: Sequence[str] | None = None  # the fields to read; None for all
     num_seq: int = 1
     seq_len: int = 2
     jitter: str = "clip"  # what shares one draw of the colour jitter
     sample_rate: int = 16_000
-    seconds: float = 1.0
+    seconds: float | None = None  # by default one, but all of a sound with a transcript
+    size: int = 224  # the side of a picture after a named recipe
+    transform: Any = None  # a recipe's name, "module:attribute", or the object
+    eval_transform: Any = None
 
     @property
     def frames(self) -> int:

@@ -1,4 +1,4 @@
-"""`report.md`: the short of it, to paste into a ticket."""
+"""`report.md`: a short report to paste into a ticket."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -6,7 +6,7 @@ from typing import Any
 
 from feedrate import console
 from feedrate.bench.cells import FAULTS, describe
-from feedrate.report import sections, tables, wording
+from feedrate.report import rankings, tables, wording
 from feedrate.report.summary import Summary
 from feedrate.report.verdict import Verdict
 
@@ -31,7 +31,7 @@ def _table(table: tables.Table) -> str:
 
     head = line(_text(column.title) for column in table.columns)
     rule = line("--:" if column.kind == tables.NUMBER else "---" for column in table.columns)
-    body = (line(_text(entry.text) for entry in entries) for _, entries in table.lines)
+    body = (line(_text(column.text(row)) for column in table.columns) for row in table.rows)
     return "\n".join((head, rule, *body))
 
 
@@ -47,29 +47,29 @@ def _failures(summary: Summary) -> Iterator[str]:
 def _blocks(summary: Summary, verdict: Verdict, facts: dict[str, Any]) -> Iterator[str]:
     yield f"## {_text(verdict.headline)}"
     source = "generated pictures" if facts["demo"] else facts["source"]
-    yield _text(f"feedrate report on {source}: {wording.extent(facts)}.")
+    yield _text(f"feedrate report on {source}: {wording.dataset_line(facts)}.")
     yield _list(verdict.reasons)
     yield "\n".join(  # another kind of bullet starts another list
         f"* **{_text(answer.question)}** {_text(answer.short)} {_text(answer.detail)}"
         for answer in verdict.answers
     )
-    if verdict.cautions:
+    if verdict.warnings:
         yield "### Cautions"
-        yield _list(verdict.cautions)
-    for ranking in sections.leading(sections.rankings(summary)):
+        yield _list(verdict.warnings)
+    for ranking in rankings.leading_rankings(rankings.rankings(summary)):
         yield f"### {_text(ranking.title)} {_text(ranking.where)}"
         yield _table(tables.ranking_table(ranking))
-        yield _text(" ".join(wording.marks(ranking)))
-    found = facts["findings"]
-    if found.changes:
+        yield _text(" ".join(tables.ranking_legend(ranking)))
+    findings = facts["findings"]
+    if findings.changes:
         yield "### Changes that were tried"
-        yield _table(tables.change_table(found.changes))
-    if found.paced:
+        yield _table(tables.change_table(findings.changes))
+    if findings.paced:
         yield f"### At {facts['settings']['target_rate']:,.10g} samples/s"
-        yield _table(tables.paced_table(found.paced, summary))
-    if found.ceilings:
+        yield _table(tables.paced_table(findings.paced, summary))
+    if findings.ceilings:
         yield "### Ceilings"
-        yield _list(f"{ceiling.title}: {ceiling.value}" for ceiling in found.ceilings)
+        yield _list(f"{ceiling.title}: {ceiling.value}" for ceiling in findings.ceilings)
     if facts["copies"]:
         yield "### Conversion time and size on disk"
         yield _table(tables.copy_table(facts))
@@ -78,10 +78,8 @@ def _blocks(summary: Summary, verdict: Verdict, facts: dict[str, Any]) -> Iterat
         yield f"### {console.counted(count, 'cell')} without a rate"
         yield failures
     yield "### Machine"
-    yield _list(f"{name}: {value}" for name, value in wording.circumstances(facts).items())
+    yield _list(f"{name}: {value}" for name, value in wording.run_details(facts).items())
 
 
-def render(
-    summary: Summary, answer: dict[str, Any], verdict: Verdict, facts: dict[str, Any]
-) -> str:
+def render(summary: Summary, verdict: Verdict, facts: dict[str, Any]) -> str:
     return "\n\n".join(filter(None, _blocks(summary, verdict, facts))) + "\n"

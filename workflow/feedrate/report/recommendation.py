@@ -1,22 +1,31 @@
-"""`recommendation.json`: the answer, from the ranking that is nearest to training."""
+"""`recommendation.json`: the cell to use, from the ranking nearest to training, and its cost."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
-from feedrate.bench.cells import UNKNOWN, CopyKey, copy_key
-from feedrate.formats import EXISTING
-from feedrate.loaders import OURS
-from feedrate.report.findings import BAR
-from feedrate.report.statistics import CLOSE
-from feedrate.report.summary import Summary, is_baseline
+from feedrate.adapters import OURS
+from feedrate.bench.cells import (
+    UNKNOWN,
+    CopyKey,
+    Row,
+    copy_key,
+    is_baseline,
+    is_users_shards,
+    is_yours,
+)
+from feedrate.report.statistics.ties import CLOSE, LARGE_LEAD, ties_with
+from feedrate.report.summary import Summary
+
+LEAST_UTILISATION = 0.9  # MLPerf Storage's least utilisation of an accelerator
 
 _KEYS = (
     "cell format variant loader storage settings workload batch_size cache samples_per_s ci_low "
     "ci_high speedup_vs_files indicative shuffle_quality world_size stage_s "
-    "speedup_ci_low speedup_ci_high bottleneck utilisation device"
+    "speedup_ci_low speedup_ci_high bottleneck utilisation device "
+    "speedup_vs_yours speedup_vs_yours_ci_low speedup_vs_yours_ci_high"
 ).split()
 _LEADERS = 3
-_LARGE_LEAD = 1.2
 _HEADROOM = 1.25  # over the target, which stands in for a paced consumer that has not run
 _LESS_CPU, _LESS_DISK = 1.1, 1.05  # a smaller difference does not settle a tie
 
@@ -32,42 +41,38 @@ def deciding(summary: Summary) -> Summary:
     )
 
 
-def _ties(leader: dict[str, Any], row: dict[str, Any]) -> bool:
-    if row["finalist"] != leader["finalist"]:  # the final has settled it
-        return False
-    if row["ranking"] == leader["ranking"]:
-        if leader["ties_with_fastest"]:
-            return row["ties_with_fastest"]
-        return row["place"] <= leader["place"]
-    # On another storage, the same work.
-    alike = row["ranking"].partition(".")[2] == leader["ranking"].partition(".")[2]
-    close = CLOSE if leader["ci_low"] else _LARGE_LEAD
-    near = leader["samples_per_s"] < close * row["samples_per_s"]
-    overlaps = (row["ci_high"] or 0) > (leader["ci_low"] or math.inf)
-    return alike and (near or overlaps)
+def _without_ours(rows: Summary) -> Summary:
+    return [row for row in rows if row["loader"] != OURS]
+
+
+def _unique(rows: Summary) -> Summary:
+    return [*{row["cell"]: row for row in rows}.values()]
 
 
 def baselines(rows: Summary) -> Summary:
     """What a conversion must beat. Where the source is shards, loose files are one more copy."""
-    return [row for row in rows if row["format"] == EXISTING] or [*filter(is_baseline, rows)]
+    return [*filter(is_users_shards, rows)] or [*filter(is_baseline, rows)]
 
 
 def unconverted(rows: Summary) -> Summary:
     return [row for row in baselines(rows) if not row["converted"]]
 
 
-def has_headroom(row: dict[str, Any], target: float) -> bool:
+def has_headroom(row: Row, target: float) -> bool:
     return row["samples_per_s"] >= _HEADROOM * target
 
 
-def feeds(row: dict[str, Any], target: float) -> bool:
+def feeds(row: Row, target: float) -> bool:
     """A short paced trial can live on the loader's queue, so the steady rate must do as well."""
     if row["utilisation"] is None:
         return has_headroom(row, target)
-    return row["utilisation"] >= BAR and row["samples_per_s"] >= BAR * target
+    return (
+        row["utilisation"] >= LEAST_UTILISATION
+        and row["samples_per_s"] >= LEAST_UTILISATION * target
+    )
 
 
-def _cheapest(rows: Summary) -> dict[str, Any]:
+def _cheapest(rows: Summary) -> Row:
     for key, margin in (("cpu_ms_per_sample", _LESS_CPU), ("disk_bytes", _LESS_DISK)):
         least = min(row[key] or 0 for row in rows)
         rows = [row for row in rows if (row[key] or 0) <= margin * least]
@@ -78,44 +83,46 @@ def _sufficient(rows: Summary, target: float) -> Summary:
     """Those that need no conversion, and keep a model as busy as any other does."""
     if rows[0]["workload"] == "raw":  # which says nothing of training
         return []
-    best, stand = max(row["utilisation"] or 0 for row in rows), unconverted(rows)
-    paced = [row for row in stand if row["utilisation"] is not None]
-    fast = (r for r in paced or stand if feeds(r, target) or has_headroom(r, target))
+    best, as_is = max(row["utilisation"] or 0 for row in rows), unconverted(rows)
+    paced = [row for row in as_is if row["utilisation"] is not None]
+    fast = (r for r in paced or as_is if feeds(r, target) or has_headroom(r, target))
     return [row for row in fast if CLOSE * (row["utilisation"] or 1) >= best]
 
 
-def pick(rows: Summary, target: float | None = None) -> tuple[dict[str, Any], Summary]:
+def pick(rows: Summary, target: float | None = None) -> tuple[Row, Summary]:
     """The fastest; among ties, no conversion, then less CPU, then less disk. And the other ties.
 
     With a target, data that meets it as it stands wins, however fast the others are.
     """
-    leader, tied = rows[0], [row for row in rows if _ties(rows[0], row)]
+    leader, tied = rows[0], [row for row in rows if ties_with(rows[0], row)]
     # Noisy rounds tie with anything, which is no reason to give up a large lead.
-    near = [r for r in tied if r["samples_per_s"] > leader["samples_per_s"] / _LARGE_LEAD]
-    as_it_is = {row["cell"] for row in unconverted(rows)}
-    choice = _cheapest([row for row in near if row["cell"] in as_it_is] or near or [leader])
+    near = [r for r in tied if r["samples_per_s"] > leader["samples_per_s"] / LARGE_LEAD]
+    as_is = {row["cell"] for row in unconverted(rows)}
+    choice = _cheapest([row for row in near if row["cell"] in as_is] or near or [leader])
     enough = _sufficient(rows, target) if target else []
     if enough and choice not in enough:
         choice = enough[0]
-        tied = [row for row in enough if _ties(choice, row)]
+        tied = [row for row in enough if ties_with(choice, row)]
     return choice, [row for row in tied if row is not choice]
 
 
 def contenders(rows: Summary) -> Summary:
-    """With and without our loader: the pick, and the best that needs no conversion. And the usual.
+    """The cells that a user would choose among.
 
-    That is loose files under a DataLoader.
+    With and without our loader: the pick, and the best that needs no conversion. And loose files
+    under a DataLoader.
     """
-    others = [row for row in rows if row["loader"] != OURS]
+    others = _without_ours(rows)
     wanted = [
         row for some in (rows, others) if some for row in (pick(some)[0], *unconverted(some)[:1])
     ]
     wanted += [row for row in unconverted(rows) if row["loader"] == "torch"][:1]
-    return [*{row["cell"]: row for row in wanted}.values()]
+    return _unique(wanted)
 
 
 def finalists(summary: Summary) -> Summary:
     chosen = [row for rows in by_storage(summary).values() for row in _finalists(rows)]
+    chosen += [row for row in summary if is_yours(row) and row["status"] == "ok"]
     return chosen if len(chosen) > 1 else []
 
 
@@ -129,26 +136,52 @@ def by_storage(summary: Summary) -> dict[str, Summary]:
 def _finalists(rows: Summary) -> Summary:
     """The leaders; the best of each format; and without our loader, the best and the baseline.
 
-    A format whose job met a slow spell of the machine gets its second chance here.
+    A format whose job ran while the machine was slow gets its second chance here.
     """
-    others = [row for row in rows if row["loader"] != OURS]
+    others = _without_ours(rows)
     best = {row["format"]: row for row in reversed(rows)}
-    baselines = [[*filter(is_baseline, some)][:1] for some in (rows, others)]
-    wanted = [*rows[:_LEADERS], *best.values(), *others[:1], *baselines[0], *baselines[1]]
-    return [*{row["cell"]: row for row in wanted}.values()]
+    loose = [row for some in (rows, others) for row in [*filter(is_baseline, some)][:1]]
+    return _unique([*rows[:_LEADERS], *best.values(), *others[:1], *loose])
 
 
 def recommend(
     summary: Summary, paths: dict[CopyKey, str], target: float | None = None
 ) -> dict[str, Any]:
-    def answer(rows: Summary) -> dict[str, Any]:
+    def described(rows: Summary) -> dict[str, Any]:
         choice, ties = pick(rows, target)
         found = {"path": paths[copy_key(choice)], "ties": [row["cell"] for row in ties]}
         return {key: choice[key] for key in _KEYS} | found
 
     rows = deciding(summary)
-    others = [row for row in rows if row["loader"] != OURS]
+    others = _without_ours(rows)
     nothing: dict[str, Any] = dict.fromkeys([*_KEYS, "path"]) | {"ties": []}
-    return (answer(rows) if rows else nothing) | {
-        "without_feedrate": answer(others) if others else None
+    return (described(rows) if rows else nothing) | {
+        "without_feedrate": described(others) if others else None
+    }
+
+
+@dataclass(frozen=True)
+class SourceSize:
+    """The size of the whole source, of which `limit` may have left some out."""
+
+    scale: float  # its records, over those that were converted
+    epoch: float  # its samples in an epoch of the measured split
+
+
+def cost(
+    choice: Row, copy: Row, baseline: Row | None, source: SourceSize, target: float | None
+) -> dict[str, Any]:
+    """Of converting, and when it has paid back. A model gains nothing from a rate over `target`."""
+    seconds = source.scale * (copy["write_s"] + copy["index_s"] + copy["verify_s"])
+    saved = payback = None
+    if baseline:
+        before, after = (min(r["samples_per_s"], target or math.inf) for r in (baseline, choice))
+        saved = source.epoch / before - source.epoch / after
+        payback = max(1, math.ceil(seconds / saved)) if saved > 0 else None
+    return {
+        "conversion_s": seconds,
+        "extra_disk_bytes": round(source.scale * copy["disk_bytes"]),
+        "saved_s_per_epoch": saved,
+        "payback_epoch": payback,
+        "projected": source.scale > 1,
     }

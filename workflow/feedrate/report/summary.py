@@ -10,22 +10,38 @@ from typing import Any
 
 import pandas as pd
 
-from feedrate.bench import shuffling
-from feedrate.bench.cells import UNKNOWN, WARM, Cell, CopyKey
+from feedrate.adapters import OTHER_WORK
+from feedrate.adapters.access import SHUFFLED
+from feedrate.bench.cells import (
+    UNKNOWN,
+    WARM,
+    Cell,
+    CopyKey,
+    Row,
+    is_baseline,
+    is_users_shards,
+    is_yours,
+)
+from feedrate.bench.check import shuffling
 from feedrate.bench.trials import TRAFFIC, Trial, hardware
 from feedrate.durable import write_text
-from feedrate.formats import BASELINE, EXISTING
-from feedrate.formats.variants import DEFAULT, ORIGINAL
-from feedrate.loaders.access import SHUFFLED
-from feedrate.report import levelling, statistics
-from feedrate.report.findings import LIMITS
+from feedrate.formats.variants import ORIGINAL
+from feedrate.report.statistics import drift, intervals, ties
 from feedrate.spreadsheets import guarded, unguarded
 from feedrate.workloads import WORKLOAD_ORDER
 
-Summary = list[dict[str, Any]]
+Summary = list[Row]
 Conversions = dict[CopyKey, dict[str, Any]]
 
 WEAK = "weak-shuffle"
+# What can hold a cell back. The summary has a column `<name>_per_s` for each.
+LIMITS = {
+    "bandwidth": "the storage's bandwidth",
+    "requests": "the storage's requests a second",
+    "reading": "reading the format",
+    "decoding": "decoding and augmenting",
+    "handover": "handing batches over",
+}
 
 _MEDIANS = "first_batch_s build_s wait_p50_s wait_p99_s".split()
 _RESULTS = (
@@ -35,14 +51,15 @@ _RESULTS = (
     "wait_p50_s wait_p99_s wait_max_s peak_memory_bytes bytes_read resident "
     "slowest_rank_per_s scaling_efficiency padding later_epoch_per_s stage_s"
 ).split()
-_EXPLAINED = ["speedup_ci_low", "speedup_ci_high", "bottleneck"]
-_EXPLAINED += [*(f"{name}_per_s" for name in LIMITS), "utilisation", "converted"]
-_COLUMNS = ["cell", *Cell.__dataclass_fields__, *_RESULTS, *TRAFFIC, *_EXPLAINED]
-_INTEGERS = "place rounds epoch_samples steady_samples disk_bytes peak_memory_bytes bytes_read"
-_INTEGERS += " ".join(["", "padding", *TRAFFIC])
+_DIAGNOSIS = ["speedup_ci_low", "speedup_ci_high", "bottleneck"]
+_DIAGNOSIS += [*(f"{name}_per_s" for name in LIMITS), "utilisation", "converted"]
+_DIAGNOSIS += ["speedup_vs_yours", "speedup_vs_yours_ci_low", "speedup_vs_yours_ci_high"]
+_COLUMNS = ["cell", *Cell.__dataclass_fields__, *_RESULTS, *TRAFFIC, *_DIAGNOSIS]
+_INTEGERS = "place rounds epoch_samples steady_samples disk_bytes peak_memory_bytes".split()
+_INTEGERS += ["bytes_read", "padding", *TRAFFIC]
 
 
-def _measured(timed: list[Trial], estimate: statistics.Estimate) -> dict[str, Any]:
+def _timed_columns(timed: list[Trial], estimate: intervals.Estimate) -> dict[str, Any]:
     def known(name: str) -> list[Any]:
         return [trial[name] for trial in timed if trial[name] is not None]
 
@@ -76,21 +93,21 @@ def _measured(timed: list[Trial], estimate: statistics.Estimate) -> dict[str, An
     }
 
 
-def _described(own: list[Trial], conversions: Conversions) -> dict[str, Any]:
-    cell = Cell.from_columns(own[0])
-    row: dict[str, Any] = dict.fromkeys(_COLUMNS) | cell.columns()
+def _untimed_columns(cell_trials: list[Trial], conversions: Conversions) -> Row:
+    cell = Cell.from_columns(cell_trials[0])
+    row: Row = dict.fromkeys(_COLUMNS) | cell.columns()
     row |= {"ranking": cell.ranking, "lossy": cell.lossy, "decides": False}
-    conversion = conversions.get(cell.copy, {})
-    row["converted"] = conversion.get(
-        "converted", not (is_baseline(row) or cell.format == EXISTING)
-    )
+    conversion = {"converted": False} if is_yours(row) else conversions.get(cell.copy, {})
+    row["converted"] = conversion.get("converted", not (is_baseline(row) or is_users_shards(row)))
     if "write_s" in conversion:
         row["conversion_s"] = conversion["write_s"] + conversion["index_s"]
         row["disk_bytes"] = conversion["disk_bytes"]
         row["stage_s"] = conversion.get("stage_s")
-    remarks = [*dict.fromkeys(filter(None, (r for t in own for r in t["reason"].split("; "))))]
-    quality = next((t["shuffle_quality"] for t in own if t["stage"] == "check"), None)
-    for check in (trial for trial in own if trial["stage"] == "check"):
+    remarks = [
+        *dict.fromkeys(filter(None, (r for t in cell_trials for r in t["reason"].split("; "))))
+    ]
+    quality = next((t["shuffle_quality"] for t in cell_trials if t["stage"] == "check"), None)
+    for check in (trial for trial in cell_trials if trial["stage"] == "check"):
         row |= {name: check[name] for name in ("padding", *TRAFFIC)}
     if not shuffling.admitted(quality):
         row["ranking"] += f".{WEAK}"
@@ -107,98 +124,116 @@ def summarise(trials: Sequence[Trial], conversions: Conversions, cache: str = WA
     for trial in trials:
         if trial["stage"] != "tuning":
             by_cell[trial["cell"]].append(trial)
-    levelled = levelling.level(trials)
+    levelled = drift.level(trials)
     machines = [*dict.fromkeys(map(hardware, trials))]
     rows, estimates, machine = [], {}, {}
-    for cell, own in by_cell.items():
-        if all(trial["stage"] == "check" and trial["status"] == "ok" for trial in own):
+    for cell, cell_trials in by_cell.items():
+        if all(trial["stage"] == "check" and trial["status"] == "ok" for trial in cell_trials):
             # Defaults that the search chose as well are not timed twice.
-            own = own + by_cell[replace(Cell.from_columns(own[0]), tuned=True).id]
-        stage = "final" if any(trial["stage"] == "final" for trial in own) else "round"
-        row = _described(own, conversions)
-        row["finalist"] = stage == "final" and own[-1]["cell"] == cell
-        machine[cell] = hardware(own[-1])
+            cell_trials = (
+                cell_trials + by_cell[replace(Cell.from_columns(cell_trials[0]), tuned=True).id]
+            )
+        stage = "final" if any(trial["stage"] == "final" for trial in cell_trials) else "round"
+        row = _untimed_columns(cell_trials, conversions)
+        row["finalist"] = stage == "final" and cell_trials[-1]["cell"] == cell
+        machine[cell] = hardware(cell_trials[-1])
         if len(machines) > 1:
             row["ranking"] += f".machine{machines.index(machine[cell]) + 1}"
-        if fault := next((trial for trial in own if trial["status"] != "ok"), None):
+        if fault := next((trial for trial in cell_trials if trial["status"] != "ok"), None):
             row |= {name: fault[name] for name in ("status", "reason", "settings")}
         else:
-            estimates[cell] = levelled[own[-1]["cell"], stage]
-            row |= _measured([t for t in own if t["stage"] == stage], estimates[cell])
+            estimates[cell] = levelled[cell_trials[-1]["cell"], stage]
+            row |= _timed_columns([t for t in cell_trials if t["stage"] == stage], estimates[cell])
         rows.append(row)
     passed = [row for row in rows if row["status"] == "ok"]
     _place(passed, estimates)
     _compare_with_files(passed, machine, estimates)
+    _compare_with_yours(passed, estimates)
     _mark_deciding(passed, cache)
     return sorted(rows, key=lambda row: (row["ranking"], -(row["samples_per_s"] or 0)))
 
 
-def _place(rows: Summary, estimates: dict[str, statistics.Estimate]) -> None:
+def _place(rows: Summary, estimates: dict[str, intervals.Estimate]) -> None:
     for ranking in {row["ranking"] for row in rows}:
         ranked = {r["cell"]: estimates[r["cell"]] for r in rows if r["ranking"] == ranking}
-        places, fastest = statistics.places(ranked), max(ranked.values(), key=lambda e: e.rate)
+        places, fastest = ties.places(ranked), max(ranked.values(), key=lambda e: e.rate)
         for row in (row for row in rows if row["cell"] in ranked):
             row["place"] = places[row["cell"]]
-            row["ties_with_fastest"] = not statistics.beats(fastest, ranked[row["cell"]])
+            row["ties_with_fastest"] = not ties.beats(fastest, ranked[row["cell"]])
 
 
 def _compare_with_files(
-    rows: Summary, machines: dict[str, str], estimates: dict[str, statistics.Estimate]
+    rows: Summary, machines: dict[str, str], estimates: dict[str, intervals.Estimate]
 ) -> None:
     """Re-encoded copies are ranked apart, but their ratio is to the user's own files too."""
 
-    def work(row: dict[str, Any]) -> tuple[str, ...]:
+    def work(row: Row) -> tuple[str, ...]:
         return row["storage"], Cell.from_columns(row).work, machines[row["cell"]]
 
     loose: defaultdict[tuple[str, ...], list[tuple[bool, float, str]]] = defaultdict(list)
     for row in rows:
-        if is_baseline(row) and shuffling.admitted(row["shuffle_quality"]):
+        if is_users_files(row) and shuffling.admitted(row["shuffle_quality"]):
             loose[work(row)].append((row["finalist"], row["samples_per_s"], row["cell"]))
     for row in (row for row in rows if loose[work(row)]):
         _, rate, best = max(loose[work(row)])
         row["speedup_vs_files"] = row["samples_per_s"] / rate
         if best != row["cell"]:
-            interval = statistics.ratio(estimates[row["cell"]], estimates[best])
+            interval = intervals.ratio_interval(estimates[row["cell"]], estimates[best])
             row["speedup_ci_low"], row["speedup_ci_high"] = interval or (None, None)
 
 
-def is_baseline(row: dict[str, Any]) -> bool:
-    return (row["format"], row["variant"]) == (BASELINE, DEFAULT)
+def does_other_work(row: Row) -> bool:
+    """Whether the user's own loader gives other shapes or types than the recipe."""
+    return is_yours(row) and f"; {OTHER_WORK} " in (row["reason"] or "")
+
+
+def _compare_with_yours(rows: Summary, estimates: dict[str, intervals.Estimate]) -> None:
+    for yours in (row for row in rows if is_yours(row) and not does_other_work(row)):
+        for row in (row for row in rows if row["ranking"] == yours["ranking"] and row is not yours):
+            interval = intervals.ratio_interval(estimates[row["cell"]], estimates[yours["cell"]])
+            low, high = interval or (None, None)
+            row["speedup_vs_yours"] = row["samples_per_s"] / yours["samples_per_s"]
+            row["speedup_vs_yours_ci_low"], row["speedup_vs_yours_ci_high"] = low, high
+
+
+def is_users_files(row: Row) -> bool:
+    """Loose files that had to be written from another kind of source are one more format."""
+    return is_baseline(row) and not row["converted"]
 
 
 def _mark_deciding(rows: Summary, cache: str) -> None:
     """Those nearest to training: the most ranks, tuned if any are, well shuffled, lossless."""
-    fit = [
+    eligible = [
         row
         for row in rows
         if row["access"] == SHUFFLED
         and row["cache"] in (cache, UNKNOWN)
-        and not (row["sweep"] or row["lossy"])
+        and not (row["sweep"] or row["lossy"] or is_yours(row))
         and shuffling.admitted(row["shuffle_quality"])
         and (row["workload"] != "raw" or row["images"] == ORIGINAL)
     ]
 
-    def distance(row: dict[str, Any]) -> tuple[int, int, bool]:
+    def distance(row: Row) -> tuple[int, int, bool]:
         return WORKLOAD_ORDER.index(row["workload"]), -row["world_size"], not row["tuned"]
 
-    nearest = min(map(distance, fit), default=None)
-    for row in fit:
+    nearest = min(map(distance, eligible), default=None)
+    for row in eligible:
         row["decides"] = distance(row) == nearest
 
 
 def write_summary(path: Path, summary: Summary) -> None:
     rows = [row | {"settings": json.dumps(row["settings"])} for row in summary]
     frame = pd.DataFrame([{k: guarded(v) for k, v in r.items()} for r in rows], columns=_COLUMNS)
-    frame = frame.astype(dict.fromkeys(_INTEGERS.split(), "Int64"))
+    frame = frame.astype(dict.fromkeys(_INTEGERS, "Int64"))
     # Only the characters of the line's end get quoted, and a reason may hold either.
     write_text(path, frame.to_csv(index=False, float_format="%.6g", lineterminator="\r\n"))
 
 
 def read_summary(path: Path) -> Summary:
-    kinds: dict[str, Any] = dict.fromkeys(("cell", "storage", "variant", "reason", "ranking"), str)
-    kinds |= dict.fromkeys(_INTEGERS.split(), "Int64")
-    kinds |= dict.fromkeys(("indicative", "ties_with_fastest"), "boolean")
-    frame = pd.read_csv(path, dtype=kinds, keep_default_na=False, na_values=[""])
+    dtypes: dict[str, Any] = dict.fromkeys(("cell", "storage", "variant", "reason", "ranking"), str)
+    dtypes |= dict.fromkeys(_INTEGERS, "Int64")
+    dtypes |= dict.fromkeys(("indicative", "ties_with_fastest"), "boolean")
+    frame = pd.read_csv(path, dtype=dtypes, keep_default_na=False, na_values=[""])
     stored = frame.astype(object).where(frame.notna(), None).to_dict("records")
     rows = [{name: unguarded(value) for name, value in row.items()} for row in stored]
     return [row | {"settings": json.loads(row["settings"])} for row in rows]

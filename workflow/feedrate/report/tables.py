@@ -1,18 +1,19 @@
-"""The tables of the page and of `report.md`, as plain text with a key to sort each entry by."""
+"""The tables of the report, as columns that give each row's text."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from operator import methodcaller
 from typing import Any
 
 from feedrate import console
-from feedrate.bench.cells import COLD, copy_name
+from feedrate.adapters.access import SHUFFLED
+from feedrate.bench.cells import COLD, Cell, Row, copy_name, is_loose_files, ranks_text
+from feedrate.bench.plan import CACHED, swept
 from feedrate.formats import plugin_of
-from feedrate.loaders.access import SHUFFLED
-from feedrate.report.findings import LIMITS, Ceiling, Change, Paced
-from feedrate.report.names import settings_text
-from feedrate.report.sections import Ranking, Row, Sweep, remark
-from feedrate.report.summary import Summary
+from feedrate.report.diagnosis import Ceiling, Paced, TriedChange
+from feedrate.report.rankings import Ranking, is_beaten_in_first_place, remark
+from feedrate.report.summary import LIMITS, Summary
+from feedrate.report.wording import pair, settings_text, utilisation_text
+from feedrate.workloads import WORKLOAD_ORDER
 
 NAME, NUMBER, TEXT, PROSE = "name", "number", "text", "prose"  # the last two may wrap
 
@@ -24,225 +25,234 @@ ratio = "{:.2f}×".format
 @dataclass(frozen=True)
 class Column:
     title: str
-    value: Callable[[Row], Any]  # None where the row has none
-    text: Callable[[Row], str]
+    source: str | Callable[[Row], Any]  # a key, which a row may lack, or a function of the row
+    show: Callable[[Any], str] = str  # the value as text
     kind: str = NUMBER
+    show_row: Callable[[Row], str] | None = None  # in place of `show`, for text that needs more
+
+    def value(self, row: Row) -> Any:
+        """None where the row has none. The page sorts by it."""
+        value = self.source(row) if callable(self.source) else row.get(self.source)
+        return None if value == "" else value
+
+    def text(self, row: Row) -> str:
+        if (value := self.value(row)) is None:
+            return "–" if self.kind == NUMBER else ""
+        return self.show_row(row) if self.show_row else self.show(value)
 
 
-@dataclass(frozen=True)
-class Entry:
-    text: str
-    key: Any
-    kind: str
-
-
-@dataclass(frozen=True)
 class Table:
-    columns: list[Column]
-    lines: list[tuple[Row, list[Entry]]]
-
-
-def _column(title: str, source: Any, show: Callable[[Any], str], kind: str = NUMBER) -> Column:
-    """`source` is a function of the row, or a key, which results from older versions may lack."""
-    value = source if callable(source) else methodcaller("get", source)
-    return Column(title, value, lambda row: show(value(row)), kind)
-
-
-def _words(title: str, source: Any, kind: str = NAME) -> Column:
-    return _column(title, source, str, kind)
-
-
-def _table(columns: Iterable[Column], rows: Summary) -> Table:
     """Without the columns that no row fills."""
 
-    def entry(column: Column, row: Row) -> Entry:
-        if (value := column.value(row)) in (None, ""):
-            return Entry("–" * (column.kind == NUMBER), None, column.kind)
-        return Entry(column.text(row), value, column.kind)
-
-    kept = [c for c in columns if any(c.value(row) not in (None, "") for row in rows)]
-    return Table(kept, [(row, [entry(column, row) for column in kept]) for row in rows])
+    def __init__(self, columns: Iterable[Column], rows: Summary) -> None:
+        self.columns = [c for c in columns if any(c.value(row) is not None for row in rows)]
+        self.rows = rows
 
 
-def _wait(seconds: float) -> str:
+def _text_column(title: str, source: str | Callable[[Row], Any], kind: str = NAME) -> Column:
+    return Column(title, source, kind=kind)
+
+
+def _milliseconds(seconds: float) -> str:
     return f"{1000 * seconds:,.{0 if seconds >= 0.01 else 2}f}"
 
 
 def _place(row: Row) -> str:
-    return "† " * (row["place"] == 1 and not row["ties_with_fastest"]) + str(row["place"])
+    return f"† {row['place']}" if is_beaten_in_first_place(row) else str(row["place"])
 
 
 def _rate(row: Row) -> str:
-    return "* " * bool(row["finalist"]) + number(row["samples_per_s"])
+    rate = number(row["samples_per_s"])
+    return f"* {rate}" if row["finalist"] else rate
 
 
-def _interval(row: Row) -> str:
+def _interval_text(row: Row) -> str:
     return f"{row['ci_low']:,.0f}–{row['ci_high']:,.0f}"
 
 
-def _fault(row: Row) -> str:
+def _fault_text(row: Row) -> str:
     return "" if row["status"] == "ok" else f"{row['status']}: {row['reason']}"
 
 
-def _spelt(title: str, key: str, text: Callable[[Row], str]) -> Column:
-    return Column(title, methodcaller("get", key), text)
-
-
-_PAIR = [_words("Format", copy_name), _words("Loader", "loader")]
-_PLACE = _spelt("Place", "place", _place)
-_RATE = _spelt("Samples/s", "samples_per_s", _rate)
-_INTERVAL = _spelt("95% interval", "ci_low", _interval)
-_SPEEDUP = _column("vs best files", "speedup_vs_files", ratio)
-_SHUFFLE = _column("Shuffle quality", "shuffle_quality", "{:.2f}".format)
-_CPU = _column("CPU ms a sample", "cpu_ms_per_sample", "{:.3g}".format)
-# Rounded down, so that what misses the bar never seems to reach it.
-_UTILISATION = _column("Utilisation", "utilisation", lambda share: f"{int(100 * share + 1e-9)}%")
-_BOTTLENECK = _words("Bottleneck", "bottleneck")
-_MEDIAN_WAIT = _column("Median wait, ms", "wait_p50_s", _wait)
-_LONG_WAIT = _column("p99 wait, ms", "wait_p99_s", _wait)
-_FROM_DEVICE = _column("Read from the device", "bytes_read", console.size)
+_PAIR = [_text_column("Format", copy_name), _text_column("Loader", "loader")]
+_SPEEDUP = Column("vs best files", "speedup_vs_files", ratio)
+_UTILISATION = Column("Utilisation", "utilisation", utilisation_text)
+_CPU = Column("CPU ms a sample", "cpu_ms_per_sample", "{:.3g}".format)
+_BOTTLENECK = _text_column("Bottleneck", "bottleneck")
+_P99_WAIT = Column("p99 wait, ms", "wait_p99_s", _milliseconds)
 
 
 def ranking_table(ranking: Ranking, partial: bool = False) -> Table:
     """`partial` says that a loader may pass over some fields, so what it read matters."""
 
-    def usual(row: Row) -> Row:
-        return ranking.defaults.get(row["cell"], {})
-
     def notes(row: Row) -> str:
-        with_defaults = usual(row) and _fault(usual(row)) and f"with defaults: {_fault(usual(row))}"
-        parts = (settings_text(row["settings"]), remark(row), with_defaults)
-        return _fault(row) or "; ".join(part for part in parts if isinstance(part, str) and part)
+        parts = [settings_text(row["settings"]), remark(row)]
+        if (defaults := ranking.defaults.get(row["cell"])) and (fault := _fault_text(defaults)):
+            parts.append(f"with defaults: {fault}")
+        return _fault_text(row) or "; ".join(filter(None, parts))
 
     first = ranking.first
-    columns = [_PLACE, *_PAIR, _RATE, _INTERVAL, _SPEEDUP]
-    columns.append(_column("With defaults", lambda row: usual(row).get("samples_per_s"), number))
-    columns += [_SHUFFLE] * (first["access"] == SHUFFLED)
-    columns += [_column("Scaling efficiency", "scaling_efficiency", percent)]
-    columns += [_FROM_DEVICE] * (partial and first["cache"] == COLD)
-    columns += [_MEDIAN_WAIT, _LONG_WAIT] * ranking.requests
-    columns += [_UTILISATION, _BOTTLENECK]
-    return _table([*columns, _words("Settings and remarks", notes, PROSE)], ranking.rows)
-
-
-def further_table(ranking: Ranking) -> Table:
-    """What `ranking_table` leaves out."""
-
-    def margin(row: Row) -> str:
-        return f"{row['speedup_ci_low']:.2f}–{row['speedup_ci_high']:.2f}×"
-
-    columns = [*_PAIR, _column("As timed", "timed_per_s", number)]
-    columns.append(_spelt("vs files, 95% interval", "speedup_ci_low", margin))
-    if ranking.first["world_size"] > 1:
-        columns.append(_column("Slowest rank", "slowest_rank_per_s", number))
-        columns.append(_column("Padding for equal steps", "padding", number))
-    for epoch in ("first", "later") * ranking.remote:
-        columns.append(_column(f"Requests, {epoch} epoch", f"{epoch}_epoch_requests", number))
-        columns.append(_column(f"Read, {epoch} epoch", f"{epoch}_epoch_bytes", console.size))
-    columns += [_LONG_WAIT] * (not ranking.requests)
-    columns += [_CPU, _column("Peak memory", "peak_memory_bytes", console.size)]
-    return _table(columns, [row for row in ranking.rows if row["status"] == "ok"])
-
-
-def sweep_table(sweep: Sweep) -> Table:
-    def result(row: Row) -> str:
-        if row["status"] != "ok":
-            return _fault(row)
-        return number(row["samples_per_s"]) + (f" ({_interval(row)})" if row["ci_low"] else "")
-
-    rows = [
-        {"pair": pair} | {str(value): result(row) for value, row in line.items()}
-        for pair, line in sweep.lines.items()
+    columns = [
+        Column("Place", "place", show_row=_place),
+        *_PAIR,
+        Column("Samples/s", "samples_per_s", show_row=_rate),
+        Column("95% interval", "ci_low", show_row=_interval_text),
+        Column("vs yours", "speedup_vs_yours", ratio),
+        _SPEEDUP,
+        Column("With defaults", ranking.rate_with_defaults, number),
     ]
-    values = (_words(str(value), str(value), PROSE) for value in sweep.values)
-    return _table([_words("Format and loader", "pair"), *values], rows)
+    if first["access"] == SHUFFLED:
+        columns.append(Column("Shuffle quality", "shuffle_quality", "{:.2f}".format))
+    columns.append(Column("Scaling efficiency", "scaling_efficiency", percent))
+    if partial and first["cache"] == COLD:
+        columns.append(Column("Read from the device", "bytes_read", console.size))
+    if ranking.is_latency:
+        columns += [Column("Median wait, ms", "wait_p50_s", _milliseconds), _P99_WAIT]
+    columns += [_UTILISATION, _BOTTLENECK]
+    return Table([*columns, _text_column("Settings and remarks", notes, PROSE)], ranking.rows)
 
 
-def _telling_apart(rows: Summary) -> list[Column]:
-    """Of the columns that can tell cells apart, only those that do so here."""
+def _identifying_columns(rows: Summary) -> list[Column]:
+    """The format and the loader, and whatever else differs among these rows."""
 
     def how(row: Row) -> str:
         return row["sweep"] or ("tuned" if row["tuned"] else "untuned")
 
-    work = [
-        *(_words(key.capitalize(), key) for key in ("storage", "workload", "cache", "access")),
-        _column("Ranks", "world_size", str),
-        _column("Batch", "batch_size", str),
-        _words("Settings", how),
-    ]
+    keys = ("storage", "workload", "cache", "access")
+    work = [_text_column(key.capitalize(), key) for key in keys]
+    work += [Column("Ranks", "world_size"), Column("Batch", "batch_size")]
+    work.append(_text_column("Settings", how))
     return [*_PAIR, *(column for column in work if len({*map(column.value, rows)}) > 1)]
-
-
-def cell_table(summary: Summary) -> Table:
-    rate = _column("Samples/s", "samples_per_s", number)
-    results = [_words("Status", "status"), rate, _SPEEDUP, _CPU, _BOTTLENECK]
-    return _table([*_telling_apart(summary), *results, _words("Reason", "reason", PROSE)], summary)
 
 
 def copy_table(facts: dict[str, Any]) -> Table:
     several = len({copy["storage"] for copy in facts["copies"]}) > 1
 
     def described(copy: Row) -> Row:
-        name = copy_name(copy) + " (lossy)" * bool(copy.get("lossy"))
-        row = {"name": name + f" on {copy['storage']}" * several, "where": copy["folder"]}
+        name = copy_name(copy) + (" (lossy)" if copy.get("lossy") else "")
+        name += f" on {copy['storage']}" if several else ""
+        row = {"name": name, "where": copy["folder"]}
         if "refused" in copy:
             return row | {"where": f"unsupported: {copy['refused']}"}
         if "stage_s" in copy:
             took = console.duration(copy["stage_s"])
             how = f"copied from {copy['folder']} in {took}, verified, and removed after its job"
             return row | {"where": how}
-        stays = copy["in_place"]
+        in_place, disk = copy["in_place"], console.size(copy["disk_bytes"])
+        sharded = not is_loose_files(copy) and not plugin_of(copy["format"])
         return row | {
             **{key: console.duration(copy[key]) for key in ("index_s", "verify_s")},
-            "write": "in place" if stays else console.duration(copy["write_s"]),
-            "speed": None if stays else f"{facts['records'] / copy['write_s']:,.0f} samples/s",
-            "disk": "+" * stays + console.size(copy["disk_bytes"]),
-            "shards": None
-            if copy["format"] == "files" or plugin_of(copy["format"])
-            else copy["shards"],
+            "write": "in place" if in_place else console.duration(copy["write_s"]),
+            "speed": None if in_place else f"{facts['records'] / copy['write_s']:,.0f} samples/s",
+            "disk": f"+{disk}" if in_place else disk,
+            "shards": copy["shards"] if sharded else None,
         }
 
     titles = {"write": "Write", "speed": "Write speed", "index_s": "Index", "verify_s": "Verify"}
     titles |= {"disk": "On disk", "shards": "Shards"}
-    costs = (_words(title, key, NUMBER) for key, title in titles.items())
-    columns = [_words("Format", "name"), *costs, _words("Folder", "where", PROSE)]
-    return _table(columns, [*map(described, facts["copies"])])
+    costs = (Column(title, key) for key, title in titles.items())
+    columns = [_text_column("Format", "name"), *costs, _text_column("Folder", "where", PROSE)]
+    return Table(columns, [*map(described, facts["copies"])])
 
 
-def change_table(changes: list[Change]) -> Table:
+def change_table(changes: list[TriedChange]) -> Table:
     def gain(row: Row) -> str:
         low, high = row["gain_ci_low"], row["gain_ci_high"]
         return ratio(row["gain"]) + (f" ({low:.2f}–{high:.2f})" if low and high else "")
 
     columns = [
-        _words("Change", lambda row: row["words"] + " (lossy)" * row["lossy"], TEXT),
-        _spelt("Gain (95% interval)", "gain", gain),
-        _column("Samples/s at that gain", "samples_per_s", number),
-        _words("Clear gain", lambda row: "yes" if row["helps"] else "no"),
-        _words("To rank it, add to --config", "config", PROSE),
+        _text_column("Change", lambda r: r["words"] + (" (lossy)" if r["lossy"] else ""), TEXT),
+        Column("Gain (95% interval)", "gain", show_row=gain),
+        Column("Samples/s at that gain", "samples_per_s", number),
+        _text_column("Clear gain", lambda row: "yes" if row["helps"] else "no"),
+        _text_column("To rank it, add to --config", "config", PROSE),
     ]
-    return _table(columns, sorted(map(vars, changes), key=lambda row: -row["gain"]))
+    return Table(columns, sorted(map(vars, changes), key=lambda row: -row["gain"]))
 
 
 def paced_table(paced: list[Paced], summary: Summary) -> Table:
     cells = {row["cell"]: row for row in summary}
     rows = [cells[one.cell] | vars(one) for one in paced]
     columns = [
-        *_telling_apart(rows),
+        *_identifying_columns(rows),
         _UTILISATION,
-        _spelt("Steps that stalled", "stalls", "{0[stalls]:,} of {0[steps]:,}".format),
-        _column("Longest stall, ms", "longest_stall_s", _wait),
-        _column("Cores needed", "cores_used", "{:.1f}".format),
+        Column("Steps that stalled", "stalls", show_row="{0[stalls]:,} of {0[steps]:,}".format),
+        Column("Longest stall, ms", "longest_stall_s", _milliseconds),
+        Column("Cores needed", "cores_used", "{:.1f}".format),
     ]
-    return _table(columns, rows)
+    return Table(columns, rows)
+
+
+def ranking_legend(ranking: Ranking) -> Iterator[str]:
+    """What the signs and the less usual columns of its table mean."""
+    if any(row["finalist"] for row in ranking.passed):
+        yield "A star marks rates from the final, in which the leaders took turns."
+    if any(map(is_beaten_in_first_place, ranking.passed)):
+        yield "† is slower than the fastest, but too near the cells above it to be placed apart."
+    if ranking.first["world_size"] > 1:
+        yield (
+            "Scaling efficiency compares the ranks with one that does its part while the others "
+            "rest."
+        )
+
+
+def details_table(ranking: Ranking) -> Table:
+    """What `ranking_table` leaves out."""
+
+    def margin(row: Row) -> str:
+        return f"{row['speedup_ci_low']:.2f}–{row['speedup_ci_high']:.2f}×"
+
+    columns = [*_PAIR, Column("As timed", "timed_per_s", number)]
+    columns.append(Column("vs files, 95% interval", "speedup_ci_low", show_row=margin))
+    if ranking.first["world_size"] > 1:
+        columns.append(Column("Slowest rank", "slowest_rank_per_s", number))
+        columns.append(Column("Padding for equal steps", "padding", number))
+    for epoch in ("first", "later") if ranking.remote else ():
+        columns.append(Column(f"Requests, {epoch} epoch", f"{epoch}_epoch_requests", number))
+        columns.append(Column(f"Read, {epoch} epoch", f"{epoch}_epoch_bytes", console.size))
+    if not ranking.is_latency:
+        columns.append(_P99_WAIT)
+    columns += [_CPU, Column("Peak memory", "peak_memory_bytes", console.size)]
+    return Table(columns, ranking.passed)
+
+
+def sweep_tables(summary: Summary) -> dict[str, Table]:
+    """By title. Each has a row for every pair, and a column for every value of the setting."""
+    results: dict[str, dict[str, dict[int, str]]] = {}
+    for row in sorted(summary, key=lambda r: (WORKLOAD_ORDER.index(r["workload"]), r["cell"])):
+        if row["sweep"] and not row["sweep"].startswith(CACHED):
+            name, value = swept(Cell.from_columns(row))
+            ranks = f", {ranks_text(row)}" if row["world_size"] > 1 else ""
+            title = f"{name} ({row['workload']}, {row['cache']}{ranks}, on {row['storage']})"
+            result = _fault_text(row) or number(row["samples_per_s"])
+            if row["ci_low"]:
+                result += f" ({_interval_text(row)})"
+            results.setdefault(title, {}).setdefault(pair(row), {})[value] = result
+    tables = {}
+    for title, by_pair in results.items():
+        values = sorted({value for line in by_pair.values() for value in line})
+        columns = [_text_column(str(value), str(value), PROSE) for value in values]
+        rows = [
+            {"pair": name} | {str(value): result for value, result in line.items()}
+            for name, line in by_pair.items()
+        ]
+        tables[title] = Table([_text_column("Format and loader", "pair"), *columns], rows)
+    return tables
+
+
+def cell_table(summary: Summary) -> Table:
+    rate = Column("Samples/s", "samples_per_s", number)
+    results = [_text_column("Status", "status"), rate, _SPEEDUP, _CPU, _BOTTLENECK]
+    results.append(_text_column("Reason", "reason", PROSE))
+    return Table([*_identifying_columns(summary), *results], summary)
 
 
 def limit_table(ranking: Ranking) -> Table:
-    limits = (_column(name.capitalize(), f"{name}_per_s", number) for name in LIMITS)
-    delivered = _column("Delivered", "samples_per_s", number)
-    return _table([*_PAIR, delivered, *limits, _BOTTLENECK], ranking.passed)
+    limits = (Column(name.capitalize(), f"{name}_per_s", number) for name in LIMITS)
+    delivered = Column("Delivered", "samples_per_s", number)
+    return Table([*_PAIR, delivered, *limits, _BOTTLENECK], ranking.passed)
 
 
 def ceiling_table(ceilings: list[Ceiling]) -> Table:
-    columns = [_words("Ceiling", "title", TEXT), _words("Measured", "value", NUMBER)]
-    return _table([*columns, _words("How", "how", PROSE)], [*map(vars, ceilings)])
+    columns = [_text_column("Ceiling", "title", TEXT), Column("Measured", "value")]
+    return Table([*columns, _text_column("How", "how", PROSE)], [*map(vars, ceilings)])

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from feedrate.console import Progress
 from feedrate.durable import store
-from feedrate.sources.folder import Survey
+from feedrate.sources.summary import SourceSummary
 
-SURVEY = Survey("demo 1", files=512, bytes=60_000_000)
+SUMMARY = SourceSummary("demo 1", files=512, bytes=60_000_000)
 
 _CLASSES = ("amber", "azure", "coral", "indigo", "lime", "olive", "plum", "teal")
 # Measured on 1,000 ImageNet training images, one from each class: the common dimensions by their

@@ -1,84 +1,50 @@
-"""A first look at a folder of images, which opens none that is named like one."""
+"""Summarises a folder of images from names and dates, and opens no file that is named like one."""
 
 from collections import Counter, deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import xxhash
 
 from feedrate.errors import FeedrateError, quoted
-from feedrate.sources import images
-from feedrate.sources.entries import Entry
-from feedrate.sources.layout import Tops
-from feedrate.sources.listing import walk
+from feedrate.media import images
+from feedrate.sources.layout import LayoutBuilder
+from feedrate.sources.listing import Entry, walk
+from feedrate.sources.reading import IMAGE
+from feedrate.sources.summary import SourceSummary
 from feedrate.storage import Location
 
 
-@dataclass(frozen=True)
-class Survey:
-    """What a look at names and dates tells, before any work."""
-
-    fingerprint: str
-    files: int
-    bytes: int
-    # Images under the root ("") and under each folder of the top two levels.
-    folders: dict[str, int] = field(default_factory=dict)
-    unreachable: frozenset[str] = frozenset()  # dead links, and what cannot be read
-    examples: tuple[tuple[str, int], ...] = ()  # a few images from all over it, and their sizes
-    spooled: bool = False  # it has been read whole, and `files` counts its records
-    loose: bool = True  # its samples are files, which the baseline can leave in place
-
-    def to_json(self) -> dict[str, Any]:
-        examples = [list(example) for example in self.examples]
-        return vars(self) | {"unreachable": sorted(self.unreachable), "examples": examples}
-
-    @classmethod
-    def from_json(cls, value: dict[str, Any]) -> "Survey":
-        examples = tuple((path, size) for path, size in value["examples"])
-        return cls(
-            value["fingerprint"],
-            value["files"],
-            value["bytes"],
-            value["folders"],
-            frozenset(value["unreachable"]),
-            examples,
-            value.get("spooled", False),
-            value.get("loose", True),
-        )
-
-
-def survey(root: Location, ours: Iterable[Path] = (), splits: bool | None = None) -> Survey:
-    ours, tally = tuple(ours), Tally(root)
+def summarise(
+    root: Location, ours: Iterable[Path] = (), splits: bool | None = None
+) -> SourceSummary:
+    ours, builder = tuple(ours), SummaryBuilder(root)
     for entry in walk(root, ours):
-        tally.add(entry)
-    has_images = tally.files > 0 or any(
-        images.is_image(root, entry.path)
-        for entry in walk(root, ours)
-        if not entry.skip and not entry.path.endswith("/")
+        builder.add(entry)
+    has_images = builder.files > 0 or any(
+        images.is_image(root, entry.path) for entry in walk(root, ours) if entry.is_file
     )
-    return refuse_empty(root, tally.survey(splits, has_images))
+    return refuse_empty(root, builder.summary(splits, has_images))
 
 
-def refuse_empty(root: Location, found: Survey) -> Survey:
-    if not found.files:
-        raise FeedrateError(
-            f"source {quoted(root)} holds no images. Check the path, and that its disk is mounted."
-            if isinstance(root, Path)
-            else f"source {quoted(root)} holds no images. Check the bucket and the prefix."
-        )
-    return found
+def refuse_empty(root: Location, summary: SourceSummary) -> SourceSummary:
+    if not summary.files:
+        first = next((entry.path for entry in walk(root) if entry.is_file), None)
+        advice = "Check the path, and that its disk is mounted."
+        if first:
+            advice = f"Its files are such as {quoted(first)}."
+        elif not isinstance(root, Path):
+            advice = "Check the bucket and the prefix."
+        raise FeedrateError(f"source {quoted(root)} holds no images. {advice}")
+    return summary
 
 
-class Tally:
-    """Builds a Survey from the entries of a walk."""
-
+class SummaryBuilder:
     def __init__(self, root: Location) -> None:
         self.files = self._bytes = 0  # named like images
         self._other_files = self._other_bytes = 0  # whose names do not tell
-        self._root, self._digest, self._tops = root, xxhash.xxh3_64(), Tops()
-        self._folders = Counter({"": 0})
+        self._root, self._digest, self._layout = root, xxhash.xxh3_64(), LayoutBuilder(IMAGE)
+        self._folders: Counter[str] = Counter()
         self._unreachable: set[str] = set()
         self._examples: deque[tuple[str, int]] = deque(maxlen=32)
 
@@ -86,9 +52,9 @@ class Tally:
         path = entry.path
         if entry.bad:
             self._unreachable.add(path.rstrip("/"))
-        elif not entry.skip and path.endswith("/") and path.count("/") <= 2:
+        elif entry.is_folder and path.count("/") <= 2:
             self._folders[path[:-1]] = 0
-        if entry.skip or path.endswith("/") or images.named_like_other(path):
+        if not entry.is_file or images.named_like_other(path):
             self._digest.update(ascii((path, entry.skip)).encode())
             return
         self._digest.update(ascii(entry).encode())
@@ -100,16 +66,24 @@ class Tally:
         self._bytes += entry.size
         if self.files % max(1, 2 ** (self.files.bit_length() - 4)) == 0:  # eight for each doubling
             self._examples.append((str(self._root / path), entry.size))
-        self._tops.add(path)
-        above = path.split("/")[:-1]
-        for folder in {"", "/".join(above[:1]), "/".join(above[:2])}:
-            self._folders[folder] += 1
+        self._layout.add(entry)
+        top, *below = path.split("/", 2)
+        if below:
+            self._folders[top] += 1
+        if len(below) > 1:
+            self._folders[f"{top}/{below[0]}"] += 1
 
-    def survey(self, splits: bool | None, has_images: bool) -> Survey:
+    def summary(self, splits: bool | None, has_images: bool) -> SourceSummary:
         """`has_images` may be true though no file is named like one."""
         files, size = self.files, self._bytes
         if has_images and not files:
             files, size = self._other_files, self._other_bytes
-        self._tops.are_splits(self._root, splits)
-        found = (dict(self._folders), frozenset(self._unreachable), tuple(self._examples))
-        return Survey(self._digest.hexdigest(), files, size, *found)
+        self._layout.layout(splits)  # raises where the user has to say
+        return SourceSummary(
+            fingerprint=self._digest.hexdigest(),
+            files=files,
+            bytes=size,
+            folders={"": self.files, **self._folders},
+            unreachable=frozenset(self._unreachable),
+            examples=tuple(self._examples),
+        )

@@ -1,4 +1,8 @@
-"""What the reader of a kind of source is given, and what it yields."""
+"""What the reader of a kind of source is given, and what it yields.
+
+A reader is a function `read(reading)` that yields an `Incoming` for each record, and a `Skip` for
+all else in the source. It raises `FeedrateError` where the whole cannot be trusted or understood.
+"""
 
 import fnmatch
 import os
@@ -6,16 +10,23 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from braceexpand import braceexpand
 
 from feedrate.errors import FeedrateError, quoted
+from feedrate.media.audio import named_like_audio
+from feedrate.media.images import named_like_image
 from feedrate.records.fields import Schema
-from feedrate.sources.entries import Entry
-from feedrate.sources.listing import walk
+from feedrate.sources.listing import Entry, walk
 
 IMAGE, AUDIO = "image", "audio"
+NOT_IN_FILES = "not named by the option files"
+
+
+def role_by_name(path: str) -> str:
+    """IMAGE, AUDIO or ""."""
+    return IMAGE if named_like_image(path) else AUDIO if named_like_audio(path) else ""
 
 
 class Part(NamedTuple):
@@ -71,6 +82,8 @@ class Skip(NamedTuple):
     name: str
     reason: str
     bad: bool = False  # it was meant as a sample
+    split: str = ""  # of a bad one, where that is known
+    label: int | str | None = None
 
 
 @cache
@@ -98,6 +111,10 @@ class Reading:
     ours: tuple[Path, ...] = ()  # our output folders, which no walk may enter
     # Call it before a file is read or a folder is listed: a change then leads to a new scan.
     watch: Callable[[str | Path], None] = lambda path: None
+    kind: str = ""  # for a reader that has several
+    # For `feedrate inspect`, which reads only a part of a large source:
+    sample: list[Entry] | None = None  # in place of the source's walk
+    most_rows: int | None = None  # of each table
 
     # What the reader finds. `content` and `schema` must be set before the first record.
     found: str = ""  # such as "a CSV table of 470 rows"
@@ -106,26 +123,27 @@ class Reading:
     content: str = ""  # see `Schema.content`
     varying: set[str] = field(default_factory=set)  # arrays of no fixed shape, even if all agree
     schema: Schema | None = None  # where the source states it exactly
+    first_pass: Any = None  # over shards, kept for the format `existing`
 
     @property
     def folder(self) -> Path:
         return self.path if self.path.is_dir() else self.path.parent
 
-    def walk(self, folder: Path) -> Iterator[Entry]:
-        """Everything under a folder, watched."""
-        self.watch(folder)
-        for entry in walk(folder, self.ours):
+    def walk(self, top: Path) -> Iterator[Entry]:
+        """Everything under a folder, or a file by its name. All of it is watched."""
+        self.watch(top)
+        if not top.is_dir():
+            yield Entry(top.name, top.stat().st_size)
+            return
+        is_sampled = self.sample is not None and top == self.path
+        for entry in self.sample or () if is_sampled else walk(top, self.ours):
             if not entry.skip or entry.bad:
-                self.watch(os.path.join(folder, entry.path))
+                self.watch(os.path.join(top, entry.path))
             yield entry
 
     def entries(self) -> Iterator[Entry]:
-        """The source's file, or all that is in its folder. Their paths start from `folder`."""
-        if not self.path.is_dir():
-            self.watch(self.path)
-            yield Entry(self.path.name, self.path.stat().st_size)
-            return
-        pattern = self.options.get("files")
+        """The source's walk, with a reason to skip each file that `files` does not name."""
+        pattern = self.options.get("files") if self.path.is_dir() else None
         names, globs = _patterns(pattern) if pattern else (set(), [])
         missing = (name for name in names - {*globs} if not os.path.lexists(self.path / name))
         if name := min(missing, default=None):
@@ -136,12 +154,4 @@ class Reading:
             if entry.path.endswith("/") or matches(entry.path, pattern):
                 yield entry
             else:
-                yield entry._replace(skip="not named by the option files", bad=False)
-
-
-class Kind(Protocol):
-    def read(self, reading: Reading) -> Iterator[Incoming | Skip]:
-        """Nothing that the source holds may be left out without a `Skip`.
-
-        Raise `FeedrateError` where the source as a whole cannot be trusted or understood.
-        """
+                yield entry._replace(skip=NOT_IN_FILES, bad=False)

@@ -44,6 +44,8 @@ def recode(
         raise Unsupported("the records have no image to store anew")
     if table.schema.content and short_side:
         raise Unsupported("short_side would part the images from their boxes, depth or flow")
+    if reason := next((f.no_rgb for f in table.schema.fields if f.name == _FIELD), ""):
+        raise Unsupported(f"{reason}. Remove the variants with the option images.")
     media, saving = _ENCODINGS[images]
 
     def recoded(pair: Pair) -> Pair:
@@ -60,7 +62,10 @@ def recode(
                 "Repair or remove the file."
             ) from error
 
-    fields = (replace(f, media=(media,)) if f.name == _FIELD else f for f in table.schema.fields)
+    fields = (
+        replace(f, media=(media,), adjusted=()) if f.name == _FIELD else f
+        for f in table.schema.fields
+    )
     progress = Progress(f"recoding as {images}", len(table))
     with (
         closing(in_order(recoded, table.records(0, len(table)), threads)) as pairs,
@@ -74,11 +79,10 @@ def _encode(data: bytes, short_side: int | None, saving: dict[str, Any]) -> byte
     import numpy as np
     from PIL import Image
 
-    from feedrate.workloads.opening import open_image, to_rgb
+    from feedrate.media.decoding import upright
 
-    stored, turn = open_image(data)
     # A new image, so that no EXIF or colour profile of the old one is saved with it.
-    image = Image.fromarray(np.ascontiguousarray(turn.apply(np.asarray(to_rgb(stored)))))
+    image = Image.fromarray(np.ascontiguousarray(upright(data)[0]))
     if short_side and (shortest := min(image.size)) > short_side:
         width, height = (round(side * short_side / shortest) for side in image.size)
         image = image.resize((width, height), Image.Resampling.BICUBIC)

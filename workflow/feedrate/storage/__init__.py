@@ -9,10 +9,12 @@ from typing import BinaryIO
 
 from feedrate.sequences import in_order
 from feedrate.storage.s3path import SCHEME, S3Path
+from feedrate.storage.zip_path import ZipPath
 
-__all__ = ["AT_ONCE", "Location", "S3Path"]
+__all__ = ["AT_ONCE", "Location", "Readable", "S3Path", "ZipPath"]
 
 Location = Path | S3Path
+Readable = Location | ZipPath
 AT_ONCE = 32  # requests in flight. One at a time would spend its life waiting for the network.
 
 
@@ -37,19 +39,19 @@ def reading(path: Location) -> BinaryIO:
     return path.open() if isinstance(path, S3Path) else open(path, "rb", buffering=1 << 20)
 
 
-def read_range(path: Location, offset: int, size: int) -> bytes:
+def read_range(path: Readable, offset: int, size: int) -> bytes:
     """Fewer bytes, if the file ends first."""
     if isinstance(path, S3Path):
         data = bytearray(size)
         count = path.read_into(offset, memoryview(data)).length
         return bytes(memoryview(data)[:count])
-    with open(path, "rb") as file:
+    with path.open() if isinstance(path, ZipPath) else open(path, "rb") as file:
         file.seek(offset)
         return file.read(size)
 
 
-def size_of(path: Location) -> int:
-    return path.size() if isinstance(path, S3Path) else path.stat().st_size
+def size_of(path: Readable) -> int:
+    return path.stat().st_size if isinstance(path, Path) else path.size()
 
 
 def sizes(folder: Location, names: Sequence[str]) -> Iterator[int]:
@@ -77,9 +79,9 @@ def drop_empty_folders(tree: Location) -> None:
             os.rmdir(parent)
 
 
-def download(path: Location, target: Path) -> None:
+def download(path: Readable, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    if isinstance(path, S3Path):
+    if not isinstance(path, Path):
         with path.open() as original, open(target, "wb") as copy:
             shutil.copyfileobj(original, copy, 1 << 20)
     else:

@@ -1,28 +1,41 @@
 """GET and HEAD over connections that are kept open.
 
-botocore signs them, but does not send them: see `scripts/measure reading` for what that saves.
+botocore signs them, but takes three times the CPU to send them. obstore hangs in a forked process.
+`scripts/measure reading` races all three.
 """
 
 import base64
 import http.client
 import os
-import re
 import select
 import ssl
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from email.utils import mktime_tz, parsedate_tz
 from functools import cache
-from urllib.parse import quote, unquote, urlsplit
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
 
 from botocore.utils import get_environ_proxies
 
-from feedrate.storage import retries
-from feedrate.storage.bucket import Address, Bucket, broken
-from feedrate.storage.s3path import S3Path
+from feedrate.errors import StorageError, quoted
+from feedrate.storage.retries import CONNECT_S, SILENCE_S, connection_failure
 
 _idle: defaultdict[str, deque[http.client.HTTPConnection]] = defaultdict(deque)
 os.register_at_fork(after_in_child=_idle.clear)
+
+
+class Address(NamedTuple):
+    region: str
+    endpoint: str
+    scheme: str
+    host: str
+    base: str  # the path before a key
+
+    @property
+    def amazons(self) -> bool:
+        return (urlsplit(self.endpoint).hostname or "").endswith(".amazonaws.com")
 
 
 @cache
@@ -51,7 +64,7 @@ def _connection(server: Address, bundle: str | None) -> http.client.HTTPConnecti
                 return connection
             connection.close()  # the server has hung up
     proxy = _proxy(server.scheme, server.host)
-    host, timeout = proxy[0] if proxy else server.host, retries.CONNECT_S
+    host, timeout = proxy[0] if proxy else server.host, CONNECT_S
     if server.scheme == "https":
         trust = _trust(bundle)
         connection = http.client.HTTPSConnection(host, timeout=timeout, context=trust)
@@ -60,33 +73,32 @@ def _connection(server: Address, bundle: str | None) -> http.client.HTTPConnecti
     else:
         connection = http.client.HTTPConnection(host, timeout=timeout)
     connection.connect()
-    connection.sock.settimeout(retries.SILENCE_S)
+    connection.sock.settimeout(SILENCE_S)
     return connection
 
 
 class Reply:
-    """To one request, whatever its status. `query` is sent as it is."""
+    """Sends one request. `url` is for messages."""
 
     def __init__(
         self,
-        path: S3Path,
+        url: str,
+        at: Address,
+        bundle: str | None,
         method: str,
-        headers: Mapping[str, str],
-        query: str = "",
-        server: Bucket | None = None,
+        target: str,
+        headers: dict[str, str],
     ) -> None:
-        server = server or path.server
-        self._path, self._at = path, (at := server.address)
+        self._url, self._at = url, at
         self._connection: http.client.HTTPConnection | None = None
-        target = at.base + quote(path.key, "/~", errors="surrogateescape") + query
-        headers = server.signed(at, method, target, headers)
         if at.scheme == "http" and (proxy := _proxy(at.scheme, at.host)):
             target, headers = f"http://{at.host}{target}", headers | proxy[1]
         with self._guarded():
-            self._connection = _connection(at, server.ca_bundle)
+            self._connection = _connection(at, bundle)
             self._connection.request(method, target, headers=headers)
             self._response = self._connection.getresponse()
         self.status, self.headers = self._response.status, self._response.headers
+        self.past_the_end = self.status == 416
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -95,7 +107,7 @@ class Reply:
         except (OSError, http.client.HTTPException) as error:
             if self._connection:
                 self._connection.close()
-            raise broken(self._path, self._at.host, error) from None
+            raise connection_failure(self._url, self._at.host, error) from None
 
     def read(self) -> bytes:
         with self._guarded():
@@ -109,12 +121,17 @@ class Reply:
                 raise http.client.IncompleteRead(b"")
         return count
 
-    def raise_refusal(self) -> None:
-        code = re.search(rb"<Code>(\w+)</Code>", self.read())
-        if (region := self.headers.get("x-amz-bucket-region", self._at.region)) != self._at.region:
-            self._path.server.move(region)
-            raise retries.Passing("the bucket is in another region")
-        raise retries.refusal(self._path, self.status, code[1].decode() if code else "")
+    def object_size(self, offset: int) -> int:
+        """Raises unless the reply starts at the offset that was asked for."""
+        sent, _, total = self.headers.get("Content-Range", "").partition("/")
+        if self.status == 206 and sent.startswith(f"bytes {offset}-"):
+            return int(total)
+        if self.status == 200 and not offset:
+            return int(self.headers["Content-Length"])
+        raise StorageError(f"{quoted(self._url)}: {self._at.host} does not serve ranges.")
+
+    def time(self, header: str) -> float:
+        return mktime_tz(parsed) if (parsed := parsedate_tz(self.headers.get(header))) else 0
 
     def close(self) -> None:
         connection, self._connection = self._connection, None

@@ -10,8 +10,14 @@ from typing import Any, BinaryIO, cast
 from feedrate.errors import FeedrateError, StorageError
 from feedrate.storage.s3path import S3Path
 
-_PART = 1 << 24  # S3 takes 10,000 parts, so it grows with each thousand
+_PART = 1 << 24
+_EQUAL_PARTS = 8000  # of the 10,000 that an object may have
 _IN_FLIGHT = 4
+
+
+def part_size(sent: int) -> int:
+    """Cloudflare R2 takes only equal parts, so they grow only when their numbers run short."""
+    return _PART if sent < _EQUAL_PARTS else _PART << min(1 + (sent - _EQUAL_PARTS) // 250, 7)
 
 
 class _Upload(io.RawIOBase):
@@ -28,26 +34,28 @@ class _Upload(io.RawIOBase):
         return self._position
 
     def write(self, data: Any) -> int:
-        view = memoryview(data)
-        self._pending += view
+        self._pending += (view := memoryview(data))
         self._position += view.nbytes
-        if len(self._pending) >= _PART << min(len(self._etags) // 1000, 7):
-            self._send()
+        while len(self._pending) >= (size := part_size(self._sent)):
+            self._send(self._pending[:size])
+            del self._pending[:size]
         return view.nbytes
 
+    @property
+    def _sent(self) -> int:
+        return len(self._etags) + len(self._running)
+
     def _call(self, operation: str, **arguments: Any) -> Any:
-        return self._path.server.call(self._path, operation, Key=self._path.key, **arguments)
+        return self._path.call(operation, Key=self._path.key, **arguments)
 
     def _wait(self, most: int) -> None:
         while len(self._running) > most:
             self._etags.append(self._running.popleft().result()["ETag"])
 
-    def _send(self) -> None:
+    def _send(self, body: bytearray) -> None:
         self._id = self._id or self._call("create_multipart_upload")["UploadId"]
         self._wait(_IN_FLIGHT - 1)
-        number, body = len(self._etags) + len(self._running) + 1, self._pending
-        self._pending = bytearray()
-        part = {"UploadId": self._id, "PartNumber": number, "Body": body}
+        part = {"UploadId": self._id, "PartNumber": self._sent + 1, "Body": body}
         self._running.append(self._pool.submit(self._call, "upload_part", **part))
 
     def finish(self) -> None:
@@ -55,13 +63,11 @@ class _Upload(io.RawIOBase):
             self._call("put_object", Body=self._pending)
             return
         if self._pending:
-            self._send()
+            self._send(self._pending)
         self._wait(0)
-        parts = [{"PartNumber": n, "ETag": etag} for n, etag in enumerate(self._etags, 1)]
+        parts = {"Parts": [{"PartNumber": n, "ETag": tag} for n, tag in enumerate(self._etags, 1)]}
         try:
-            self._call(
-                "complete_multipart_upload", UploadId=self._id, MultipartUpload={"Parts": parts}
-            )
+            self._call("complete_multipart_upload", UploadId=self._id, MultipartUpload=parts)
         except FileNotFoundError:  # an attempt whose answer was lost may have done it
             if self._path.size() != self._position:
                 raise
@@ -87,9 +93,9 @@ def uploading(path: S3Path) -> Iterator[BinaryIO]:
 
 def abort_leftovers(folder: S3Path, is_ours: Callable[[str], bool]) -> None:
     """The parts that a killed job sent are not listed as objects, but are paid for."""
-    server, asked = folder.server, {"Prefix": folder.prefix}
     with suppress(FeedrateError, OSError):  # not every account may list them
-        for upload in server.call(folder, "list_multipart_uploads", **asked).get("Uploads", ()):
+        listed = folder.call("list_multipart_uploads", Prefix=folder.prefix)
+        for upload in listed.get("Uploads", ()):
             if is_ours(upload["Key"].removeprefix(folder.prefix)):
                 which = {key: upload[key] for key in ("Key", "UploadId")}
-                server.call(folder, "abort_multipart_upload", **which)
+                folder.call("abort_multipart_upload", **which)

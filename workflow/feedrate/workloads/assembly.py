@@ -1,4 +1,4 @@
-"""A batch in the making. Samples are decoded straight into its memory, by any number of threads."""
+"""An unfinished batch. Samples are decoded into its memory, by any number of threads."""
 
 import math
 import threading
@@ -20,7 +20,7 @@ class Stack(NamedTuple):
 
     @property
     def array(self) -> NDArray[Any]:
-        return np.asarray(self.memory).view(self.dtype).reshape(self.shape)
+        return np.ndarray(self.shape, self.dtype, np.asarray(self.memory).data)
 
 
 class Assembly:
@@ -43,7 +43,7 @@ class Assembly:
         return self._stacks[name][1]
 
     def slot(self, name: str, position: int, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
-        """Room for one sample's value. One of another shape turns the output into a list."""
+        """The memory for one sample's value. One of another shape turns the output into a list."""
         rows = self.rows(name, shape, dtype)
         if (rows.shape[1:], rows.dtype) != (shape, dtype):
             return self.put(name, position, np.empty(shape, dtype))
@@ -57,6 +57,8 @@ class Assembly:
 
     def outputs(self) -> dict[str, Stack | list[Any]]:
         found: dict[str, Stack | list[Any]] = {n: stack for n, (stack, _) in self._stacks.items()}
+        if not self._slotted and not self._items:
+            return found
         partial = {name for name, taken in self._slotted.items() if len(taken) < self._count}
         for name in sorted({*self._items, *partial}):
             items = {p: self._stacks[name][1][p, ...] for p in self._slotted.get(name, ())}
@@ -80,6 +82,8 @@ def as_tensors(outputs: dict[str, Any], channels_last: Container[str]) -> dict[s
     for name, output in outputs.items():
         if isinstance(output, Stack):
             tensor = torch.from_numpy(output.array)
+            if isinstance(output.memory, torch.Tensor):  # torch tracks pinned memory by its storage
+                tensor = output.memory.view(tensor.dtype).reshape(tensor.shape)
             batch[name] = tensor.movedim(-1, 1) if name in channels_last else tensor
         else:
             batch[name] = item(output, name in channels_last)

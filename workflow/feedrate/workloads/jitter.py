@@ -1,13 +1,11 @@
 """Colour jitter as one affine map of RGB, so that every loader can do the very same."""
 
 import math
-from random import Random
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-_FACTORS, _DEGREES = (0.6, 1.4), 18.0
 _GREY = 128
 STEPS = 2**12  # in a weight of 1. The largest weight still fits in 16 bits.
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])
@@ -28,11 +26,6 @@ class Jitter(NamedTuple):
     contrast: float = 1.0  # about middle grey
     saturation: float = 1.0
     hue: float = 0.0  # degrees
-
-    @classmethod
-    def draw(cls, random: Random) -> "Jitter":
-        factors = (random.uniform(*_FACTORS) for _ in range(3))
-        return cls._make((*factors, random.uniform(-_DEGREES, _DEGREES)))
 
     @property
     def matrix(self) -> NDArray[np.float64]:

@@ -10,31 +10,39 @@ from pathlib import Path
 from typing import Any
 
 from feedrate import machine
-from feedrate.bench.cells import COLD, WARM, Cell, enough_samples
+from feedrate.adapters import mismatch
+from feedrate.adapters.contract import Settings
+from feedrate.bench.cells import (
+    COLD,
+    WARM,
+    Cell,
+    Row,
+    enough_samples,
+    is_loose_files,
+    is_users_shards,
+    takes_shard_size,
+)
 from feedrate.bench.diagnosis import copies, labels
-from feedrate.bench.diagnosis.copies import Recipe
-from feedrate.bench.diagnosis.probing import Row, labelled
+from feedrate.bench.diagnosis.copies import TrialCopy
+from feedrate.bench.diagnosis.probing import labelled, trial_format
 from feedrate.bench.isolation import Outcome, isolated
 from feedrate.bench.runner import Runner
-from feedrate.bench.staging import Staged
+from feedrate.bench.scratch_copy import Staged
 from feedrate.bench.trials import Trial
-from feedrate.bench.tuning import Settings
 from feedrate.console import say
 from feedrate.errors import FeedrateError, describe, quoted
-from feedrate.formats import BASELINE, EXISTING, FORMATS
 from feedrate.formats.variants import DEFAULT, ORIGINAL
-from feedrate.loaders import mismatch
 from feedrate.records.table import Split, Table
 from feedrate.storage import Location
 
 _MOST_COPIES = 3
 _FAIR = 16  # batches a core: starting an epoch then weighs little
-_BRIEF_BATCH_S = 0.01  # under this, what a batch costs whatever its size may matter
+_SHORT_BATCH_S = 0.01  # under this, what a batch costs whatever its size may matter
 _PROMISING = 1.05  # what the first round must show, for a change to get more
 
 
 @dataclass(frozen=True)
-class Situation:
+class ChosenCell:
     row: Row
     copy: dict[str, Any]  # the receipt of its conversion
     table: Table
@@ -48,10 +56,10 @@ class Situation:
 class _Change:
     label: str
     columns: dict[str, Any]  # in which its cell differs
-    recipe: Recipe | None = None
+    recipe: TrialCopy | None = None
 
 
-def _shard_sizes(at: Situation, usual: Recipe) -> Iterator[_Change]:
+def _shard_sizes(at: ChosenCell, usual: TrialCopy) -> Iterator[_Change]:
     record, readers = at.copy["record_bytes"], max(machine.cores(), at.row["world_size"])
     for factor in (1 / 4, 4):
         size = int(float(f"{record * len(at.table) / at.copy['shards'] * factor:.2g}"))
@@ -62,27 +70,27 @@ def _shard_sizes(at: Situation, usual: Recipe) -> Iterator[_Change]:
             yield _Change(labels.label(labels.SHARDS, size), {}, recipe)
 
 
-def _candidates(runner: Runner, at: Situation) -> Iterator[_Change]:
+def _candidates(runner: Runner, at: ChosenCell) -> Iterator[_Change]:
     row, start, cores = at.row, at.split.start, machine.cores()
     if row["cache"] == COLD:
         yield _Change(labels.label(labels.CACHE, WARM), {"cache": WARM})
     larger = 4 * row["batch_size"]
-    brief = row["batch_size"] * row["world_size"] / row["samples_per_s"] < _BRIEF_BATCH_S
-    if brief and row["epoch_samples"] >= 2 * larger * row["world_size"]:
+    short = row["batch_size"] * row["world_size"] / row["samples_per_s"] < _SHORT_BATCH_S
+    if short and row["epoch_samples"] >= 2 * larger * row["world_size"]:
         yield _Change(labels.label(labels.BATCH, larger), {"batch_size": larger})
     if isinstance(runner.folders[Cell.from_columns(row).copy], Staged) and row["nodes"] > 1:
         return  # a trial copy would be on one node alone
 
     records = min(at.split.stop - start, enough_samples(cores, row["batch_size"]))
     least = min(records, row["epoch_samples"], _FAIR * cores * row["batch_size"])
-    usual = Recipe("tar" if row["format"] == EXISTING else row["format"], start, records, least)
+    usual = TrialCopy(trial_format(row), start, records, least)
     if row["workload"] != "raw" and row["images"] == ORIGINAL and copies.can_shrink(at.table):
         yield _Change(labels.SHRUNK, {"format": usual.format}, replace(usual, shrunk=True))
-    if row["format"] in (BASELINE, EXISTING):
+    if is_loose_files(row) or is_users_shards(row):
         if not at.converted and not mismatch("tar", row["loader"]):
             tar = replace(usual, format="tar")
             yield _Change(labels.label(labels.FORMAT, "tar"), {"format": "tar"}, tar)
-    elif row["format"] in FORMATS and row["variant"] == DEFAULT and runner.brief.effort.rounds > 1:
+    elif takes_shard_size(row) and row["variant"] == DEFAULT and runner.options.budget.rounds > 1:
         yield from _shard_sizes(at, usual)
 
 
@@ -100,7 +108,7 @@ def _clear(folders: Iterable[Location]) -> None:
 
 
 def _prepared(
-    runner: Runner, at: Situation, change: _Change, folders: Iterator[Location]
+    runner: Runner, at: ChosenCell, change: _Change, folders: Iterator[Location]
 ) -> tuple[Cell, Settings] | Outcome:
     cell, settings = replace(Cell.from_columns(at.row), **change.columns), at.row["settings"]
     if not change.recipe:
@@ -114,14 +122,14 @@ def _prepared(
     if change.recipe.shrunk and cell.cache == COLD and made.value <= at.fits_at:
         cell = replace(cell, cache=WARM)
     if cell.format != at.row["format"]:
-        if (offered := runner.offer(cell)).status != "ok":
-            return offered
-        settings = offered.value.effective(offered.value.first_guess)
+        if (space := runner.search_space(cell)).status != "ok":
+            return space
+        settings = space.value.effective(space.value.first_guess)
     return cell, settings
 
 
 def _take_turns(runner: Runner, row: Row, ready: dict[str, tuple[Cell, Settings]]) -> None:
-    effort, trials = runner.brief.effort, {label: list[Trial]() for label in ready}
+    budget, trials = runner.options.budget, {label: list[Trial]() for label in ready}
     changes = [label for label in ready if label != labels.UNCHANGED]
 
     def promises(label: str) -> bool:
@@ -130,24 +138,22 @@ def _take_turns(runner: Runner, row: Row, ready: dict[str, tuple[Cell, Settings]
             return False
         return own[0]["samples_per_s"] >= _PROMISING * usual[0]["samples_per_s"]
 
-    for number in range(1, max(2, effort.rounds) + 1):
+    for number in range(1, max(2, budget.rounds) + 1):
         for label in [labels.UNCHANGED, *changes][:: 1 if number % 2 else -1] if changes else ():
             cell, settings = ready[label]
-            outcome = runner.proven(partial(runner.time, cell, settings, effort.window_s))
+            outcome = runner.proven(partial(runner.time, cell, settings, budget.window_s))
             trial = runner.log.add(labelled(row, label), labels.CHANGE, settings, outcome)
             trials[label].append(trial)
         changes = [*filter(promises, changes)]
 
 
-def try_changes(runner: Runner, at: Situation) -> None:
+def try_changes(runner: Runner, at: ChosenCell) -> None:
     # Their rounds count only side by side, so those of an earlier job do not serve.
     runner.log.keep(lambda trial: trial["stage"] != labels.CHANGE)
     _clear({folder for own in runner.folders.values() for folder in _folders(own)})  # after a kill
     usual = Cell.from_columns(at.row)
-    ready, folders = (
-        {labels.UNCHANGED: (usual, at.row["settings"])},
-        _folders(runner.folders[usual.copy]),
-    )
+    ready = {labels.UNCHANGED: (usual, at.row["settings"])}
+    folders = _folders(runner.folders[usual.copy])
     try:
         unused = iter(folders)
         for change in _candidates(runner, at):

@@ -8,11 +8,13 @@ from pathlib import Path
 from statistics import median
 
 from feedrate import console, machine
-from feedrate.bench.isolation import beat
+from feedrate.bench.isolation import heartbeat
+from feedrate.dataset import claim
+from feedrate.dataset.convert import Conversion
 from feedrate.errors import Unsupported
-from feedrate.formats import claim
-from feedrate.formats.convert import Conversion
+from feedrate.formats.footprint import release
 from feedrate.records.fields import IMAGE_MEDIA
+from feedrate.records.filenames import CLAIM
 from feedrate.records.table import Row, Table, write_table
 from feedrate.storage import Location, delete, drop_empty_folders
 
@@ -23,7 +25,7 @@ _LEAST_RECODED, _MOST_RECODED, _RECODED_BYTES = 16, 256, 64_000_000
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrialCopy:
     format: str
     start: int  # its first record in the table
     records: int  # or as many as fit
@@ -48,15 +50,15 @@ def can_shrink(table: Table) -> bool:
 
 
 def _is_small(table: Table) -> bool:
-    from feedrate.workloads.opening import open_image
+    from feedrate.media.decoding import open_stored
 
     field = next(field for field in table.schema.payloads if field.name == "image")
     records = (record for _, record in table.records(0, min(len(table), 64), [field]))
-    sides = [min(open_image(record["image"])[0].size) for record in records if record]
+    sides = [min(open_stored(record["image"])[0].size) for record in records if record]
     return median(sides or [0]) <= SHORT_SIDE * (1.1 if field.media == ("jpeg",) else 0.5)
 
 
-def _fitting(recipe: Recipe, like: Table, folder: Location) -> int:
+def _fitting(recipe: TrialCopy, like: Table, folder: Location) -> int:
     """How many of the recipe's records to take, if they are like those of that table."""
     each, room = max(1.0, like.bytes / len(like)), _MOST_BYTES
     if isinstance(folder, Path):
@@ -66,7 +68,7 @@ def _fitting(recipe: Recipe, like: Table, folder: Location) -> int:
     return count
 
 
-def _shrunk(table: Table, recipe: Recipe, folder: Location, work: Path) -> Table:
+def _shrunk(table: Table, recipe: TrialCopy, folder: Location, work: Path) -> Table:
     from feedrate.sources.recode import recode
 
     affordable = max(_LEAST_RECODED, _RECODED_BYTES * len(table) // max(1, table.bytes))
@@ -80,7 +82,7 @@ def _shrunk(table: Table, recipe: Recipe, folder: Location, work: Path) -> Table
     return _subset(few, rows, work / "samples.parquet")
 
 
-def make(table: Table, recipe: Recipe, folder: Location, work: Path) -> float:
+def make(table: Table, recipe: TrialCopy, folder: Location, work: Path) -> float:
     """Converts and verifies, as for any other copy. Gives the mean size of a record."""
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir(parents=True)
@@ -92,13 +94,13 @@ def make(table: Table, recipe: Recipe, folder: Location, work: Path) -> float:
     conversion = Conversion.prepare(subset, recipe.format, folder, work, recipe.shard_size)
     for part in range(parts := len(conversion.plan.shards)):
         conversion.write_part(part, parts)
-        beat()
+        heartbeat()
     conversion.write_indices()
     return conversion.finish()["record_bytes"]
 
 
 def remove(folder: Location) -> None:
     if claim.claimed_id(folder):
-        claim.release(folder)
-        delete(folder, [claim.CLAIM])
+        release(folder)
+        delete(folder, [CLAIM])
         drop_empty_folders(folder)

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from feedrate.bench import usage
-from feedrate.bench.isolation import meeting
-from feedrate.bench.trial import LONG, Clock, steps_of, values_of
+from feedrate.adapters.contract import Feed, Task
+from feedrate.bench.isolation import enter_barrier
+from feedrate.bench.timing import usage
+from feedrate.bench.timing.trial import LONG, Clock, steps_of, values_of
 from feedrate.errors import Unsupported
-from feedrate.loaders.contract import Feed, Task
 
 _LEAST_STEPS, _LEAST_S = 4, 1.0
 _STALL = 0.1  # of a step
 
 
 @dataclass(frozen=True)
-class Pace:
+class PacedConsumer:
     target: float  # samples a second, over all ranks
     rate: float  # what the loader gave when nothing held it back
     most_s: float
@@ -53,7 +53,8 @@ class Pace:
         while not (evicted and step.last):
             samples, busy = samples + step.samples, busy + step.samples * each_s
             waits.append(advance())
-            starts += waits[-1:] * (step.position == 1)
+            if step.position == 1:
+                starts.append(waits[-1])
             whole_epoch |= step.epoch > 0 or task.batches > LONG * feed.queue
             elapsed = self.clock() - began
             settled = len(waits) >= LONG * feed.queue and whole_epoch and elapsed >= _LEAST_S
@@ -66,7 +67,7 @@ class Pace:
         epochs = samples * task.world_size / max(len(task.indices), self.full_epoch)
         waited = sum(waits) - sum(starts) + epochs * fmean(starts or [0])
         values = values_of(samples, [0.0, *np.cumsum(waits)], used)
-        seconds, all_done = self.clock() - began, meeting()
+        seconds, all_done = self.clock() - began, enter_barrier()
         while not all_done(0):  # or the slower ranks would end with the storage to themselves
             advance()
         return values | {

@@ -1,26 +1,27 @@
 """The trials on copies that exist: ceilings, a paced consumer, and fewer cores."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from feedrate import machine
-from feedrate.bench.cells import WARM, Cell
-from feedrate.bench.diagnosis import entry, labels
-from feedrate.bench.diagnosis.pacing import Pace
+from feedrate.adapters import CPU, DALI, plugin_of
+from feedrate.adapters.access import SHUFFLED
+from feedrate.adapters.contract import GPU_DECODING, PARALLELISM, Settings
+from feedrate.bench import entry
+from feedrate.bench.cells import WARM, Cell, Row, is_loose_files, is_users_shards, is_yours
+from feedrate.bench.diagnosis import labels
+from feedrate.bench.diagnosis.pacing import PacedConsumer
 from feedrate.bench.isolation import Outcome
 from feedrate.bench.runner import Runner
+from feedrate.bench.timing.trial import run_trial
+from feedrate.bench.trial_config import TrialConfig
 from feedrate.bench.trials import Trial
-from feedrate.bench.tuning import Settings
-from feedrate.formats import BASELINE
-from feedrate.loaders import CPU, plugin_of
-from feedrate.loaders.access import SHUFFLED
-from feedrate.loaders.contract import GPU_DECODING, PARALLELISM
+from feedrate.errors import Unsupported
+from feedrate.formats import spec_of
 
-Row = dict[str, Any]  # of the summary
-
-_SIDE_BY_SIDE = ("recordio", "tar", "tfrecord")  # their samples lie in a few plain files
 _MOST_POINTS = 5
 
 
@@ -42,7 +43,11 @@ def _logged(
 def explained(summary: Sequence[Row]) -> list[Row]:
     """Not the libraries' defaults beside tuned cells: they leave cores idle, below any ceiling."""
     tuned = any(row["tuned"] for row in summary)
-    usual = (row for row in summary if row["access"] == SHUFFLED and not row["sweep"])
+    usual = (
+        row
+        for row in summary
+        if row["access"] == SHUFFLED and not row["sweep"] and not is_yours(row)
+    )
     return [row for row in usual if row["status"] == "ok" and row["tuned"] == tuned]
 
 
@@ -54,13 +59,18 @@ def hands_over(row: Row) -> bool:
 def works_on_gpu(row: Row) -> bool:
     """Its decoding and handing over are then one piece of work, shared with the GPU."""
     return row["device"] != CPU and (
-        row["loader"] == "dali" or row["settings"].get(GPU_DECODING, 0) != 0
+        row["loader"] == DALI or row["settings"].get(GPU_DECODING, 0) != 0
     )
 
 
 def is_plugged(row: Row) -> bool:
     """Only the plugin knows its stages, so they have no ceilings."""
     return bool(plugin_of(row["format"], row["loader"]))
+
+
+def trial_format(row: Row) -> str:
+    """The format of a changed copy. The user's own shards cannot be written."""
+    return "tar" if is_users_shards(row) else row["format"]
 
 
 def work_of(row: Row, name: str) -> tuple[Any, ...]:
@@ -91,25 +101,32 @@ def ceilings(runner: Runner, rows: Sequence[Row]) -> None:
             chosen.setdefault(work_of(row, labels.DECODING), row)
         if hands_over(row):
             chosen.setdefault(work_of(row, labels.HANDOVER), row)
-    for row in sorted(rows, key=lambda row: (row["format"] not in _SIDE_BY_SIDE, row["cell"])):
-        loose = row["format"] == BASELINE
-        for name in [labels.OPENS] if loose else [labels.READS, labels.BANDWIDTH]:
+    # Best on a format whose samples lie side by side in a few plain files.
+    for row in sorted(rows, key=lambda r: (not spec_of(r["format"]).shard_extension, r["cell"])):
+        for name in [labels.OPENS] if is_loose_files(row) else [labels.READS, labels.BANDWIDTH]:
             chosen.setdefault(work_of(row, name), row)
     for row in rows:  # failing shards, the loose files are read in order
         chosen.setdefault(work_of(row, labels.BANDWIDTH), row)
 
     for (name, *_), row in sorted(chosen.items(), key=lambda item: item[0][0]):
         cell, settings = labelled(row, name, alone=True), _for_cores(row, machine.cores())
-        seconds = runner.brief.effort.ceiling_s / (1 if name == labels.DECODING else 2)
+        seconds = runner.options.budget.ceiling_s / (1 if name == labels.DECODING else 2)
         run = partial(runner.run, entry.ceiling, cell, settings, name, seconds)
         _logged(runner, cell, labels.CEILING, settings, run)
 
 
 def paced(runner: Runner, row: Row, target: float, full_epoch: float) -> Trial:
     cell = labelled(row, labels.paced_at(target))
-    pace = Pace(target, row["samples_per_s"], runner.brief.effort.paced_s, full_epoch)
+    pace = PacedConsumer(target, row["samples_per_s"], runner.options.budget.paced_s, full_epoch)
     run = partial(runner.time, cell, row["settings"], 0, consumer=pace)
     return _logged(runner, cell, labels.PACED, row["settings"], run)
+
+
+def _on_cores(config: TrialConfig, cores: int, window_s: float) -> dict[str, Any]:
+    if not hasattr(os, "sched_setaffinity"):
+        raise Unsupported("this system cannot hold a process to some of its cores")
+    machine.pin(cores)
+    return run_trial(replace(config, cores=cores), window_s)
 
 
 def scaling(runner: Runner, row: Row) -> None:
@@ -118,6 +135,6 @@ def scaling(runner: Runner, row: Row) -> None:
     counts = sorted({total >> halvings for halvings in range(_MOST_POINTS)} - {0})
     for cores in counts if total > 1 and row["settings"].keys() & PARALLELISM else ():
         cell = labelled(row, labels.label(labels.CORES, cores), alone=True)
-        settings, window_s = _for_cores(row, cores), runner.brief.effort.window_s
-        run = partial(runner.run, entry.on_cores, cell, settings, cores, window_s)
+        settings, window_s = _for_cores(row, cores), runner.options.budget.window_s
+        run = partial(runner.run, _on_cores, cell, settings, cores, window_s)
         _logged(runner, cell, labels.SCALING, settings, run)

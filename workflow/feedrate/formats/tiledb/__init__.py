@@ -4,23 +4,23 @@ A field of fixed shape has an array of its own, `<split>.<field>`, with a dimens
 The other fields are the attributes of the array `<split>`.
 """
 
-from feedrate.formats.tiledb.creating import create
-from feedrate.formats.tiledb.fetching import chunk_rows, fetched_files, filler
-from feedrate.formats.tiledb.layout import choose_layout, footprint
-from feedrate.formats.tiledb.reading import open_split, range_reader, read_shard
-from feedrate.formats.tiledb.writing import write_index, write_shard
+from feedrate.formats.spec import FormatSpec
+from feedrate.formats.tiledb import fetching, layout, reading, writing
+from feedrate.formats.variants import COMPRESSIONS
 
-__all__ = [
-    "choose_layout",
-    "chunk_rows",
-    "create",
-    "fetched_files",
-    "filler",
-    "footprint",
-    "open_split",
-    "range_reader",
-    "read_shard",
-    "write_index",
-    "write_shard",
-]
-LIBRARY = "tiledb"
+SPEC = FormatSpec(
+    name="tiledb",
+    display_name="TileDB",
+    library="tiledb",
+    choose_layout=layout.choose_layout,
+    footprint=layout.footprint,
+    create=writing.create,
+    write_shard=writing.write_shard,
+    write_index=writing.write_index,
+    read_shard=reading.read_shard,
+    fetcher=fetching.TileFetcher,
+    default=True,
+    compressions=COMPRESSIONS,
+    chunked=True,
+    direct_reads=False,
+)

@@ -8,10 +8,15 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from feedrate.formats.contract import Span
+from feedrate.formats.spec import Span
 from feedrate.records.spans import ABSENT, NO_FILE
 
 CHUNK_HEADER, _TILE_HEADER = 12, 8
+DENSE_FILE = "a0.tdb"
+# For a dense field's row that crosses chunks, the span's offset says which of the shard's fragments
+# holds it, counted by name, and where it starts in that fragment's file.
+FRAGMENT_SHIFT = 40
+BY_LIBRARY = -1  # as an offset
 
 
 def _chunks(file: int) -> Iterator[tuple[int, int]]:

@@ -1,17 +1,14 @@
 """How long the tiles are, and which array holds which field."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from feedrate.formats.claim import Footprint
-from feedrate.formats.contract import Plan
-from feedrate.formats.options import Options
+from feedrate.formats.footprint import Footprint
+from feedrate.formats.spec import WritePlan
+from feedrate.formats.variants import Options
 from feedrate.records.fields import Field, Schema, safe_key
 from feedrate.records.shards import Shard
-from feedrate.records.table import Table
-from feedrate.storage import Location
 
 FRAGMENT_BYTES = 1 << 26  # bounds memory; many smaller fragments would slow reads
 FRAGMENT_ROWS = 1 << 17
@@ -20,12 +17,11 @@ _CHUNK, _CHANNELS = 1 << 16, 4
 _TILE_BYTES = 1 << 16  # a read takes whole tiles
 
 
-def choose_layout(
-    table: Table, shards: Sequence[Shard], folder: Location, options: Options
-) -> dict[str, Any]:
+def choose_layout(plan: WritePlan, options: Options) -> dict[str, Any]:
+    table = plan.table
     rows = (options.chunk_size or _TILE_BYTES) * len(table) // max(table.bytes, 1)
     # A fragment is padded to whole tiles, so a tile longer than a shard would only add padding.
-    longest = max(map(len, shards))
+    longest = max(map(len, plan.shards))
     most = min(longest, FRAGMENT_ROWS) if options.chunk_size else 1024
     # A dimension cannot be empty, so arrays with no values stay blobs.
     if dense := [field for field in table.schema.payloads if field.fixed_size]:
@@ -36,7 +32,7 @@ def choose_layout(
     return {"tile": max(1, min(most, rows))}
 
 
-def footprint(plan: Plan) -> Footprint:
+def footprint(plan: WritePlan) -> Footprint:
     return Footprint(trees=dict.fromkeys(array_names(plan), FILES))
 
 
@@ -45,11 +41,10 @@ def is_number(field: Field) -> bool:
 
 
 def is_dense(layout: dict[str, Any], field: Field) -> bool:
-    """Older folders have no such list, and hold every array as a blob."""
     return field.key in layout.get("dense", ())
 
 
-def holders(layout: dict[str, Any], schema: Schema) -> list[Field | None]:
+def array_fields(layout: dict[str, Any], schema: Schema) -> list[Field | None]:
     """A split's arrays, each by its dense field. None is the one for the other fields."""
     dense: list[Field | None] = [field for field in schema.fields if is_dense(layout, field)]
     needed = len(dense) < len(schema.fields) or any(field.optional for field in schema.fields)
@@ -60,8 +55,8 @@ def array_name(split: str, dense: Field | None = None) -> str:
     return f"{safe_key(split)}.{dense.key}" if dense else safe_key(split)
 
 
-def array_names(plan: Plan) -> list[str]:
-    each = holders(plan.layout, plan.table.schema)
+def array_names(plan: WritePlan) -> list[str]:
+    each = array_fields(plan.layout, plan.table.schema)
     return [array_name(split.name, dense) for split in plan.table.splits for dense in each]
 
 
@@ -95,10 +90,10 @@ def chunk(field: Field) -> int:
     return _CHUNK - _CHUNK % cell(field)[1].itemsize
 
 
-def stamp(shard: Shard) -> int:
+def timestamp(shard: Shard) -> int:
     """Fragments have random names that start with their timestamp, so this tells whose they are."""
     return shard.number + 1
 
 
 def name_start(shard: Shard) -> str:
-    return f"__{stamp(shard)}_{stamp(shard)}_"
+    return f"__{timestamp(shard)}_{timestamp(shard)}_"

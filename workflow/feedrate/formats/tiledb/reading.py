@@ -1,132 +1,83 @@
 """Reads the arrays through the library."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from functools import cache
+from collections.abc import Iterator
+from contextlib import closing
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from feedrate.errors import FeedrateError, quoted
-from feedrate.formats.manifest import Manifest
+from feedrate.formats.segment import Segment
 from feedrate.formats.tiledb import layout
-from feedrate.records.fields import Field, Record
+from feedrate.records.fields import Field, Record, Schema
 from feedrate.records.shards import Shard
-from feedrate.storage import S3Path, names_under
+from feedrate.storage import S3Path
 from feedrate.storage.libraries import tiledb_config
 
 
-def open_split(
-    manifest: Manifest, split: str, shard: Shard | None = None, dense: Field | None = None
-) -> Any:
-    """The split's array, or that of one of its dense fields.
+class Arrays:
+    """A split's arrays. With `shard`, only its fragments: opening reads a file of each."""
 
-    With `shard`, only its fragments: opening reads a file of each.
-    """
-    import tiledb
+    def __init__(self, segment: Segment, split: str, shard: Shard | None = None) -> None:
+        self._folder, self._split = segment.folder, split
+        self._timestamps = (layout.timestamp(shard),) * 2 if shard else None
+        self._opened: dict[Field | None, Any] = {}
+        self._context: Any = None
 
-    array = manifest.folder / layout.array_name(split, dense)
-    context = _context((*tiledb_config(array).items(),)) if isinstance(array, S3Path) else None
-    stamps = (layout.stamp(shard),) * 2 if shard else None
-    return tiledb.open(str(array), timestamp=stamps, ctx=context)
+    def get(self, dense: Field | None = None) -> Any:
+        """That of a dense field, or else that of all the others."""
+        import tiledb
+
+        if isinstance(self._folder, S3Path):
+            # An open array keeps the credentials that it had. Threads may still be reading it.
+            context = _context((*tiledb_config(self._folder).items(),))
+            if context is not self._context:
+                self._context, self._opened = context, {}
+        if dense not in self._opened:
+            uri = str(self._folder / layout.array_name(self._split, dense))
+            self._opened[dense] = tiledb.open(uri, timestamp=self._timestamps, ctx=self._context)
+        return self._opened[dense]
+
+    def close(self) -> None:
+        for array in self._opened.values():
+            array.close()
 
 
-@cache
+@lru_cache(16)
 def _context(config: tuple[tuple[str, str], ...]) -> Any:
     import tiledb
 
     return tiledb.Ctx(dict(config))
 
 
-def lost_commits(manifest: Manifest, split: str, dense: Field) -> list[str]:
-    """The library would give fill values for their rows, which look like any other numbers."""
-    commits = f"{layout.array_name(split, dense)}/__commits"
-    there = {f"{commits}/{name}" for name in names_under(manifest.folder / commits)}
-    names = (file.name for file in manifest.files)
-    return [name for name in names if name.startswith(f"{commits}/") and name not in there]
-
-
-def as_bytes(values: Any, field: Field) -> list[bytes]:
+def as_bytes(found: dict[str, Any], field: Field) -> list[bytes]:
     """Each row of a dense field. Copies, or a sample in a shuffle buffer would hold them all."""
+    (values,) = found.values()
     return np.ascontiguousarray(values).reshape(-1).view(f"V{field.fixed_size}").tolist()
 
 
-class _Columns:
-    """Some fields of a split, each from the array that holds it."""
-
-    def __init__(
-        self, manifest: Manifest, split: str, fields: Sequence[Field], shard: Shard | None = None
-    ) -> None:
-        self.opened = ExitStack()
-        dense = [field for field in fields if layout.is_dense(manifest.layout, field)]
-        names = [field.key for field in fields if field not in dense]
-        names += [layout.flag(field) for field in fields if field.optional]
-        self._queries = {
-            field: self.opened.enter_context(open_split(manifest, split, shard, field)).query(
-                attrs=None if field else names, dims=[]
-            )
-            for field in ([None, *dense] if names else dense)
-        }
-
-    def read(self, start: int, stop: int) -> dict[str, Any]:
-        """By attribute, or by key for a dense field."""
-        found: dict[str, Any] = {}
-        for field, query in self._queries.items():
-            values = query.multi_index[start : stop - 1]
-            found |= {field.key: as_bytes(next(iter(values.values())), field)} if field else values
-        return found
-
-
-def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
-    first = next(other.start for other in manifest.shards if other.split == shard.split)
-    table, tile, fields = manifest.table, manifest.layout["tile"], manifest.schema.fields
+def read_shard(segment: Segment, shard: Shard) -> Iterator[Record]:
+    table, tile, first = segment.table, segment.layout["tile"], segment.split_start(shard.split)
     a_row = sum(
         f.fixed_size or table.field_bytes[f.name] // len(table) for f in table.schema.payloads
     )
     step = tile * max(1, min(256, layout.FRAGMENT_BYTES // max(a_row * tile, 1)))
-    columns = _Columns(manifest, shard.split, fields, shard)
-    with columns.opened:
+    with closing(Arrays(segment, shard.split, shard)) as arrays:
         for start in range(shard.start - first, shard.stop - first, step):
-            found = columns.read(start, stop := min(start + step, shard.stop - first))
-            for position in range(stop - start):
-                record = {}
-                for field in fields:
-                    if not field.optional or found[layout.flag(field)][position]:
-                        value = found[field.key][position]
-                        if field.kind == "text":
-                            value = str(value, "utf-8")
-                        record[field.name] = value.item() if layout.is_number(field) else value
-                yield record
+            stop = min(start + step, shard.stop - first)
+            found: dict[str, Any] = {}  # by attribute, or by key for a dense field
+            for dense in layout.array_fields(segment.layout, segment.schema):
+                values = arrays.get(dense).query(dims=[]).multi_index[start : stop - 1]
+                found.update({dense.key: as_bytes(values, dense)} if dense else values)
+            yield from (_record(segment.schema, found, row) for row in range(stop - start))
 
 
-def range_reader(
-    manifest: Manifest, split: str, fields: Sequence[Field]
-) -> Callable[[int, int], list[Sequence[Any]]]:
-    """Reads a split's rows from a start to a stop through the library: a column for each field.
-
-    A payload is a buffer of its stored bytes, or None. A missing label is -1.
-    """
-    for field in fields:
-        if layout.is_dense(manifest.layout, field) and (
-            lost := lost_commits(manifest, split, field)
-        ):
-            raise FeedrateError(
-                f"{quoted(manifest.folder / lost[0])} is missing. "
-                f"Run feedrate verify {quoted(manifest.folder)}."
-            )
-    columns = _Columns(manifest, split, fields)
-
-    def column(found: dict[str, Any], field: Field) -> Sequence[Any]:
-        if not field.payload:
-            return found[field.key].tolist()
-        values = [*map(bytes, found[field.key])]
-        if not field.optional:
-            return values
-        present = found[layout.flag(field)]
-        return [value if there else None for value, there in zip(values, present, strict=True)]
-
-    def read(start: int, stop: int) -> list[Sequence[Any]]:
-        found = columns.read(start, stop)
-        return [column(found, field) for field in fields]
-
-    return read
+def _record(schema: Schema, found: dict[str, Any], row: int) -> Record:
+    record = {}
+    for field in schema.fields:
+        if not field.optional or found[layout.flag(field)][row]:
+            value = found[field.key][row]
+            if field.kind == "text":
+                value = str(value, "utf-8")
+            record[field.name] = value.item() if layout.is_number(field) else value
+    return record

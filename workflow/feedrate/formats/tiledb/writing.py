@@ -1,27 +1,120 @@
-"""Writes a shard as fragments of each of its split's arrays, and notes the spans."""
+"""Makes the arrays, writes each shard as fragments of them, and notes the spans."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from feedrate.durable import Stored, measure
+from feedrate.durable import StoredFile, copy, measure
 from feedrate.errors import FeedrateError, describe, quoted
-from feedrate.formats.contract import Plan, Written
+from feedrate.formats.footprint import clear_tree
+from feedrate.formats.spec import Receipts, WritePlan, WrittenShard
 from feedrate.formats.tiledb import framing, layout
-from feedrate.formats.tiledb.fetching import BY_LIBRARY, DENSE_FILE, FRAGMENT_SHIFT
-from feedrate.formats.tiledb.workshop import drop_fragments, keep, schema_files, workshop
+from feedrate.formats.tiledb.framing import BY_LIBRARY, DENSE_FILE, FRAGMENT_SHIFT
 from feedrate.records.blocks import blocks
 from feedrate.records.fields import Field
 from feedrate.records.shards import Shard
 from feedrate.records.spans import ABSENT, NO_FILE
+from feedrate.sequences import in_order
+from feedrate.storage import Location, S3Path, concurrency, delete, download, names_under
 
 Values = dict[str, list[Any]]  # by field name, with None where it is absent
+_FILTERS = {"gzip": ("GzipFilter", 6), "lz4": ("LZ4Filter", 1), "zstd": ("ZstdFilter", 3)}
+_DIMENSION = "record-number"  # no field's key has a hyphen
 
 
-def _columns(plan: Plan, fragment: Values) -> dict[str, Any]:
+def _schema_files(array: Location) -> list[str]:
+    return sorted(f"__schema/{n}" for n in names_under(array / "__schema") if n.startswith("__"))
+
+
+@contextmanager
+def _staging_dir(array: Location) -> Iterator[Path]:
+    """Where the library writes: in the array itself, or for one on S3, in a local folder."""
+    if isinstance(array, Path):
+        yield array
+        return
+    with tempfile.TemporaryDirectory(prefix="feedrate-tiledb-") as temporary:
+        local = Path(temporary, "array")
+        for name in _schema_files(array):
+            download(array / name, local / name)
+            for folder in ("__commits", "__fragments"):
+                (local / folder).mkdir(exist_ok=True)
+        yield local
+
+
+def _move_into_dataset(folder: Location, array: str, local: Path, pattern: str) -> list[StoredFile]:
+    """The staged files that match. On a file system they are in place already."""
+
+    def take(path: Path) -> StoredFile:
+        name = f"{array}/{path.relative_to(local)}"
+        if isinstance(folder, Path):
+            return measure(folder, name)
+        stored = copy(path, folder, name)
+        path.unlink()
+        return stored
+
+    paths = sorted(filter(Path.is_file, local.glob(pattern)))
+    return [*in_order(take, paths, concurrency(folder))]
+
+
+def _drop_fragments(array: Location, start: str) -> None:
+    """Those whose names have this start, their commits first."""
+    for folder in ("__commits", "__fragments"):
+        if isinstance(array, S3Path):
+            delete(array / folder, [o.name for o in (array / folder).objects(start=start)])
+            continue
+        for path in (array / folder).glob(f"{start}*"):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _schema(plan: WritePlan, count: int, dense: Field | None) -> Any:
+    import tiledb
+
+    attributes, filters = [], None
+    if compression := plan.layout.get("compression"):
+        name, level = _FILTERS[compression]
+        filters = tiledb.FilterList([getattr(tiledb, name)(level=level)])
+    tile = min(plan.layout["tile"], count)
+    dimensions = [tiledb.Dim(_DIMENSION, (0, count - 1), tile, dtype=np.int64)]
+    if dense:
+        # A tile spans these axes, which keeps a record's values together and in C order.
+        for axis, size in enumerate(layout.axes(dense)):
+            dimensions.append(tiledb.Dim(f"axis-{axis}", (0, size - 1), size, dtype=np.int64))
+        attributes.append(tiledb.Attr(*layout.cell(dense), filters=filters))
+    for field in () if dense else plan.table.schema.fields:
+        if layout.is_number(field):
+            attributes.append(tiledb.Attr(field.key, field.stored_dtype, filters=filters))
+        elif not layout.is_dense(plan.layout, field):
+            # "blob", since TileDB's string types lose a value that is a single NUL.
+            attributes.append(tiledb.Attr(field.key, "blob", var=True, filters=filters))
+        if field.optional:
+            attributes.append(tiledb.Attr(layout.flag(field), np.uint8))
+    return tiledb.ArraySchema(tiledb.Domain(*dimensions), attributes)
+
+
+def create(plan: WritePlan) -> None:
+    """Make the empty arrays."""
+    import tiledb
+
+    array_fields = layout.array_fields(plan.layout, plan.table.schema)
+    for split, dense in product(plan.table.splits, array_fields):
+        name = layout.array_name(split.name, dense)
+        with _staging_dir(plan.folder / name) as local:
+            try:
+                tiledb.ArraySchema.load(str(local))
+            except tiledb.TileDBError:  # not made yet, or made in part
+                clear_tree(plan.folder / name, layout.FILES)
+                clear_tree(local, layout.FILES)
+                tiledb.Array.create(str(local), _schema(plan, split.stop - split.start, dense))
+                _move_into_dataset(plan.folder, name, local, "__schema/__*")
+
+
+def _columns(plan: WritePlan, fragment: Values) -> dict[str, Any]:
     columns = {}
     for field in plan.table.schema.fields:
         values = fragment[field.name]
@@ -42,7 +135,7 @@ def _cells(field: Field, values: list[Any]) -> Any:
     return np.frombuffer(data, layout.cell(field)[1]).reshape(-1, *layout.axes(field))
 
 
-def _fragments_worth(plan: Plan, shard: Shard) -> Iterator[tuple[int, Values]]:
+def _by_fragment(plan: WritePlan, shard: Shard) -> Iterator[tuple[int, Values]]:
     """With the number of records."""
     fields = plan.table.schema.fields
     fragment: Values = {field.name: [] for field in fields}
@@ -52,11 +145,11 @@ def _fragments_worth(plan: Plan, shard: Shard) -> Iterator[tuple[int, Values]]:
         for field in (field for field in fields if not layout.is_number(field)):
             sizes += [field.fixed_size or 0 if v is None else len(v) for v in columns[field.name]]
         first = 0
-        for row, own in enumerate(sizes.tolist()):
+        for row, row_size in enumerate(sizes.tolist()):
             if size >= layout.FRAGMENT_BYTES or count == layout.FRAGMENT_ROWS:
                 yield count, {name: fragment[name] + columns[name][first:row] for name in columns}
                 fragment, first, count, size = {name: [] for name in columns}, row, 0, 0
-            count, size = count + 1, size + own
+            count, size = count + 1, size + row_size
         for name, values in columns.items():
             fragment[name] += values[first:]
     yield count, fragment
@@ -65,20 +158,23 @@ def _fragments_worth(plan: Plan, shard: Shard) -> Iterator[tuple[int, Values]]:
 class _Array:
     """One shard's share of one array."""
 
-    def __init__(self, plan: Plan, shard: Shard, dense: Field | None, stack: ExitStack) -> None:
+    def __init__(
+        self, plan: WritePlan, shard: Shard, dense: Field | None, stack: ExitStack
+    ) -> None:
         self._plan, self._shard, self._dense = plan, shard, dense
         self._name, self._start = layout.array_name(shard.split, dense), layout.name_start(shard)
-        drop_fragments(plan.folder / self._name, self._start)  # of an attempt that died
-        self._local = stack.enter_context(workshop(plan.folder / self._name))
+        _drop_fragments(plan.folder / self._name, self._start)  # of an attempt that died
+        self._local = stack.enter_context(_staging_dir(plan.folder / self._name))
         self._fragments: dict[Path, tuple[range, list[bool]]] = {}  # and which rows are present
 
-    def write(self, rows: range, records: Values, written: Written) -> None:
+    def write(self, rows: range, records: Values, written: WrittenShard) -> None:
         import tiledb
 
         plan, dense = self._plan, self._dense
         values = _cells(dense, records[dense.name]) if dense else _columns(plan, records)
+        timestamp = layout.timestamp(self._shard)
         try:
-            with tiledb.open(str(self._local), "w", timestamp=layout.stamp(self._shard)) as target:
+            with tiledb.open(str(self._local), "w", timestamp=timestamp) as target:
                 target[rows.start : rows.stop] = values
                 attributes, self._tile = target.schema.attr_names, int(target.dim(0).tile)
         except tiledb.TileDBError as error:
@@ -95,14 +191,14 @@ class _Array:
                 spans += (ABSENT if v is None else (NO_FILE, 0, len(v)) for v in blobs)
             else:
                 path = fragment / f"a{attributes.index(field.key)}_var.tdb"
-                number = self._note(path, written)
+                number = self._add_path(path, written)
                 spans += framing.blob_spans(path, number, blobs, skip=rows.start % self._tile)
 
-    def _note(self, path: Path, written: Written) -> int:
+    def _add_path(self, path: Path, written: WrittenShard) -> int:
         written.paths.append(f"{self._name}/{path.relative_to(self._local)}")
         return len(written.paths) - 1
 
-    def _note_dense(self, field: Field, written: Written) -> None:
+    def _add_dense_spans(self, field: Field, written: WrittenShard) -> None:
         size, spans = field.fixed_size or 0, written.spans.setdefault(field.name, [])
         by_name, chunk = sorted(self._fragments), layout.chunk(field)
         for fragment, (rows, present) in self._fragments.items():
@@ -112,26 +208,26 @@ class _Array:
             if offsets is None:
                 spans += ((NO_FILE, BY_LIBRARY, size) if there else ABSENT for there in present)
                 continue
-            number, shift = self._note(path, written), by_name.index(fragment) << FRAGMENT_SHIFT
+            number, shift = self._add_path(path, written), by_name.index(fragment) << FRAGMENT_SHIFT
             for row, offset, there in zip(rows, offsets, present, strict=True):
                 whole = row % self._tile * size % chunk + size <= chunk
                 span = (number, offset, size) if whole else (NO_FILE, shift + offset, size)
                 spans.append(span if there else ABSENT)
 
-    def finish(self, written: Written) -> None:
+    def finish(self, written: WrittenShard) -> None:
         if self._dense:
-            self._note_dense(self._dense, written)
+            self._add_dense_spans(self._dense, written)
         for pattern in (f"__fragments/{self._start}*/*", f"__commits/{self._start}*"):
-            written.files += keep(self._plan.folder, self._name, self._local, pattern)
+            written.files += _move_into_dataset(self._plan.folder, self._name, self._local, pattern)
 
 
-def write_shard(plan: Plan, shard: Shard) -> Written:
-    written = Written()
-    row = shard.start - next(s.start for s in plan.table.splits if s.name == shard.split)
+def write_shard(plan: WritePlan, shard: Shard) -> WrittenShard:
+    written = WrittenShard()
+    row = shard.start - plan.split_of(shard).start
     with ExitStack() as stack:
-        holders = layout.holders(plan.layout, plan.table.schema)
-        arrays = [_Array(plan, shard, dense, stack) for dense in holders]
-        for count, records in _fragments_worth(plan, shard):
+        array_fields = layout.array_fields(plan.layout, plan.table.schema)
+        arrays = [_Array(plan, shard, dense, stack) for dense in array_fields]
+        for count, records in _by_fragment(plan, shard):
             for array in arrays:
                 array.write(range(row, row + count), records, written)
             row += count
@@ -140,7 +236,7 @@ def write_shard(plan: Plan, shard: Shard) -> Written:
     return written
 
 
-def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]:
+def write_index(plan: WritePlan, written: Receipts) -> list[StoredFile]:
     arrays = layout.array_names(plan)
-    names = (f"{array}/{name}" for array in arrays for name in schema_files(plan.folder / array))
+    names = (f"{array}/{name}" for array in arrays for name in _schema_files(plan.folder / array))
     return [measure(plan.folder, name) for name in names]

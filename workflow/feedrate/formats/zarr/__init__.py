@@ -4,25 +4,24 @@ Bytes, text and arrays of varying shape are *flat*: `<field>/data` holds them ba
 `<field>/start` and `<field>/length` say where. Numbers and arrays of fixed shape are *dense*.
 """
 
-from feedrate.formats.zarr.archive import write_tail
-from feedrate.formats.zarr.fetching import chunk_bytes, fetched_files, filler
-from feedrate.formats.zarr.index import write_index
-from feedrate.formats.zarr.layout import choose_layout, footprint, joined_file
-from feedrate.formats.zarr.reading import open_split, read_columns, read_shard
-from feedrate.formats.zarr.writing import write_shard
+from feedrate.formats.spec import FormatSpec
+from feedrate.formats.variants import COMPRESSIONS, STORES
+from feedrate.formats.zarr import archive, fetching, index, layout, reading, writing
 
-__all__ = [
-    "choose_layout",
-    "chunk_bytes",
-    "fetched_files",
-    "filler",
-    "footprint",
-    "joined_file",
-    "open_split",
-    "read_columns",
-    "read_shard",
-    "write_index",
-    "write_shard",
-    "write_tail",
-]
-LIBRARY = "zarr"
+SPEC = FormatSpec(
+    name="zarr",
+    display_name="Zarr",
+    library="zarr",
+    choose_layout=layout.choose_layout,
+    footprint=layout.footprint,
+    is_whole=archive.is_whole,
+    write_shard=writing.write_shard,
+    join_shards=archive.join_shards,
+    write_index=index.write_index,
+    read_shard=reading.read_shard,
+    fetcher=fetching.ChunkFetcher,
+    default=True,
+    compressions=COMPRESSIONS,
+    stores=STORES,
+    chunked=True,
+)

@@ -1,33 +1,32 @@
 """The columns of numbers, and the metadata that makes the chunks into arrays."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from feedrate.durable import Stored, store
-from feedrate.formats.contract import Plan, Written
-from feedrate.formats.zarr.compression import CODECS
-from feedrate.formats.zarr.layout import COLUMN_ROWS, is_flat, joined_file, places, sizes
-from feedrate.records.blocks import Integers
+from feedrate.durable import StoredFile, store
+from feedrate.formats.spec import Receipts, WritePlan
+from feedrate.formats.zarr.layout import CODECS, COLUMN_ROWS, is_flat, is_zipped, places, sizes
 from feedrate.records.fields import Field, safe_key
 from feedrate.records.shards import Shard
+from feedrate.records.spans import Integers
 from feedrate.records.table import ROW_GROUP, Split
 from feedrate.sequences import batched
 
 Entries = Iterator[tuple[str, bytes]]
 
 
-def write_index(plan: Plan, written: Callable[[Shard], Written]) -> list[Stored]:
-    if joined_file(plan.layout):
+def write_index(plan: WritePlan, written: Receipts) -> list[StoredFile]:
+    if is_zipped(plan.layout):
         return []  # the archive's tail holds the entries
     return [store(plan.folder, name, data) for name, data in index_entries(plan)]
 
 
-def index_entries(plan: Plan) -> Entries:
+def index_entries(plan: WritePlan) -> Entries:
     import zarr
 
     metadata: dict[str, Any] = {}
@@ -42,7 +41,7 @@ def index_entries(plan: Plan) -> Entries:
         yield name, metadata[name].to_bytes()
 
 
-def _starts(plan: Plan, field: Field, shards: Iterable[Shard]) -> Iterator[Integers]:
+def _starts(plan: WritePlan, field: Field, shards: Iterable[Shard]) -> Iterator[Integers]:
     layout = plan.layout["flat"][field.key]
     for shard in shards:
         first = layout["shard_chunks"][shard.number][0] * layout["chunk"]
@@ -61,9 +60,9 @@ def _chunks(pieces: Iterable[Any], dtype: DTypeLike, rows: int) -> Iterator[byte
         yield bytes(pending.ljust(size, b"\0"))
 
 
-def _split_entries(plan: Plan, split: Split, group: Any) -> Entries:
+def _split_entries(plan: WritePlan, split: Split, group: Any) -> Entries:
     table, count = plan.table, split.stop - split.start
-    shards = [shard for shard in plan.shards if shard.split == split.name]
+    shards = plan.shards_in(split)
     codec = CODECS.get(plan.layout.get("compression", ""))
 
     def declare(

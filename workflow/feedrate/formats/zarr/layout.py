@@ -10,20 +10,36 @@ from typing import Any
 import numpy as np
 
 from feedrate.errors import Unsupported
-from feedrate.formats.claim import Footprint
-from feedrate.formats.contract import Plan
-from feedrate.formats.options import Options
-from feedrate.records.blocks import Integers
+from feedrate.formats.footprint import Footprint
+from feedrate.formats.spec import WritePlan
+from feedrate.formats.variants import Options
 from feedrate.records.fields import Field, safe_key
 from feedrate.records.shards import Shard
+from feedrate.records.spans import Integers
 from feedrate.records.table import Table
-from feedrate.storage import Location, S3Path
+from feedrate.storage import S3Path
 
 ARCHIVE = "group.zarr.zip"
 COLUMN_ROWS = 1 << 16
 _RECORDS_A_CHUNK = 64
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 18, 1 << 24
 _TINY_CHUNK = 4096  # a file takes a block of the disk anyway
+
+# As `zarr.json` states them. Zarr v3 has LZ4 only inside Blosc.
+CODECS: dict[str, dict[str, Any]] = {
+    "gzip": {"name": "gzip", "configuration": {"level": 5}},
+    "zstd": {"name": "zstd", "configuration": {"level": 3, "checksum": False}},
+    "lz4": {
+        "name": "blosc",
+        "configuration": {
+            "cname": "lz4",
+            "clevel": 5,
+            "shuffle": "noshuffle",
+            "typesize": 1,
+            "blocksize": 0,
+        },
+    },
+}
 
 
 def is_flat(field: Field) -> bool:
@@ -59,8 +75,8 @@ def sizes(table: Table, field: Field, start: int, stop: int) -> Iterator[Integer
     """In pieces, with -1 where the field is absent."""
     if field.payload:
         return table.integers(f"{field.key}.size", start, stop)
-    texts = (block[0].to_pylist() for block in table.blocks(start, stop, [field.key]))
-    return (np.array([-1 if t is None else len(t.encode()) for t in own]) for own in texts)
+    pieces = (block[0].to_pylist() for block in table.blocks(start, stop, [field.key]))
+    return (np.array([-1 if t is None else len(t.encode()) for t in texts]) for texts in pieces)
 
 
 def place(position: int, size: int, chunk: int) -> int:
@@ -74,23 +90,23 @@ def places(table: Table, field: Field, shard: Shard, chunk: int) -> Iterator[Int
     """In pieces, `place` of each value in the shard's chunks. Last, where the values end."""
     position = 0
     for piece in sizes(table, field, shard.start, shard.stop):
-        own = np.maximum(piece, 0)
-        ends, gaps, shift = position + own.cumsum(), np.zeros_like(own), 0
+        lengths = np.maximum(piece, 0)
+        ends, gaps, shift = position + lengths.cumsum(), np.zeros_like(lengths), 0
         # Only a value that passes the end of a chunk can move.
-        while (row := ends.searchsorted((position // chunk + 1) * chunk - shift, "right")) < len(
-            own
-        ):
-            start, size = int(ends[row] - own[row]) + shift, int(own[row])
+        count = len(lengths)
+        while (row := ends.searchsorted((position // chunk + 1) * chunk - shift, "right")) < count:
+            start, size = int(ends[row] - lengths[row]) + shift, int(lengths[row])
             gaps[row] = gap = place(start, size, chunk) - start
             shift, position = shift + gap, start + gap + size
         position = int(ends[-1]) + shift
-        yield ends - own + gaps.cumsum()
+        yield ends - lengths + gaps.cumsum()
     yield np.array([position])
 
 
 def _chunk_size(table: Table, field: Field, shards: Sequence[Shard], asked: int | None) -> int:
     totals = [
-        sum(int(own[own > 0].sum()) for own in sizes(table, field, s.start, s.stop)) for s in shards
+        sum(int(piece[piece > 0].sum()) for piece in sizes(table, field, s.start, s.stop))
+        for s in shards
     ]
     if asked:  # beyond a shard's bytes, a chunk would hold only padding
         return min(asked, max(*totals, _TINY_CHUNK))
@@ -130,36 +146,33 @@ def _dense(row_size: int, shards: Sequence[Shard], options: Options) -> dict[str
     longest = max(map(len, shards))
     rows = min(max(_RECORDS_A_CHUNK, _SMALLEST_CHUNK // row_size), _LARGEST_CHUNK // row_size)
     rows = max(1, min(options.chunk_size // row_size if options.chunk_size else rows, longest))
-    return {"rows": rows} | (
-        {"per_file": -(-longest // rows)} if options.store == "sharded" else {}
-    )
+    sharding = {"per_file": -(-longest // rows)} if options.store == "sharded" else {}
+    return {"rows": rows, **sharding}
 
 
-def choose_layout(
-    table: Table, shards: Sequence[Shard], folder: Location, options: Options
-) -> dict[str, Any]:
+def choose_layout(plan: WritePlan, options: Options) -> dict[str, Any]:
     """Two writers in one file would lose data, so each shard gets whole files of its own."""
-    if options.store == "zip" and isinstance(folder, S3Path):
+    if options.store == "zip" and isinstance(plan.folder, S3Path):
         raise Unsupported("zarr reads a zip store only from a file. On S3, use store: sharded")
     flat, dense = {}, {}
-    for field in table.schema.fields:
+    for field in plan.table.schema.fields:
         if is_flat(field):
-            flat[field.key] = _flat(table, field, shards, options)
+            flat[field.key] = _flat(plan.table, field, plan.shards, options)
         elif field.fixed_size:
-            dense[field.key] = _dense(field.fixed_size, shards, options)
+            dense[field.key] = _dense(field.fixed_size, plan.shards, options)
     return {"flat": flat, "dense": dense}
 
 
-def joined_file(layout: dict[str, Any]) -> str | None:
-    return ARCHIVE if layout.get("store") == "zip" else None
+def is_zipped(layout: dict[str, Any]) -> bool:
+    return layout.get("store") == "zip"
 
 
 def piece_name(shard: Shard) -> str:
     return f"{shard.name}.piece"
 
 
-def footprint(plan: Plan) -> Footprint:
-    if joined_file(plan.layout):
+def footprint(plan: WritePlan) -> Footprint:
+    if is_zipped(plan.layout):
         return Footprint([ARCHIVE, *map(piece_name, plan.shards)])
     keys = "|".join(field.key for field in plan.table.schema.fields)
     inside = rf"zarr\.json|({keys})(-present|/data|/start|/length)?/(zarr\.json|c(/\d+)+)"

@@ -1,48 +1,31 @@
 """Reads the group through the zarr library."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
-from feedrate.formats.manifest import Manifest
-from feedrate.formats.zarr.layout import COLUMN_ROWS, is_flat, joined_file
+from feedrate.formats.segment import Segment
+from feedrate.formats.zarr.layout import ARCHIVE, is_flat, is_zipped
 from feedrate.records.fields import Field, Record, safe_key
 from feedrate.records.shards import Shard
-from feedrate.sequences import in_order
 from feedrate.storage import S3Path
 from feedrate.storage.libraries import obstore_for
 
 
-def open_split(manifest: Manifest, split: str) -> Any:
+def open_split(segment: Segment, split: str) -> Any:
     """Open it anew in each process: forks of one zip store would share its file position."""
     from zarr import open_group, storage
 
-    folder = manifest.folder
+    folder = segment.folder
     store: Any
     if isinstance(folder, S3Path):
-        from feedrate.formats.zarr.on_s3 import PatientStore
+        from feedrate.formats.zarr.s3_store import RetryingStore
 
-        store = PatientStore(obstore_for(folder), read_only=True)
-    elif archive := joined_file(manifest.layout):
-        store = storage.ZipStore(folder / archive, mode="r")
+        store = RetryingStore(obstore_for(folder), read_only=True)
+    elif is_zipped(segment.layout):
+        store = storage.ZipStore(folder / ARCHIVE, mode="r")
     else:
         store = storage.LocalStore(folder)
     return open_group(store, mode="r", zarr_format=3)[safe_key(split)]
-
-
-def read_columns(manifest: Manifest, split: str, names: Sequence[str], count: int) -> list[Any]:
-    """The first integers of some columns, for a process that will fork."""
-    if not manifest.remote:
-        group = open_split(manifest, split)
-        return [group[name][:count] for name in names]
-
-    def column(name: str) -> Any:  # obstore would hang in the child of a process that used it
-        keys = (f"{safe_key(split)}/{name}/c/{n}" for n in range(-(-count // COLUMN_ROWS)))
-        data = b"".join((manifest.folder / key).read_bytes() for key in keys)
-        return np.frombuffer(data, "<i8", count)
-
-    return [*in_order(column, names, len(names))]
 
 
 def _flat_values(group: Any, field: Field, rows: slice) -> Iterator[Any]:
@@ -66,9 +49,9 @@ def _dense_values(group: Any, field: Field, rows: slice) -> Iterator[Any]:
         yield from (value if there else None for value, there in zip(values, present, strict=True))
 
 
-def read_shard(manifest: Manifest, shard: Shard) -> Iterator[Record]:
-    group, fields = open_split(manifest, shard.split), manifest.schema.fields
-    first = next(other.start for other in manifest.shards if other.split == shard.split)
+def read_shard(segment: Segment, shard: Shard) -> Iterator[Record]:
+    group, fields = open_split(segment, shard.split), segment.schema.fields
+    first = segment.split_start(shard.split)
     rows = slice(shard.start - first, shard.stop - first)
     columns = [(_flat_values if is_flat(f) else _dense_values)(group, f, rows) for f in fields]
     for values in zip(*columns, strict=True):

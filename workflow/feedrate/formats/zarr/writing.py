@@ -1,32 +1,26 @@
 """Cuts one shard's records into chunks, and notes their spans."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from feedrate.durable import Buffer
-from feedrate.formats.contract import Plan, Written
 from feedrate.formats.rows import Column
-from feedrate.formats.zarr import stores
-from feedrate.formats.zarr.compression import compress
+from feedrate.formats.spec import WritePlan, WrittenShard
 from feedrate.formats.zarr.layout import Grid, is_flat, place, sizes
-from feedrate.records.blocks import Block, Integers, blocks
+from feedrate.formats.zarr.stores import Store, open_store
+from feedrate.records.blocks import RecordBlock, blocks
 from feedrate.records.fields import Field
 from feedrate.records.shards import Shard
-from feedrate.records.spans import NO_FILE
+from feedrate.records.spans import NO_FILE, Integers
 from feedrate.sequences import batched
 
-Put = Callable[[Grid, int, Buffer], None]
-Extents = dict[
-    Field, tuple[Integers, Integers]
-]  # where each value starts in its grid, and its size
+# Where each value starts in its grid, and its size.
+Extents = dict[Field, tuple[Integers, Integers]]
 
 
 class _FlatWriter:
     """Fills one shard's chunks of one flat field."""
 
-    def __init__(self, grid: Grid, first: int, put: Put) -> None:
-        self._grid, self._number, self._put = grid, first, put
+    def __init__(self, grid: Grid, first: int, store: Store) -> None:
+        self._grid, self._number, self._store = grid, first, store
         self.chunk, self.filled = np.empty(grid.chunk, np.uint8), 0
 
     @property
@@ -49,18 +43,18 @@ class _FlatWriter:
     def flush(self) -> None:
         if self.filled:
             self.chunk[self.filled :] = 0
-            self._put(self._grid, self._number, self.chunk.data)
+            self._store.put(self._grid, self._number, self.chunk.data)
             self._number, self.filled = self._number + 1, 0
 
 
-def _write_flat(block: Block, writers: dict[Field, _FlatWriter]) -> Extents:
+def _write_flat(block: RecordBlock, writers: dict[Field, _FlatWriter]) -> Extents:
     """Payloads are read straight into their chunks, but for a record that finishes a chunk."""
     texts = {
         field.name: [None if text is None else text.encode() for text in block.values(field)]
         for field in writers
         if not field.payload
     }
-    lengths = block.sizes | {name: Column.of(own).sizes for name, own in texts.items()}
+    lengths = block.sizes | {name: Column.from_pieces(texts[name]).sizes for name in texts}
     bounds = {f: np.append(0, np.maximum(lengths[f.name], 0).cumsum()) for f in writers}
     starts, row = {field: np.zeros(len(block), np.int64) for field in writers}, 0
     while row < len(block):
@@ -80,86 +74,72 @@ def _write_flat(block: Block, writers: dict[Field, _FlatWriter]) -> Extents:
                     writer.append(b"".join(filter(None, texts[field.name][row:stop])))
             block.read(slice(row, stop), places)
         if stop < len(block):
-            record = block.record(stop) | {name: own[stop] for name, own in texts.items()}
+            record = block.record(stop) | {name: encoded[stop] for name, encoded in texts.items()}
             for field, writer in writers.items():
                 starts[field][stop] = writer.append(record.get(field.name) or b"")
         row = stop + 1
     return {field: (starts[field], lengths[field.name]) for field in writers}
 
 
-def _write_dense(plan: Plan, shard: Shard, field: Field, grid: Grid, put: Put) -> Extents:
+def _write_dense(plan: WritePlan, shard: Shard, field: Field, grid: Grid, store: Store) -> Extents:
     """A file belongs to the shard that holds its first row."""
     assert field.fixed_size
-    split = next(split for split in plan.table.splits if split.name == shard.split)
+    split = plan.split_of(shard)
     rows, blank = grid.chunk // field.fixed_size, bytes(field.fixed_size)
-    own = (shard.start - split.start, shard.stop - split.start)
-    start, stop = (row + -row % (rows * grid.per_file) for row in own)
+    bounds = (shard.start - split.start, shard.stop - split.start)
+    start, stop = (row + -row % (rows * grid.per_file) for row in bounds)
     last = min(split.start + stop, split.stop)
     if split.start + start < last:
         read = blocks(plan.table, split.start + start, last, [field])
         lists = (found[field.name] for block in read for found in block.lists())
         values = (value or blank for found in lists for value in found)
         for number, chunk in enumerate(batched(values, rows), start // rows):
-            put(grid, number, b"".join(chunk).ljust(grid.chunk, b"\0"))
+            store.put(grid, number, b"".join(chunk).ljust(grid.chunk, b"\0"))
     lengths = np.concatenate([*sizes(plan.table, field, shard.start, shard.stop)])
-    return {field: (np.arange(*own) * field.fixed_size, lengths)}
+    return {field: (np.arange(*bounds) * field.fixed_size, lengths)}
 
 
-class _SpanFinder:
-    def __init__(
-        self, store: stores.Store, grids: dict[Field, Grid], compressed: bool, written: Written
-    ) -> None:
-        self._store, self._grids, self._compressed = store, grids, compressed
-        self._written, self._numbers = written, dict[str, int]()
-
-    def _number(self, path: str) -> int:
-        if path not in self._numbers:
-            self._numbers[path] = len(self._written.paths)
-            self._written.paths.append(path)
-        return self._numbers[path]
-
-    def note(self, extents: Extents) -> None:
-        """Files are numbered in the order in which the records come to them."""
-        spans, wanted = {}, []
-        for position, (field, (starts, lengths)) in enumerate(extents.items()):
-            chunk = self._grids[field].chunk
-            spans[field] = np.full(len(starts), NO_FILE), starts.copy(), lengths
-            room = field.fixed_size or lengths
-            rows = np.flatnonzero(np.broadcast_to((room > 0) & (room <= chunk), len(starts)))
-            if len(rows) and not self._compressed:
-                runs = np.split(rows, np.flatnonzero(np.diff(starts[rows] // chunk)) + 1)
-                wanted += [(run[0], position, field, run) for run in runs]
-        for first, _, field, run in sorted(wanted, key=lambda item: item[:2]):
-            (files, offsets, _), grid = spans[field], self._grids[field]
-            number = int(offsets[first]) // grid.chunk
-            if found := self._store.find(grid, number):
-                files[run] = self._number(found[0])
-                offsets[run] += found[1] - number * grid.chunk
-        for field in (field for field in spans if field.payload):
-            self._written.extend(field, *spans[field])
+def _add_spans(
+    store: Store, grids: dict[Field, Grid], extents: Extents, numbers: dict[str, int]
+) -> None:
+    """`numbers` gains the files, in the order in which the records come to them."""
+    spans, wanted = {}, []
+    for position, (field, (starts, lengths)) in enumerate(extents.items()):
+        chunk = grids[field].chunk
+        spans[field] = np.full(len(starts), NO_FILE), starts.copy(), lengths
+        room = field.fixed_size or lengths
+        rows = np.flatnonzero(np.broadcast_to((room > 0) & (room <= chunk), len(starts)))
+        if len(rows) and not store.compression:
+            runs = np.split(rows, np.flatnonzero(np.diff(starts[rows] // chunk)) + 1)
+            wanted += [(run[0], position, field, run) for run in runs]
+    for first, _, field, run in sorted(wanted, key=lambda item: item[:2]):
+        (files, offsets, _), grid = spans[field], grids[field]
+        number = int(offsets[first]) // grid.chunk
+        if found := store.find(grid, number):
+            files[run] = numbers.setdefault(found[0], len(numbers))
+            offsets[run] += found[1] - number * grid.chunk
+    for field in (field for field in spans if field.payload):
+        store.written.extend(field, *spans[field])
 
 
-def write_shard(plan: Plan, shard: Shard) -> Written:
-    schema, written, compression = plan.table.schema, Written(), plan.layout.get("compression")
-    chunked = [field for field in schema.fields if field.payload or is_flat(field)]
+def write_shard(plan: WritePlan, shard: Shard) -> WrittenShard:
+    chunked = [field for field in plan.table.schema.fields if field.payload or is_flat(field)]
     grids = {field: Grid.of(plan.layout, shard.split, field) for field in chunked}
-    with stores.opened(plan, shard, written) as store:
-
-        def put(grid: Grid, number: int, data: Buffer) -> None:
-            store.put(grid, number, compress(compression, data))
-
-        finder, flat = _SpanFinder(store, grids, bool(compression), written), {}
+    flat, pending = {}, []
+    with open_store(plan, shard) as store:
         for field, grid in grids.items():
             if is_flat(field):
                 first = plan.layout["flat"][field.key]["shard_chunks"][shard.number][0]
-                flat[field] = _FlatWriter(grid, first, put)
+                flat[field] = _FlatWriter(grid, first, store)
             else:
-                finder.note(_write_dense(plan, shard, field, grid, put))
+                pending.append(_write_dense(plan, shard, field, grid, store))
         read = blocks(plan.table, shard.start, shard.stop, [*flat]) if flat else ()
-        pending = [_write_flat(block, flat) for block in read]
+        pending += (_write_flat(block, flat) for block in read)
         for writer in flat.values():
             writer.flush()
     # Only now does a zip store know where each chunk is.
+    numbers: dict[str, int] = {}
     for extents in pending:
-        finder.note(extents)
-    return written
+        _add_spans(store, grids, extents, numbers)
+    store.written.paths = [*numbers]
+    return store.written

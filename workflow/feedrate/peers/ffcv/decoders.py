@@ -16,8 +16,7 @@ from ffcv.pipeline.allocation_query import AllocationQuery
 from ffcv.pipeline.compiler import Compiler
 from ffcv.pipeline.operation import Operation
 
-_SIZE = (224, 224)
-_CENTRE = 224 / 256
+_CENTRE = 0.875  # of the short side
 
 Crops = dict[int, tuple[int, int, int, int]]  # x, y, width and height, by the image's address
 
@@ -56,11 +55,15 @@ class Arrays(NDArrayDecoder):
 class Flip(Operation):
     """In place, and tells which it flipped. FFCV's own copies every image, and is slower."""
 
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self._size = size
+
     def declare_state_and_memory(self, previous_state: Any) -> Any:
         return previous_state, None
 
     def generate_code(self) -> Any:
-        spread, (height, width) = Compiler.get_iterator(), _SIZE
+        spread, height, width = Compiler.get_iterator(), self._size, self._size
 
         def flip(images: Any, _: None) -> Any:
             flipped = np.empty(len(images), np.bool_)
@@ -92,12 +95,12 @@ class _Centre(CenterCropRGBImageDecoder):
     get_crop_generator = staticmethod(_centre)
 
 
-def cropping(workload: str, crops: Crops | None) -> Any:
+def cropping(workload: str, size: int, crops: Crops | None) -> Any:
     """With `crops`, each crop that the decoder draws is put there."""
     decoder: Any = RandomResizedCropRGBImageDecoder if workload == "train" else _Centre
     if crops is not None:
         decoder = _watched(decoder, crops)
-    return decoder(_SIZE) if workload == "train" else decoder(_SIZE, _CENTRE)
+    return decoder((size, size)) if workload == "train" else decoder((size, size), _CENTRE)
 
 
 def _watched(decoder: Any, crops: Crops) -> Any:

@@ -92,8 +92,10 @@ class Epochs:
             if column.field == task.image:
                 if not column.is_image:
                     raise Unsupported(f"FFCV holds {column.field.name} as bytes, not as images")
-                decoder = decoders.cropping(task.workload, self._crops if task.proof else None)
-                flips = [decoders.Flip()] if task.workload == "train" else []
+                decoder = decoders.cropping(
+                    task.workload, task.size, self._crops if task.proof else None
+                )
+                flips = [decoders.Flip(task.size)] if task.workload == "train" else []
                 specs[_PICTURES] = PipelineSpec(name, decoder, flips)
                 if not task.proof:
                     continue

@@ -10,7 +10,7 @@ from PIL import Image
 
 from feedrate.plugins import Task, picture
 
-_SIZE, _ORIENTATION = 224, 0x0112
+_ORIENTATION = 0x0112
 Crop = tuple[int, int, int, int, bool]
 
 
@@ -22,9 +22,9 @@ def _is_plain(image: Any) -> bool:
 def _with_ffmpeg(task: Task, data: bytes, header: Any) -> tuple[Any, Crop]:
     x, y, width, height, flip = crop = task.crop(*header.size)
     # A crop at an odd pixel would shift colours that are subsampled, and can fall under 30 dB.
-    steps = ["scale=flags=bilinear,format=yuvj444p"] * (header.mode == "RGB")
-    steps += [f"crop={width}:{height}:{x}:{y}", f"scale={_SIZE}:{_SIZE}:flags=bilinear"]
-    steps += [*["hflip"] * flip, "format=rgb24"]
+    steps = ["scale=flags=bilinear,format=yuvj444p"] if header.mode == "RGB" else []
+    steps += [f"crop={width}:{height}:{x}:{y}", f"scale={task.size}:{task.size}:flags=bilinear"]
+    steps += ["hflip", "format=rgb24"] if flip else ["format=rgb24"]
     # Told the format, FFmpeg does not probe for it.
     config = spdl.io.demux_config(format="jpeg_pipe", buffer_size=1 << 16)
     made = spdl.io.load_image(data, demux_config=config, filter_desc=",".join(steps))
@@ -39,14 +39,14 @@ def _cropped(task: Task, data: bytes) -> tuple[Any, Crop]:
     whole = Image.fromarray(picture(data))
     x, y, width, height, flip = crop = task.crop(*whole.size)
     part = whole.crop((x, y, x + width, y + height))
-    part = part.resize((_SIZE, _SIZE), Image.Resampling.BILINEAR)
+    part = part.resize((task.size, task.size), Image.Resampling.BILINEAR)
     return np.asarray(part)[:, :: -1 if flip else 1], crop
 
 
 def decoded(task: Task, columns: dict[str, Any]) -> dict[str, Any]:
     assert task.image
     stored = [*map(bytes, columns[task.image.name])]
-    pixels = np.empty((len(stored), _SIZE, _SIZE, 3), np.uint8)
+    pixels = np.empty((len(stored), task.size, task.size, 3), np.uint8)
     crops = np.empty((len(stored), 5), np.int64)
     for row, data in enumerate(stored):
         pixels[row], crops[row] = _cropped(task, data)

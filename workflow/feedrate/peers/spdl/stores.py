@@ -2,20 +2,14 @@
 
 import io
 import os
-from datetime import UTC, datetime, timedelta
-from functools import cache
 from typing import Any
 
 import obstore
-from botocore.session import get_session
 from obstore.store import S3Store
 
+from feedrate.peers.credentials import obstore_options
+
 _CHUNK = 1 << 20
-
-
-@cache
-def _credentials() -> Any:
-    return get_session().get_credentials()
 
 
 class _Stream(io.RawIOBase):
@@ -34,19 +28,7 @@ class _Stream(io.RawIOBase):
 
 class Bucket:
     def __init__(self, url: str) -> None:
-        name, credentials = url.split("/")[2], _credentials()
-
-        def keys() -> Any:
-            now = credentials.get_frozen_credentials()
-            return {
-                "access_key_id": now.access_key,
-                "secret_access_key": now.secret_key,
-                "token": now.token,
-                "expires_at": datetime.now(UTC) + timedelta(minutes=9),
-            }
-
-        # obstore by itself knows nothing of ~/.aws.
-        options: Any = {"credential_provider": keys} if credentials else {"skip_signature": True}
+        name, options = url.split("/")[2], obstore_options()
         if endpoint := os.environ.get("AWS_ENDPOINT_URL"):
             options["endpoint"] = endpoint
         # A shard streams only as fast as it is used, and the usual 30 s covers a whole answer.

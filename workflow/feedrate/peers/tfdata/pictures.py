@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from feedrate.plugins import Task, picture
 
-_SIZE, _TRIES = 224, 10
+_TRIES = 10
 _RATIOS = (1, 2, 4, 8)
 # TensorFlow ignores EXIF. This is its entry for an orientation other than upright, in both byte
 # orders. In RE2, \C is any byte.
@@ -16,6 +16,8 @@ _TURNED = (
     r"\C*(\x01\x12\x00[\x03\x04]\x00\x00\x00\x01\x00[\x02-\x08]"
     r"|\x12\x01[\x03\x04]\x00\x01\x00\x00\x00[\x02-\x08])\C*"
 )
+# A PNG's header has its bit depth at 24, and then its colour type.
+_DEEP_OR_CLEAR = r"\C{24}(\x10|\C[\x04\x06])\C*|\C*tRNS\C*"
 _EXIF_STARTS_WITHIN, _SEGMENT = 1 << 12, 1 << 16
 
 
@@ -36,16 +38,16 @@ def _random_crop(size: Any, seed: Any) -> tuple[Any, Any, Any]:
 
 
 def _centre_crop(size: Any) -> tuple[Any, Any, Any]:
-    extent = tf.fill([2], tf.maximum(1, tf.reduce_min(size) * _SIZE // 256))
+    extent = tf.fill([2], tf.maximum(1, tf.reduce_min(size) * 7 // 8))
     return (size - extent) // 2, extent, tf.constant(False)
 
 
-def _resized(pixels: Any, offset: Any, extent: Any) -> Any:
+def _resized(side: int, pixels: Any, offset: Any, extent: Any) -> Any:
     """What `tf.image.resize(antialias=True)` runs, which also takes a box between pixels."""
-    scale = _SIZE / tf.cast(extent, tf.float32)
+    scale = side / tf.cast(extent, tf.float32)
     made = tf.raw_ops.ScaleAndTranslate(
         images=pixels[None],
-        size=[_SIZE, _SIZE],
+        size=[side, side],
         scale=scale,
         translation=-offset * scale,
         kernel_type="triangle",
@@ -53,12 +55,12 @@ def _resized(pixels: Any, offset: Any, extent: Any) -> Any:
     return tf.cast(made[0], tf.uint8)
 
 
-def _jpeg_part(data: Any, corner: Any, extent: Any, ratio: int) -> Any:
+def _jpeg_part(side: int, data: Any, corner: Any, extent: Any, ratio: int) -> Any:
     start, stop = corner // ratio, (corner + extent + ratio - 1) // ratio
     window = tf.concat([start, stop - start], 0)
     pixels = tf.io.decode_and_crop_jpeg(data, window, 3, ratio, dct_method="INTEGER_ACCURATE")
     offset = tf.cast(corner % ratio, tf.float32) / ratio
-    return _resized(pixels, offset, tf.cast(extent, tf.float32) / ratio)
+    return _resized(side, pixels, offset, tf.cast(extent, tf.float32) / ratio)
 
 
 def _starts_with(data: Any, start: bytes) -> Any:
@@ -76,8 +78,9 @@ def _is_plain_jpeg(data: Any) -> Any:
 
 
 def _whole(data: Any) -> Any:
-    """Pillow takes what TensorFlow would not decode, or not turn upright."""
+    """Pillow takes what TensorFlow would not decode, not turn upright, or leave blank."""
     plain_png = _starts_with(data, b"\x89PNG") & ~tf.strings.regex_full_match(data, _TURNED)
+    plain_png &= ~tf.strings.regex_full_match(data, _DEEP_OR_CLEAR)
     pixels = tf.cond(
         plain_png,
         lambda: tf.io.decode_png(data, 3),
@@ -93,8 +96,8 @@ def cropped(task: Task, data: Any, seed: Any) -> tuple[Any, Any]:
     def from_jpeg() -> tuple[Any, ...]:
         corner, extent, flip = choose(tf.image.extract_jpeg_shape(data)[:2])
         ratios = _RATIOS if task.settings["scaled_decoding"] else _RATIOS[:1]
-        parts = [partial(_jpeg_part, data, corner, extent, ratio) for ratio in ratios]
-        covered = tf.reduce_min(extent) >= [_SIZE * ratio for ratio in _RATIOS[1:]]
+        parts = [partial(_jpeg_part, task.size, data, corner, extent, ratio) for ratio in ratios]
+        covered = tf.reduce_min(extent) >= [task.size * ratio for ratio in _RATIOS[1:]]
         pixels = tf.switch_case(tf.reduce_sum(tf.cast(covered, tf.int32)), parts)
         return pixels, corner, extent, flip
 
@@ -102,7 +105,7 @@ def cropped(task: Task, data: Any, seed: Any) -> tuple[Any, Any]:
         whole = _whole(data)
         corner, extent, flip = choose(tf.shape(whole)[:2])
         part = tf.slice(whole, tf.concat([corner, [0]], 0), tf.concat([extent, [3]], 0))
-        return _resized(part, 0.0, extent), corner, extent, flip
+        return _resized(task.size, part, 0.0, extent), corner, extent, flip
 
     pixels, corner, extent, flip = tf.cond(_is_plain_jpeg(data), from_jpeg, from_other)
     pixels = tf.cond(flip, lambda: tf.reverse(pixels, [1]), lambda: pixels)

@@ -7,35 +7,50 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedrate import limits
 from feedrate.console import counted
+from feedrate.containers.hidden_files import is_hidden
 from feedrate.errors import BadSample, FeedrateError, quoted, some
+from feedrate.media import images, signatures
 from feedrate.records.fields import DETECTION
-from feedrate.sources import images, signatures
-from feedrate.sources.entries import Entry
-from feedrate.sources.kinds.coco_images import Images, find_images
+from feedrate.sequences import spread
+from feedrate.sources.listing import Entry, names_in
 from feedrate.sources.reading import IMAGE, Blob, Incoming, Part, Reading, Skip, Value, matches
 from feedrate.sources.splitting import split_named, splits_of
 
 _MOST_CLASSES = 100_000  # the names are a list, by id
 _LARGEST = float(np.finfo(np.float32).max)
 _KEPT_KEYS = {"id", "file_name", "width", "height"}
+_TRIED = 64  # names, and sub-folders of a folder
+_IMAGE_FOLDERS = ("images", "data", "JPEGImages")
+
+
+class _ImageFolder(NamedTuple):
+    folder: Path
+    top: Path  # the records' names start from it
+    flat: bool = False  # the names have the folders of another machine before them
+
+    def path(self, name: str) -> str:
+        if "\\" in name and not os.path.exists(os.path.join(self.folder, name)):
+            name = name.replace("\\", "/")
+        name = os.path.basename(name) if self.flat else name
+        return os.path.normpath(os.path.join(self.folder, name))
 
 
 def read(reading: Reading) -> Iterator[Incoming | Skip]:
     reading.content = DETECTION
     reading.varying |= {"boxes", "classes", "crowd"}
     whole = reading.path.is_dir()
-    entries = [*(reading.walk(reading.path) if whole else reading.entries())]
+    entries = [*reading.walk(reading.path)]
     documents = _documents(reading, entries) if whole else [reading.path.name]
-    reader = _Reader(reading)
+    reader = _CocoReader(reading)
     for document, split in _splits(reading, documents).items():
         yield from reader.read(document, split)
-    reader.conclude()
+    reader.summarise()
 
     yield from reader.unused(reading.folder, reading.folder, entries, documents)
     walked = [reading.path] if whole else []
@@ -86,9 +101,8 @@ def _splits(reading: Reading, documents: list[str]) -> dict[str, str]:
 
 def _split_of_folder(folder: Path) -> str:
     """Only a name that is nothing but a split's: `test_run/` says nothing about the data."""
-    return (
-        split if (split := split_named(folder.name)) == folder.name.lower() and split else "train"
-    )
+    name = folder.name.lower()
+    return name if split_named(folder.name) == name else "train"
 
 
 def _objects(path: Path, document: Any, key: str) -> list[dict[str, Any]]:
@@ -108,10 +122,10 @@ def _id(value: Any) -> int | str | None:
     return value if type(value) in (int, str) else None
 
 
-class _Reader:
+class _CocoReader:
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
-        self.places: set[Images] = set()
+        self.places: set[_ImageFolder] = set()
         self._owners: dict[str, tuple[str, Any]] = {}  # by image file: its JSON and its id
         self._classes: dict[int, tuple[str, str]] = {}  # by id: the name and its JSON
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -136,17 +150,18 @@ class _Reader:
                 f"{quoted(next(iter(by_image)))} shows. Make the ids agree."
             )
         if entries:
-            place = find_images(self._reading, path, [e["file_name"] for e in entries.values()])
+            place = _find_images(self._reading, path, [e["file_name"] for e in entries.values()])
             self.places.add(place)
         for image_id, entry in entries.items():
             file, own = place.path(entry["file_name"]), by_image.pop(str(image_id), [])
             shown = os.path.relpath(file, place.top)
-            self._claim(file, name, image_id)
+            self._check_unique(file, name, image_id)
             if os.path.isfile(file):
                 yield Incoming(shown, partial(_values, file, image_id, entry, own, known), split)
             else:
                 self._reading.watch(file)
-                yield Skip(shown, f"no such file, for image {image_id} of {quoted(name)}", True)
+                missing = f"no such file, for image {image_id} of {quoted(name)}"
+                yield Skip(shown, missing, True, split)
         for image_id, own in by_image.items():
             reason = f'not in "images", but has {counted(len(own), "annotation")}'
             yield Skip(f"{name}: image {image_id}", reason, True)
@@ -184,7 +199,7 @@ class _Reader:
             known.add(number)
         return known
 
-    def _claim(self, file: str, document: str, image_id: Any) -> None:
+    def _check_unique(self, file: str, document: str, image_id: Any) -> None:
         other, other_id = self._owners.setdefault(file, (document, image_id))
         if (other, other_id) != (document, image_id):
             advice = "Join them" if other == document else "Choose with the option files"
@@ -193,7 +208,7 @@ class _Reader:
                 f"{quoted(image_id)} of {quoted(document)}. {advice}."
             )
 
-    def conclude(self) -> None:
+    def summarise(self) -> None:
         reading, classes = self._reading, self._classes
         reading.found = "COCO annotations: " + "; ".join(
             f"{split} has {counted(count['images'], 'image')} and "
@@ -218,7 +233,7 @@ class _Reader:
             file = os.path.normpath(os.path.join(folder, entry.path))
             if entry.path in read or file in self._owners or file == str(self._reading.path):
                 continue
-            if entry.skip or not entry.path.endswith("/"):
+            if not entry.is_folder:
                 reason = "not read" if entry.path.endswith(".json") else "not an image"
                 if images.named_like_image(entry.path):
                     reason = "in none of the annotation files that were read"
@@ -252,11 +267,82 @@ def _values(
             raise BadSample(f"annotation {quoted(annotation.get('id', 'with no id'))} {defect}")
     width, height = _id(entry.get("width")), _id(entry.get("height"))
     size = (width, height) if isinstance(width, int) and isinstance(height, int) else (0, 0)
+    image = Blob(Part(file), IMAGE, dimensions=size if min(size) > 0 else None)
+    return {IMAGE: image} | object_fields(own, image_id)
+
+
+def object_fields(own: list[dict[str, Any]], image_id: Any) -> dict[str, Value]:
+    """Of every layout of boxes, from an image's annotations in COCO's form."""
     return {
-        IMAGE: Blob(Part(file), IMAGE, dimensions=size if min(size) > 0 else None),
         "boxes": np.array([one["bbox"] for one in own], np.float32).reshape(-1, 4),
         "classes": np.array([int(one["category_id"]) for one in own], np.int64),
         "crowd": np.array([one.get("iscrowd") or 0 for one in own], np.uint8),
         "annotations": Blob(json.dumps(own, separators=(",", ":")).encode(), media="json"),
         "image_id": image_id,
     }
+
+
+def _find_images(reading: Reading, document: Path, names: list[str]) -> _ImageFolder:
+    """The folder that the `file_name`s start from. The file itself does not say."""
+    bases, shown = _bases(reading, document), os.path.relpath(document, reading.folder)
+    tried = spread(names, _TRIED)
+    for flat in (False, True):
+        for folders in _candidates(reading, bases, document):
+            found: dict[frozenset[str], _ImageFolder] = {}  # two ways to the same files are one
+            for folder in folders:
+                top = reading.folder if folder.is_relative_to(reading.folder) else bases[-1]
+                place = _ImageFolder(folder, top, flat)
+                files = filter(os.path.isfile, map(place.path, tried))
+                found.setdefault(frozenset(map(os.path.realpath, files)), place)
+            if not (most := max(map(len, found), default=0)):
+                continue
+            best = [place for files, place in found.items() if len(files) == most]
+            if len(best) > 1:
+                raise FeedrateError(
+                    f"the images of {quoted(document)} may be those in any of "
+                    f"{some([str(one.folder) for one in best])}. Say which with the option root."
+                )
+            if "root" not in reading.options or flat:
+                folder = Path(os.path.relpath(best[0].folder, best[0].top))
+                how = ", by the last part of each file_name" if flat else ""
+                reading.notes.append(
+                    f"The images of {quoted(shown)} are taken from {quoted(f'{folder}/')}{how}."
+                )
+            return best[0]
+    raise FeedrateError(
+        f"{quoted(document)} names images such as {quoted(names[0])}, which are not in or near "
+        f"{quoted(bases[-1])}. Give their folder with the option root."
+    )
+
+
+def _bases(reading: Reading, document: Path) -> list[Path]:
+    """Where to look from, the outermost last."""
+    if root := reading.options.get("root"):
+        return [Path(os.path.normpath(root))]
+    bases = [folder for folder in document.parents if folder.is_relative_to(reading.folder)]
+    if re.search("(?i)^ann|annotations|labels|^jsons?$", reading.folder.name):
+        bases.append(reading.folder.parent)
+    return bases
+
+
+def _candidates(reading: Reading, bases: list[Path], document: Path) -> Iterator[list[Path]]:
+    """The likeliest folders first. `train/1.jpg` and `val/1.jpg` may both exist."""
+    split = split_named(os.path.relpath(document, reading.folder))
+    words = document.stem.split("_")
+    tails = ["_".join(words[start:]) for start in range(len(words))]
+    outer = [folder for base in bases for folder in (base, *(base / h for h in _IMAGE_FOLDERS))]
+    inner = [folder for parent in outer for folder in _folders_in(reading, parent)]
+
+    def with_image_folders(folders: list[Path]) -> list[Path]:
+        return [folder / inside for folder in folders for inside in ("", *_IMAGE_FOLDERS)]
+
+    yield with_image_folders([folder for folder in inner if folder.name in tails])
+    yield from (with_image_folders([base]) for base in bases)
+    yield with_image_folders([f for f in inner if split and split_named(f.name) == split])
+    yield with_image_folders([f for f in inner if not split or not split_named(f.name)])
+
+
+def _folders_in(reading: Reading, parent: Path) -> list[Path]:
+    names = [name for name in names_in(parent).folders if not is_hidden(name)]
+    folders = (parent / name for name in names[:_TRIED])
+    return [folder for folder in folders if not any(map(folder.is_relative_to, reading.ours))]

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from feedrate.console import counted
-from feedrate.durable import checksum, measure, read_json
+from feedrate.dataset.claim import claimed
+from feedrate.dataset.manifest import Manifest, path_prefix
+from feedrate.dataset.reader import Dataset
+from feedrate.durable import checksum, damage_of
 from feedrate.errors import FeedrateError, quoted
-from feedrate.formats import BASELINE
-from feedrate.formats.claim import CLAIM, MANIFEST, Footprint
-from feedrate.formats.dataset import Dataset
-from feedrate.formats.manifest import TABLE, Manifest
 from feedrate.records.fields import CLIPS, Field
+from feedrate.records.filenames import MANIFEST, TABLE
 from feedrate.records.spans import NO_FILE
 from feedrate.records.table import Origin, Row
 from feedrate.sources.reading import Blob, Block, Incoming, Part, Reading, Skip, Value
@@ -30,13 +30,12 @@ def read(reading: Reading) -> Iterator[Incoming | Skip]:
         )
     manifest = Manifest.load(reading.folder)
     manifest.refuse_if_plugged()
-    yield from _strangers(reading, manifest)
+    yield from _foreign_files(reading, manifest)
     # Names, labels and the payloads' checksums all come from the table.
-    if (
-        not (reading.folder / TABLE).is_file()
-        or measure(reading.folder, TABLE) not in manifest.files
-    ):
-        raise _damaged(manifest, f"{quoted(reading.folder / TABLE)} differs from what was written")
+    for segment in manifest.segments:
+        if damage_of(segment.folder, segment.index_files[TABLE]):
+            table = reading.folder / path_prefix(manifest.folder, segment) / TABLE
+            raise _damaged(manifest, f"{quoted(table)} differs from what was written")
     schema, count = manifest.schema, sum(manifest.splits.values())
     reading.schema, reading.content, reading.classes = schema, schema.content, schema.classes
     reading.found = f"a {manifest.format} dataset of {counted(count, 'record')} that feedrate wrote"
@@ -45,9 +44,9 @@ def read(reading: Reading) -> Iterator[Incoming | Skip]:
         payloads = _Payloads(dataset, decoded="transforms" in reading.options)
         rows = enumerate(dataset.table.rows(dataset.start, dataset.stop))
         for number, members in groupby(rows, lambda pair: pair[1].group):
-            own = [*members]
-            group = str(number) if len(own) > 1 or schema.content == CLIPS else None
-            for index, row in own:
+            group_rows = [*members]
+            group = str(number) if len(group_rows) > 1 or schema.content == CLIPS else None
+            for index, row in group_rows:
                 yield Incoming(row.name, payloads.values(index, row), split, group)
 
 
@@ -55,14 +54,16 @@ def _damaged(manifest: Manifest, problem: str) -> FeedrateError:
     return FeedrateError(f"{problem}. Run feedrate verify {quoted(manifest.folder)}.")
 
 
-def _strangers(reading: Reading, manifest: Manifest) -> Iterator[Skip]:
+def _foreign_files(reading: Reading, manifest: Manifest) -> Iterator[Skip]:
     """Files that someone has put into the folder. The walk also watches our own."""
-    claim = read_json(reading.folder / CLAIM)
-    footprint = Footprint(**claim["footprint"]) if claim else None
-    for entry in reading.walk(reading.folder):
-        ours = not footprint or entry.path == CLAIM or footprint.covers(entry.path)
-        if not ours and not entry.path.endswith("/"):
-            yield Skip(entry.path, f"not a part of the {manifest.format} dataset")
+    names = [entry.path for entry in reading.walk(reading.folder) if not entry.path.endswith("/")]
+    ours: set[str] = set()
+    for segment in manifest.segments:
+        prefix = path_prefix(manifest.folder, segment)
+        inside = (name.removeprefix(prefix) for name in names if name.startswith(prefix))
+        ours.update(prefix + name for name in claimed(segment.folder, inside))
+    reason = f"not a part of the {manifest.format} dataset"
+    yield from (Skip(name, reason) for name in names if name not in ours)
 
 
 class _Payloads:
@@ -92,7 +93,7 @@ class _Payloads:
         part = None
         if file != NO_FILE and isinstance(manifest.root, Path):
             path = os.fsdecode(dataset.files.path(file))
-            part = Part(path) if manifest.format == BASELINE else Part(path, offset, length)
+            part = Part(path) if dataset.file_per_payload else Part(path, offset, length)
         if part and field.shape is not None:
             return Block(part, field.stored_dtype.str, field.shape)
         if field.shape is not None or (field.kind == "array" and self._decoded):
@@ -109,10 +110,7 @@ class _Payloads:
             ahead = np.arange(index, min(index + _RECORDS_AT_ONCE, len(self._dataset)))
             ends = self._dataset.ends(field, ahead)
             count = max(1, int(np.searchsorted(ends, _BYTES_AT_ONCE // len(self._fields))))
-            first, bounds, data = (
-                index,
-                [0, *ends[:count].tolist()],
-                self._read(field, index, count),
-            )
+            first, bounds = index, [0, *ends[:count].tolist()]
+            data = self._read(field, index, count)
             self._blocks[field.name] = first, bounds, data
         return data[bounds[index - first] : bounds[index - first + 1]]

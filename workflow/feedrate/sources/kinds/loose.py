@@ -1,65 +1,64 @@
-"""A folder with a file for each sample, labelled by its class folder or by its name."""
+"""A folder with an image or a sound for each sample, labelled by its class folder or its name."""
 
 import os
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from feedrate.console import counted
 from feedrate.errors import FeedrateError, quoted
+from feedrate.media import audio, images
 from feedrate.records.fields import LABEL
-from feedrate.sources import images
-from feedrate.sources.entries import Entry
-from feedrate.sources.layout import NOT_AN_IMAGE, Outline
-from feedrate.sources.reading import IMAGE, Blob, Incoming, Part, Reading, Skip, Value
+from feedrate.sources.layout import NOT_AN_IMAGE, LayoutBuilder, likely_folder
+from feedrate.sources.listing import Entry
+from feedrate.sources.reading import AUDIO, IMAGE, Blob, Incoming, Part, Reading, Skip
 
 _PREFIX = r"^([^\W_]+)[_.-]"
 
 
 def read(reading: Reading) -> Iterator[Incoming | Skip]:
-    return read_folder(
-        reading,
-        "image",
-        lambda path: images.is_image(reading.folder, path),
-        lambda path: {IMAGE: Blob(Part(path), IMAGE)},
-    )
+    if reading.kind == AUDIO:
+        return read_folder(reading, "audio file", AUDIO, audio.named_like_audio)
+    return read_folder(reading, "image", IMAGE, partial(images.is_image, reading.folder))
 
 
 def read_folder(
-    reading: Reading,
-    noun: str,
-    is_sample: Callable[[str], bool],
-    values: Callable[[str], dict[str, Value]],
+    reading: Reading, noun: str, field: str, is_sample: Callable[[str], bool]
 ) -> Iterator[Incoming | Skip]:
-    """`is_sample` gets a path from the source, and `values` the whole path."""
-    outline, paths = Outline(), []
+    """Each record has its file under `field`. `is_sample` gets a path from the source."""
+    builder, paths, unreadable = LayoutBuilder(field if field in (IMAGE, AUDIO) else ""), [], []
     for entry in reading.entries():
-        if not entry.skip and not entry.path.endswith("/"):
+        if entry.is_file:
             if not is_sample(entry.path):
-                outline.add(Entry(entry.path, skip=NOT_AN_IMAGE))
+                builder.add(Entry(entry.path, skip=NOT_AN_IMAGE))
                 yield Skip(entry.path, f"not an {noun}")
                 continue
             paths.append(entry.path)
+        elif entry.bad and not images.named_like_other(entry.path):
+            unreadable.append(entry)
         elif entry.skip:
-            yield Skip(
-                entry.path, entry.skip, entry.bad and not images.named_like_other(entry.path)
-            )
-        outline.add(entry)
+            yield Skip(entry.path, entry.skip)
+        builder.add(entry)
     reading.found = f"a folder with {counted(len(paths), noun)}"
-    layout = outline.layout(reading.folder, reading.options.get("splits"))
+    layout = builder.layout(reading.options.get("splits"))
+    reading.notes += layout.notes
     labels: list[int | str | None]
     if pattern := reading.options.get("label_pattern"):
-        labels = _by_name(paths, pattern)
+        labels = labels_by_name(paths, pattern)
         if unmatched := labels.count(None):
             reading.notes.append(f"label_pattern finds no label in {counted(unmatched, 'name')}.")
+    elif reading.options.get("label") == "none":
+        labels, layout.labels = [None] * len(paths), {}
     else:
-        labels = [layout.labels.get(layout.class_of(path) or "") for path in paths]
+        labels = [layout.split_and_label(path)[1] for path in paths]
         reading.classes = tuple(layout.labels)
-        plain = (n.replace("Images", "Files").replace("images", "files") for n in layout.notes)
-        reading.notes += layout.notes if noun == "image" else plain
-        reading.notes += () if layout.labels else _suggestion(paths)
+        reading.notes += [*layout.class_notes, *(() if layout.labels else _suggestion(paths))]
+    for entry in unreadable:
+        split, number = layout.split_and_label(path := likely_folder(entry.path))
+        yield Skip(path, entry.skip, True, split, None if pattern else number)
     for path, label in zip(paths, labels, strict=True):
-        own = values(os.path.join(reading.folder, path))
-        yield Incoming(path, own | {LABEL: label}, layout.split_of(path))
+        file = Blob(Part(os.path.join(reading.folder, path)), field)
+        yield Incoming(path, {field: file, LABEL: label}, layout.split_and_label(path)[0])
 
 
 def _matched(paths: list[str], pattern: str) -> list[str | None]:
@@ -67,7 +66,7 @@ def _matched(paths: list[str], pattern: str) -> list[str | None]:
     return [match and match[min(1, match.re.groups)] for match in matches]
 
 
-def _by_name(paths: list[str], pattern: str) -> list[int | str | None]:
+def labels_by_name(paths: list[str], pattern: str) -> list[int | str | None]:
     found = _matched(paths, pattern)
     if paths and not any(found):
         raise FeedrateError(

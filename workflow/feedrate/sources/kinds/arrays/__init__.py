@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator
 
-from feedrate.sources.kinds.arrays.finding import find
-from feedrate.sources.kinds.arrays.samples import read_samples
-from feedrate.sources.kinds.arrays.signs import one_each
-from feedrate.sources.kinds.arrays.stacks import read_stacks
+from feedrate.sources.kinds.arrays.discovery import find_files
+from feedrate.sources.kinds.arrays.file_per_sample import read_files
+from feedrate.sources.kinds.arrays.layout_detection import is_file_per_sample
+from feedrate.sources.kinds.arrays.row_per_sample import read_rows
 from feedrate.sources.reading import Incoming, Reading, Skip
+from feedrate.sources.shard_numbers import check_numbers
 
 
 def read(reading: Reading) -> Iterator[Incoming | Skip]:
-    holders, skips = find(reading)
-    if one_each(reading, holders):
-        yield from read_samples(reading, holders, skips)
+    files, skips = find_files(reading)
+    one_per_file = is_file_per_sample(reading, files)
+    check_numbers(reading, [file.path for file in files], ids=one_per_file)
+    if one_per_file:
+        yield from read_files(reading, files, skips)
     else:
         yield from skips
-        yield from read_stacks(reading, holders)
+        yield from read_rows(reading, files)

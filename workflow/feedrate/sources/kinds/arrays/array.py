@@ -4,19 +4,25 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from types import EllipsisType
 from typing import Any
 
 import numpy as np
 
-from feedrate import console, limits
+from feedrate import limits
 from feedrate.errors import FeedrateError, describe, quoted
-from feedrate.sources import signatures
 
-Read = Callable[[slice | EllipsisType], Any]  # some rows, asked for in rising order; or all
+Rows = slice | EllipsisType  # some, asked for in rising order; or all
+Read = Callable[[Rows], Any]
 TEXT, BYTES, NUMBERS = "text", "bytes", "numbers"
+READ_BYTES = 1 << 24  # bytes that are read in one call, over all the fields
 _BYTE = np.dtype("u1")
+
+
+class Oversized(Exception):
+    """Reading would pass a limit. The message follows the array's name."""
 
 
 def _never() -> AbstractContextManager[Read]:
@@ -29,18 +35,23 @@ class Array:
     shape: tuple[int, ...] = ()
     dtype: np.dtype[Any] = _BYTE
     open: Callable[[], AbstractContextManager[Read]] = _never  # leaving it checks any checksum
-    place: tuple[str, int] | None = None  # file and offset, if it lies there as we store it
-    holds: str = ""  # for values of varying length: TEXT, BYTES or NUMBERS
+    stored_at: tuple[str, int] | None = None  # file and offset, if it lies there as we store it
+    vlen: str = ""  # for values of varying length: TEXT, BYTES or NUMBERS
     chunk_rows: int = 1
     row_cost: int = 0  # the memory that reading a row takes, where the dtype does not tell
     stored: float = 1.0  # the share of it that was written. The rest reads as a fill value.
+    gap: str = ""  # in words, the first part that was not written
     classes: tuple[str, ...] = ()
+    axes: tuple[str, ...] = ()  # the names of its dimensions, as xarray and netCDF give them
+    packing: tuple[str, ...] = ()  # the attributes by which its values stand for others
+    where: str = ""  # for messages: its file or store from the source, then its name
     problem: str = ""  # why it cannot be read, as words that follow its name
 
     def __len__(self) -> int:
         return self.shape[0] if self.shape else 0
 
     def __bool__(self) -> bool:
+        """True even with no rows."""
         return True
 
     @property
@@ -49,66 +60,70 @@ class Array:
 
     @property
     def is_text(self) -> bool:
-        return self.holds == TEXT or self.dtype.kind in "SU"
+        return self.vlen == TEXT or self.dtype.kind in "SU"
 
     @property
     def is_column(self) -> bool:
         """Whether a row is one value."""
         return bool(self.shape) and math.prod(self.shape[1:]) == 1
 
-    def through(self, change: Callable[[Read], Read], **about: Any) -> "Array":
-        """The array that results when `change` stands between it and its reader."""
+    @property
+    def is_coordinate(self) -> bool:
+        """Whether it only gives the places along one dimension, and has that one's name."""
+        return self.axes == (self.name.rpartition("/")[2],)
+
+    def wrapped(self, wrap: Callable[[Read, Rows], Any], **changes: Any) -> "Array":
+        """The same array, read through `wrap(read, rows)`, and with `changes` to its fields."""
 
         @contextmanager
-        def changed() -> Iterator[Read]:
+        def opened() -> Iterator[Read]:
             with self.open() as read:
-                yield change(read)
+                yield partial(wrap, read)
 
-        return replace(self, open=changed, **about)
+        return replace(self, open=opened, **changes)
 
     def as_one_row(self) -> "Array":
         shape = (1, *self.shape)
-        return self.through(lambda read: lambda _: np.asarray(read(...))[None], shape=shape)
+        return self.wrapped(lambda read, _: np.asarray(read(...))[None], shape=shape)
 
 
-def plain(array: Array, depth: int = 0) -> Iterator[Array]:
+def flattened(array: Array, depth: int = 0) -> Iterator[Array]:
     """An array for each member of a compound type. Types that we cannot store get a problem."""
     array = replace(array, shape=array.shape + array.dtype.shape, dtype=array.dtype.base)
     dtype = array.dtype
-    if array.problem or array.holds:
+    if array.problem or array.vlen:
         yield array
     elif depth >= limits.NESTING:
         yield replace(array, problem=f"is {limits.TOO_DEEP}")
     elif dtype.names:
         for name in dtype.names:
-            member = array.through(
-                lambda read, name=name: lambda rows: read(rows)[name],  # type: ignore[misc]
+            member = array.wrapped(
+                lambda read, rows, name=name: read(rows)[name],  # type: ignore[misc]
                 name=f"{array.name}/{name}".lstrip("/"),
                 dtype=dtype[name],
-                holds=varying(dtype[name].base),
-                place=None,
+                vlen=vlen_kind(dtype[name].base),
+                stored_at=None,
                 row_cost=max(array.row_cost, array.row_bytes),
             )
-            yield from plain(member, depth + 1)
+            yield from flattened(member, depth + 1)
     elif dtype.kind in "biufcSUVMm" and dtype.char not in "gG":
         yield array
     else:
         yield replace(array, problem=f"holds values of the type {dtype}, which we cannot store")
 
 
-def varying(dtype: np.dtype[Any]) -> str:
-    """What a type of varying length holds, by the mark that h5py leaves on it."""
+def packing_in(attributes: Any) -> tuple[str, ...]:
+    """By the CF conventions, which xarray follows."""
+    neutral = {"scale_factor": 1, "add_offset": 0}
+    return tuple(name for name, own in neutral.items() if np.any(attributes.get(name, own) != own))
+
+
+def vlen_kind(dtype: np.dtype[Any]) -> str:
+    """What a type of varying length holds, by h5py's metadata."""
     inner = dtype.metadata.get("vlen") if dtype.metadata else None
     if inner in (str, bytes):
         return TEXT
     return NUMBERS if inner is not None and np.dtype(inner).kind in "biufc" else ""
-
-
-def chunk_problem(chunk: tuple[int, ...], dtype: np.dtype[Any]) -> str:
-    if (size := math.prod(chunk) * dtype.itemsize) <= limits.SAMPLE_BYTES:
-        return ""
-    most = console.size(limits.SAMPLE_BYTES)
-    return f"has chunks of {console.size(size)}, past the limit of {most}"
 
 
 def check_count(path: Path, count: int) -> None:
@@ -119,17 +134,14 @@ def check_count(path: Path, count: int) -> None:
         )
 
 
-def not_a(path: Path, expected: str) -> FeedrateError:
-    found = signatures.in_words(signatures.head(path))
-    return FeedrateError(f"{quoted(path)}: expected {expected}, but found {found}.")
-
-
 @contextmanager
-def blaming(where: str | Path) -> Iterator[None]:
-    """The libraries raise errors of all kinds for a damaged file."""
+def reported_at(where: str | Path) -> Iterator[None]:
+    """Turns any error of a library into one that names the damaged file."""
     try:
         yield
     except FeedrateError:
         raise
+    except Oversized as error:
+        raise FeedrateError(f"{quoted(where)} {error}.") from None
     except Exception as error:
         raise FeedrateError(f"{quoted(where)} cannot be read: {describe(error)[:300]}") from None

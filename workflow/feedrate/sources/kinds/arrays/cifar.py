@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from feedrate.errors import FeedrateError, quoted
-from feedrate.sources.kinds.arrays.array import Array, Read, not_a
-from feedrate.sources.kinds.arrays.packed import packed, stream_of
+from feedrate.media.signatures import wrong_file_type
+from feedrate.sources.kinds.arrays.array import Array, Read, Rows
+from feedrate.sources.kinds.arrays.contiguous import contiguous_array, stream_of
+from feedrate.sources.kinds.text_file import open_text
 
 BINARY = re.compile(r"(\w+_batch(_\d+)?|train|test)\.bin")
 PICKLED = re.compile(
@@ -29,46 +33,38 @@ def read_cifar(path: Path, watch: Callable[[Path], None]) -> list[Array]:
     labels, title = (_TEN, "CIFAR-10") if "_batch" in path.name else (_HUNDRED, "CIFAR-100")
     stream, width = stream_of(path), len(labels) + _PIXELS
     if not stream.size or stream.size % width:
-        raise not_a(
+        raise wrong_file_type(
             path, f"whole {title} records of {width:,} bytes in its {path.stat().st_size:,}"
         )
     count = stream.size // width
-    records = packed("", stream, 0, (count, width), np.dtype("u1"))
+    records = contiguous_array("", stream, 0, (count, width), np.dtype("u1"))
 
-    def image(read: Read) -> Read:
-        return lambda rows: read(rows)[:, -_PIXELS:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+    def read_images(read: Read, rows: Rows) -> Any:
+        return read(rows)[:, -_PIXELS:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
 
-    def label(position: int, name: str) -> Array:
-        most, names = labels[name]
+    def read_labels(position: int, most: int, read: Read, rows: Rows) -> Any:
+        values = read(rows)[:, position]
+        if len(wrong := np.flatnonzero(values >= most)):
+            offset = (getattr(rows, "start", 0) + int(wrong[0])) * width + position
+            raise FeedrateError(
+                f"{quoted(path)} offset {offset:,}: expected a {title} label below {most}, "
+                f"but found {values[wrong[0]]}."
+            )
+        return values
 
-        def checked(read: Read, rows: Any) -> Any:
-            values = read(rows)[:, position]
-            if len(wrong := np.flatnonzero(values >= most)):
-                offset = (getattr(rows, "start", 0) + int(wrong[0])) * width + position
-                raise FeedrateError(
-                    f"{quoted(path)} offset {offset:,}: expected a {title} label below {most}, "
-                    f"but found {values[wrong[0]]}."
-                )
-            return values
-
+    records = replace(records, stored_at=None, row_cost=width)
+    arrays = [records.wrapped(read_images, name="image", shape=(count, 32, 32, 3))]
+    for position, (name, (most, names)) in enumerate(labels.items()):
         watch(path.parent / names)
-        return records.through(
-            lambda read: lambda rows: checked(read, rows),
-            name=name,
-            shape=(count,),
-            place=None,
-            row_cost=width,
-            classes=_classes(path.parent / names, most),
-        )
-
-    images = records.through(image, name="image", shape=(count, 32, 32, 3), place=None)
-    return [images, *(label(*each) for each in enumerate(labels))]
+        read, classes = partial(read_labels, position, most), _classes(path.parent / names, most)
+        arrays.append(records.wrapped(read, name=name, shape=(count,), classes=classes))
+    return arrays
 
 
 def _classes(path: Path, count: int) -> tuple[str, ...]:
     if not path.is_file():
         return ()
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
+    with open_text(path, "a list of class names").open() as file:
         names = tuple(filter(None, map(str.strip, file.read(1 << 16).splitlines())))
     if len(names) != count:
         raise FeedrateError(f"{quoted(path)} has {len(names)} class names instead of {count}.")

@@ -5,22 +5,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from operator import floordiv
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
+from h5py import h5z
 
 from feedrate import limits
 from feedrate.errors import FeedrateError, quoted
-from feedrate.sources.kinds.arrays.array import (
-    Array,
-    Read,
-    check_count,
-    chunk_problem,
-    not_a,
-    varying,
-)
+from feedrate.media.signatures import wrong_file_type
+from feedrate.sources.kinds.arrays import chunks
+from feedrate.sources.kinds.arrays.array import Array, Read, check_count, packing_in, vlen_kind
+from feedrate.sources.kinds.arrays.chunks import ChunkGrid, Codec, Position
 
 _USUAL_VALUE = 1 << 18  # of varying length, which only reading it would tell
 
@@ -33,12 +31,58 @@ def _file(path: Path) -> Any:
 @contextmanager
 def _opened(path: Path, name: str) -> Iterator[Read]:
     with _file(path) as file:
-        yield file[name].__getitem__
+        dataset = file[name]
+        if dataset.chunks and (filters := _filters(dataset)):
+            grid = ChunkGrid(dataset.shape, dataset.chunks)
+            yield chunks.checking(
+                dataset.__getitem__, grid, partial(_check, dataset, grid, filters)
+            )
+        else:
+            yield dataset.__getitem__
+
+
+def _filters(dataset: Any) -> list[tuple[int, tuple[int, ...]]]:
+    """Each one's number and settings, in the order of writing."""
+    listed = dataset.id.get_create_plist()
+    return [listed.get_filter(n)[::2] for n in range(listed.get_nfilters())]
+
+
+def _check(
+    dataset: Any, grid: ChunkGrid, filters: list[tuple[int, Any]], position: Position
+) -> None:
+    try:
+        skipped, data = dataset.id.read_direct_chunk(grid.start(position))
+    except (RuntimeError, OSError):  # it was never written, or the library will say what is wrong
+        return
+    most, codecs = chunks.most_unpacked(grid.chunk, dataset.dtype), list[Codec]()
+    for bit, (number, settings) in reversed([*enumerate(filters)]):
+        if skipped >> bit & 1:
+            continue
+        if number == h5z.FILTER_FLETCHER32 and not codecs:
+            data = data[:-4]
+        elif number == h5z.FILTER_DEFLATE:
+            codecs.append({"id": "zlib"})
+        elif number == h5z.FILTER_SHUFFLE:
+            codecs.append({"id": "shuffle", "elementsize": settings[0]})
+        elif number == h5z.FILTER_SZIP and not codecs:
+            chunks.refuse_past(int.from_bytes(data[:4], "little"), most)
+        else:  # such as LZF, which grows under 90 times
+            break
+    chunks.check_unpacked(data, codecs, most)
+
+
+def _missing(dataset: Any, grid: ChunkGrid) -> tuple[float, str]:
+    """The share of the chunks that is stored, and what is not, in words."""
+    if (stored := dataset.id.get_num_chunks()) >= grid.total:
+        return 1.0, ""
+    present: set[Position] = set()
+    dataset.id.chunk_iter(lambda at: present.add(tuple(map(floordiv, at.chunk_offset, grid.chunk))))
+    return stored / grid.total, grid.gap(stored, grid.first_absent(present))
 
 
 def read_hdf5(path: Path) -> list[Array]:
     if not h5py.is_hdf5(path):
-        raise not_a(path, "an HDF5 file")
+        raise wrong_file_type(path, "an HDF5 file")
     arrays = []
     with _file(path) as file:
         for array in _walk(path, file, "", {file["/"].id}):
@@ -53,9 +97,8 @@ def _walk(path: Path, group: Any, prefix: str, seen: set[Any]) -> Iterator[Array
     for key in group:
         name, link = prefix + key, group.get(key, getlink=True)
         if isinstance(link, h5py.ExternalLink):
-            yield Array(
-                name, problem=f"is a link to the file {quoted(link.filename)}, not followed"
-            )
+            problem = f"is a link to the file {quoted(link.filename)}, not followed"
+            yield Array(name, problem=problem)
         elif isinstance(link, h5py.SoftLink):  # which may lead on to an external one
             yield Array(name, problem=f"is only a link to {quoted(link.path)}")
         elif isinstance(found := group[key], h5py.Dataset):
@@ -67,26 +110,34 @@ def _walk(path: Path, group: Any, prefix: str, seen: set[Any]) -> Iterator[Array
             yield from _walk(path, found, name + "/", seen)
 
 
+def _axes(name: str, dataset: Any) -> tuple[str, ...]:
+    """netCDF keeps each dimension as a scale."""
+    if dataset.is_scale:
+        return (name.rpartition("/")[2],) if dataset.ndim == 1 else ()
+    return tuple(own[0].name.rpartition("/")[2] if len(own) else "" for own in dataset.dims)
+
+
 def _array(path: Path, name: str, dataset: Any) -> Array:
     shape, dtype = dataset.shape, dataset.dtype
     if shape is None:
         return Array(name, problem="holds no values")
-    array = Array(name, shape, dtype, partial(_opened, path, name), holds=varying(dtype.base))
+    array = Array(name, shape, dtype, partial(_opened, path, name), vlen=vlen_kind(dtype.base))
+    array = replace(array, axes=_axes(name, dataset), packing=packing_in(dataset.attrs))
     if dtype.hasobject:
         array = replace(array, row_cost=array.row_bytes + math.prod(shape[1:]) * _USUAL_VALUE)
     if dataset.is_virtual or dataset.external:
         return replace(array, problem="keeps its values in other files, which are not followed")
     if not math.prod(shape):
         return array
-    if chunks := dataset.chunks:
-        expected = math.prod(-(-size // chunk) for size, chunk in zip(shape, chunks, strict=True))
-        stored, problem = dataset.id.get_num_chunks() / expected, chunk_problem(chunks, dtype)
-        return replace(array, chunk_rows=chunks[0], stored=stored, problem=problem)
+    if chunk := dataset.chunks:
+        stored, gap = _missing(dataset, ChunkGrid(shape, chunk))
+        problem = chunks.chunk_problem(chunk, dtype)
+        return replace(array, chunk_rows=chunk[0], stored=stored, gap=gap, problem=problem)
     if not dataset.id.get_storage_size():
-        return replace(array, stored=0.0)
+        return replace(array, stored=0.0, gap="all its values")
     # A type may have padding bits, or a float another bias, than the NumPy type that it is read as.
     as_ours = dtype.kind in "biufc" and dtype == np.dtype(dtype).newbyteorder("<")
     if as_ours and dataset.id.get_type() == h5py.h5t.py_create(dtype, logical=True):
         offset = dataset.id.get_offset()
-        return replace(array, place=None if offset is None else (str(path), offset))
+        return replace(array, stored_at=None if offset is None else (str(path), offset))
     return array

@@ -1,4 +1,4 @@
-"""What an array's name and shape say of its part in a dataset."""
+"""Guesses from an array's name and shape whether it holds the samples or their labels."""
 
 import re
 
@@ -7,31 +7,31 @@ from feedrate.sources.kinds.arrays.array import Array
 UNNAMED = "data"
 _MAIN = r"xs?|images?|imgs?|data|inputs?|pixels|arr_0"
 _LABEL = r"labels?|ys?|targets?|class|fine_labels?"
-_BESIDE = r"masks?|features?|seg|gt|depth"
+_OTHER_FIELDS = r"masks?|features?|seg|gt|depth"
 _CHANNELS = (1, 3, 4)
 _SMALLEST_SIDE = 5
 
 
-def _closeness(pattern: str, name: str) -> int:
+def _name_score(pattern: str, name: str) -> int:
     """2 for the very name, also inside a group; 1 for a name that ends in it."""
     last = name.rpartition("/")[2].lower()
     return 2 if re.fullmatch(pattern, last) else int(bool(re.search(rf"[_. -]({pattern})$", last)))
 
 
 def like_main(name: str) -> int:
-    return _closeness(_MAIN, name)
+    return _name_score(_MAIN, name)
 
 
 def like_label(name: str) -> int:
-    return _closeness(_LABEL, name)
+    return _name_score(_LABEL, name)
 
 
 def has_role(name: str) -> int:
-    return _closeness(f"{_MAIN}|{_LABEL}|{_BESIDE}", name)
+    return _name_score(f"{_MAIN}|{_LABEL}|{_OTHER_FIELDS}", name)
 
 
 def like_class_names(name: str) -> bool:
-    return bool(_closeness(r"classes|(class|label|target)_?names", name))
+    return bool(_name_score(r"classes|(class|label|target)_?names", name))
 
 
 def can_be_label(array: Array) -> bool:
@@ -56,10 +56,10 @@ def holds_pictures(array: Array) -> bool:
     return len(row) == 3 and row[2] in _CHANNELS
 
 
-def weight(name: str, array: Array) -> tuple[bool, int]:
-    """The heaviest array is the one whose rows are the records."""
-    several = len(array.shape) > 1 or bool(array.holds and not array.is_text)
-    row = max(array.row_bytes, array.row_cost if array.holds else 0)
+def main_score(name: str, array: Array) -> tuple[bool, int]:
+    """The array with the highest score is the main one, whose rows are the records."""
+    several = len(array.shape) > 1 or bool(array.vlen and not array.is_text)
+    row = max(array.row_bytes, array.row_cost if array.vlen else 0)
     if array.is_text and not like_main(name):  # most often padding
         row = min(row, 1)
     return several and like_main(name) == 2, len(array) * row

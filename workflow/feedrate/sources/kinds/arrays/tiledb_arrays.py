@@ -1,19 +1,22 @@
 """A dense TileDB array, as far as it was written: one array for each attribute."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tiledb
 
-from feedrate.sources.kinds.arrays.array import BYTES, NUMBERS, TEXT, Array, Read, chunk_problem
+from feedrate import console, limits
+from feedrate.sources.kinds.arrays.array import BYTES, NUMBERS, TEXT, Array, Oversized, Read
+from feedrate.sources.kinds.arrays.chunks import chunk_problem, vlen_row_cost
 
 Box = tuple[tuple[int, int], ...]  # for each dimension, the first and last coordinate
+_SPARE = 1 << 20
 
 
 def read_tiledb(folder: Path, name: str) -> list[Array]:
@@ -28,15 +31,13 @@ def read_tiledb(folder: Path, name: str) -> list[Array]:
             return [Array(name, problem="holds no values")]
         box = tuple((int(first), int(last)) for first, last in written)
         shape, tile = _shape(box), tuple(int(dimension.tile) for dimension in schema.domain)
-        stored, arrays = _stored(folder, box), []
+        (stored, gap), arrays = _missing(folder, box), []
         for attribute in schema:
-            dtype = (
-                array.enum(attribute.enum_label).dtype if attribute.enum_label else attribute.dtype
-            )
-            holds = ""
-            if attribute.isvar or (attribute.enum_label and dtype.kind in "SU"):
+            enum, vlen = attribute.enum_label, ""
+            dtype = array.enum(enum).dtype if enum else attribute.dtype
+            if attribute.isvar or (enum and dtype.kind in "SU"):
                 text = dtype.kind == "U" or attribute.isascii
-                holds = TEXT if text else BYTES if dtype.kind == "S" else NUMBERS
+                vlen = TEXT if text else BYTES if dtype.kind == "S" else NUMBERS
                 dtype = np.dtype(object)
             elif dtype.names:  # several values a cell, such as a pixel's colours
                 dtype = np.dtype((dtype[0], (len(dtype.names),)))
@@ -45,12 +46,14 @@ def read_tiledb(folder: Path, name: str) -> list[Array]:
                 shape,
                 dtype,
                 partial(_opened, folder, attribute.name, box),
-                holds=holds,
+                vlen=vlen,
                 chunk_rows=tile[0],
+                row_cost=vlen_row_cost(tile[0]) if vlen else 0,
                 stored=stored,
+                gap=gap,
                 problem=chunk_problem(tile, dtype),
             )
-            arrays.append(replace(found, row_cost=1 << 18) if holds in (BYTES, NUMBERS) else found)
+            arrays.append(found)
     return arrays
 
 
@@ -58,24 +61,37 @@ def _shape(box: Box) -> tuple[int, ...]:
     return tuple(last - first + 1 for first, last in box)
 
 
-def _stored(folder: Path, box: Box) -> float:
-    """At most this share lies in a fragment."""
-    boxes = sorted(
-        {
-            tuple((int(a), int(b)) for a, b in f.nonempty_domain)
-            for f in tiledb.array_fragments(str(folder))
-        }
-    )
-    rows, reached = 0, box[0][0] - 1
-    for (first, last), *_ in boxes:
-        rows, reached = rows + max(0, last - max(reached, first - 1)), max(reached, last)
-    cells = sum(math.prod(_shape(each)) for each in boxes)
-    return min(rows / _shape(box)[0], cells / math.prod(_shape(box)))
+def _unwritten(box: Box, written: Sequence[Box]) -> Iterator[Box]:
+    """The parts of `box` that lie in none of `written`, in order."""
+    if not written:
+        yield box
+    elif box:
+        (first, last), waiting, open_ = box[0], sorted(written, reverse=True), list[Box]()
+        edges = {first, last + 1, *(n for (a, b), *_ in written for n in (a, b + 1))}
+        for start, stop in pairwise(sorted(edges)):
+            while waiting and waiting[-1][0][0] <= start:
+                open_.append(waiting.pop())
+            open_ = [each for each in open_ if each[0][1] >= start]
+            for rest in _unwritten(box[1:], [each[1:] for each in open_]):
+                yield ((start, stop - 1), *rest)
+
+
+def _missing(folder: Path, box: Box) -> tuple[float, str]:
+    """The share of the cells that lies in a fragment, and what does not, in words."""
+    fragments = tiledb.array_fragments(str(folder))
+    written = {tuple((int(a), int(b)) for a, b in f.nonempty_domain) for f in fragments}
+    if not (gaps := [*_unwritten(box, [*written])]):
+        return 1.0, ""
+    cells, total = sum(math.prod(_shape(gap)) for gap in gaps), math.prod(_shape(box))
+    start = [first for first, _ in gaps[0]]
+    return 1 - cells / total, f"{cells:,} of its {total:,} cells (the first is at {start})"
 
 
 @contextmanager
 def _opened(folder: Path, attribute: str, box: Box) -> Iterator[Read]:
-    with tiledb.open(str(folder)) as array:
+    # No schema states the size of a tile whose values vary in length. TileDB tests it against this.
+    budget = tiledb.Ctx({"sm.mem.total_budget": str(limits.SAMPLE_BYTES + _SPARE)})
+    with tiledb.open(str(folder), ctx=budget) as array:
         query = array.query(attrs=[attribute], dims=[])
 
         def read(rows: Any) -> Any:
@@ -83,7 +99,13 @@ def _opened(folder: Path, attribute: str, box: Box) -> Iterator[Read]:
             if isinstance(rows, slice):
                 first, last = first + rows.start, first + rows.stop - 1
             ranges = (slice(first, last), *(slice(*ends) for ends in box[1:]))
-            (values,) = query.multi_index[ranges].values()
+            try:
+                (values,) = query.multi_index[ranges].values()
+            except tiledb.TileDBError as error:
+                if "memory budget" not in str(error):
+                    raise
+                most = console.size(limits.SAMPLE_BYTES)
+                raise Oversized(f"has a tile that unpacks past the limit of {most}") from None
             if names := values.dtype.names:
                 values = np.stack([values[name] for name in names], -1)
             if not array.attr(attribute).isnullable:
@@ -94,8 +116,8 @@ def _opened(folder: Path, attribute: str, box: Box) -> Iterator[Read]:
             cells = tuple(slice(ends.start, ends.stop + 1) for ends in ranges)
             found = array.subarray(cells, attrs=[attribute])
             mask = np.ma.getmaskarray(found[attribute] if isinstance(found, dict) else found)
-            return np.ma.array(
-                values, mask=np.stack([mask[n] for n in names], -1) if names else mask
-            )
+            if names:
+                mask = np.stack([mask[name] for name in names], -1)
+            return np.ma.array(values, mask=mask)
 
         yield read

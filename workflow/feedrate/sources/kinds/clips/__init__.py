@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
+from feedrate.media import signatures
 from feedrate.records.fields import CLIPS
-from feedrate.sources import signatures
 from feedrate.sources.kinds.clips import annotations, trajectories
 from feedrate.sources.reading import Incoming, Reading, Skip, matches
 
 
 def read(reading: Reading) -> Iterator[Incoming | Skip]:
     reading.content = CLIPS
-    if not reading.path.is_dir():
-        return annotations.read(reading, [entry.path for entry in reading.entries()], [])
     entries, pattern = [*reading.walk(reading.path)], reading.options.get("files")
+    if not reading.path.is_dir():
+        return annotations.read(reading, [reading.path.name], [])
     documents = [
         entry.path
         for entry in entries

@@ -10,9 +10,8 @@ from typing import Any
 
 from feedrate import limits
 from feedrate.errors import BadSample, FeedrateError, quoted, some
-from feedrate.sources.entries import Entry
-from feedrate.sources.kinds.clips.archives import Archives
-from feedrate.sources.kinds.clips.frames import Frame, Videos, loose
+from feedrate.sources.kinds.clips.frames import Archives, Frame, FrameRecords, file_blob
+from feedrate.sources.listing import Entry
 from feedrate.sources.reading import Incoming, Reading, Skip, Value
 from feedrate.sources.splitting import splits_of
 
@@ -21,7 +20,7 @@ _PATH, _EXTRA = "_rel_path", "extra"
 _IN_ZIP = re.compile(r"(?is)(.*?\.zip)@/?(.*)")
 _UNNAMED = "named by no frame of the annotation files that were read"
 
-Listed = list[dict[str, Any]]  # one video's frames
+Frames = list[dict[str, Any]]  # one video's frames
 
 
 def read(reading: Reading, names: list[str], entries: list[Entry]) -> Iterator[Incoming | Skip]:
@@ -31,28 +30,30 @@ def read(reading: Reading, names: list[str], entries: list[Entry]) -> Iterator[I
     others = sorted({key for frame in frames for key in frame if not key.endswith(_PATH)})
     if others:
         reading.notes.append(f'The keys {some(others)} are kept as JSON text in "{_EXTRA}".')
-    reader, made = _Reader(reading, bool(others)), Videos(reading)
+    reader, builder = _FrameReader(reading, bool(others)), FrameRecords(reading)
     for name, split in splits_of(names, reading.options.get("splits")).items():
         prefix = f"{os.path.splitext(name)[0]}/" if len(names) > 1 else ""
         for video, listed in documents.pop(name).items():
             own, skips = reader.frames(name, prefix + video, listed)
-            yield from skips
-            yield from made.records(prefix + video, split, own)
+            yield from (skip._replace(split=split) for skip in skips)
+            yield from builder.records(prefix + video, split, own)
     if reader.missed and not reader.found:
         raise FeedrateError(
             f"no file that {quoted(names[0])} names can be used, such as {reader.missed}. "
             "If the paths start from another folder, give it with the option root."
         )
-    made.conclude("an annotation JSON" if len(names) == 1 else f"{len(names):,} annotation JSONs")
-    if reader.early_flow:
+    builder.summarise(
+        "an annotation JSON" if len(names) == 1 else f"{len(names):,} annotation JSONs"
+    )
+    if reader.misplaced_flow:
         reading.notes.append(
-            f"By its name, {quoted(reader.early_flow)} does not start at the frame that it is "
+            f"By its name, {quoted(reader.misplaced_flow)} does not start at the frame that it is "
             "listed with. Flows are kept with the frames that list them."
         )
     yield from reader.unused([entry for entry in entries if entry.path not in names])
 
 
-def _load(reading: Reading, path: Path) -> dict[str, Listed]:
+def _load(reading: Reading, path: Path) -> dict[str, Frames]:
     document = limits.load_json(path)
     if not isinstance(document, dict) or not isinstance(videos := document.get("ann"), dict):
         raise FeedrateError(
@@ -92,24 +93,24 @@ def _number(path: str) -> int | None:
 
 
 def _after_gaps(numbers: list[int | None]) -> set[int]:
-    """Positions. A list of every second frame has no gaps: its step is 2."""
+    """The positions of frames that follow a gap. A list of every second frame has none."""
     known = [(position, n) for position, n in enumerate(numbers) if n is not None]
     steps = {at: (b - a) / (at - before) for (before, a), (at, b) in pairwise(known)}
     usual = min(filter(None, steps.values()), key=abs, default=0)
     return {position for position, step in steps.items() if step not in (usual, 0)}
 
 
-class _Reader:
+class _FrameReader:
     def __init__(self, reading: Reading, extra: bool) -> None:
         self._reading, self._extra, self._archives = reading, extra, Archives()
         self._owners: dict[tuple[str, str], str] = {}  # by file and member: the JSON
         self._zips: set[str] = set()
-        self.found, self.missed, self.early_flow = 0, "", ""
+        self.found, self.missed, self.misplaced_flow = 0, "", ""
 
-    def frames(self, document: str, video: str, listed: Listed) -> tuple[list[Frame], list[Skip]]:
+    def frames(self, document: str, video: str, listed: Frames) -> tuple[list[Frame], list[Skip]]:
         root = self._reading.options.get("root") or (self._reading.folder / document).parent
         gaps = _after_gaps([self._number(_paths(frame)) for frame in listed])
-        frames, skips = [], [Skip(video, "a video with no frames")] * (not listed)
+        frames, skips = [], [] if listed else [Skip(video, "a video with no frames")]
         for position, frame in enumerate(listed):
             values: dict[str, Value] = {}
             for field, path in _paths(frame).items():
@@ -121,7 +122,7 @@ class _Reader:
                     self.missed = self.missed or f"{quoted(path)} in {quoted(root)}: {error}"
             if self._extra:  # in every frame, so that it leaves no window incomplete
                 others = {key: value for key, value in frame.items() if not key.endswith(_PATH)}
-                values[_EXTRA + "_" * (_EXTRA in values)] = json.dumps(others)
+                values[f"{_EXTRA}_" if _EXTRA in values else _EXTRA] = json.dumps(others)
             frames.append(Frame(f"{video}/{position:06d}", values, position in gaps))
         return frames, skips
 
@@ -130,7 +131,7 @@ class _Reader:
         if (number := next((n for n in stills if n is not None), None)) is not None:
             for field, path in paths.items():
                 if field.startswith("flow") and _number(path) not in (None, number):
-                    self.early_flow = self.early_flow or path
+                    self.misplaced_flow = self.misplaced_flow or path
         return number
 
     def _value(self, document: str, root: str, path: str) -> Value:
@@ -145,7 +146,7 @@ class _Reader:
         if file not in self._zips:
             self._reading.watch(file)
         if not match:
-            return loose(file)
+            return file_blob(file)
         self._zips.add(file)
         return self._archives.value(file, inner)
 
@@ -156,5 +157,5 @@ class _Reader:
                 for inner in self._archives.members(file):
                     if (file, inner) not in self._owners:
                         yield Skip(f"{entry.path}@/{inner}", _UNNAMED)
-            elif (file, "") not in self._owners and (entry.skip or not entry.path.endswith("/")):
+            elif (file, "") not in self._owners and not entry.is_folder:
                 yield Skip(entry.path, entry.skip or _UNNAMED)

@@ -11,9 +11,9 @@ import numpy as np
 
 from feedrate import limits
 from feedrate.errors import BadSample, FeedrateError, quoted, some
-from feedrate.sources.entries import Entry
-from feedrate.sources.kinds.clips.frames import Frame, Videos, loose
-from feedrate.sources.reading import Incoming, Reading, Skip, Value, matches
+from feedrate.sources.kinds.clips.frames import Frame, FrameRecords, file_blob
+from feedrate.sources.listing import Entry
+from feedrate.sources.reading import NOT_IN_FILES, Incoming, Reading, Skip, Value, matches
 from feedrate.sources.splitting import splits_of
 
 _FILE = re.compile(
@@ -30,7 +30,8 @@ Files = dict[int, dict[str, str]]  # paths, by frame number and field
 def _field(match: re.Match[str]) -> str:
     if match["folder"] == "flow":  # v1 keeps the flow and its mask in one folder
         return f"flow_{match['rest'] or 'flow'}"
-    return match["folder"] + "_mask" * (match["role"] == "flow" and match["rest"] == "mask")
+    is_mask = match["role"] == "flow" and match["rest"] == "mask"
+    return f"{match['folder']}_mask" if is_mask else match["folder"]
 
 
 def read(reading: Reading, entries: list[Entry]) -> Iterator[Incoming | Skip]:
@@ -41,7 +42,7 @@ def read(reading: Reading, entries: list[Entry]) -> Iterator[Incoming | Skip]:
         if path.endswith("/") and not skip:
             continue
         if not path.endswith("/") and not matches(path, reading.options.get("files")):
-            yield Skip(path, "not named by the option files")
+            yield Skip(path, NOT_IN_FILES)
         elif skip and not (bad and match):
             yield Skip(path, skip, bad and path.endswith("/"))
         elif pose := _POSES.fullmatch(path):
@@ -65,10 +66,8 @@ def read(reading: Reading, entries: list[Entry]) -> Iterator[Incoming | Skip]:
     for video in poses.keys() - videos.keys():
         yield from (Skip(path, "poses with no frames") for path in poses[video].values())
 
-    splits, made = (
-        splits_of((f"{v}/" for v in videos), reading.options.get("splits")),
-        Videos(reading),
-    )
+    splits = splits_of((f"{video}/" for video in videos), reading.options.get("splits"))
+    builder = FrameRecords(reading)
     if len(named := sorted({*splits.values()})) > 1 and "splits" not in reading.options:
         reading.notes.append(
             f"The folders' names give the splits {some(named)}. splits: false makes them one."
@@ -76,12 +75,13 @@ def read(reading: Reading, entries: list[Entry]) -> Iterator[Incoming | Skip]:
     for video, files in videos.items():
         frames, name = [], video or reading.path.name
         values, skips = _values(reading.path, files, poses[video])
-        yield from skips
+        split = splits[f"{video}/"] or "train"
+        yield from (skip._replace(split=split) for skip in skips)
         for position, number in enumerate(sorted(files)):
             after_gap = position > 0 and number - 1 not in files
             frames.append(Frame(f"{name}/{number:06d}", values[number], after_gap))
-        yield from made.records(name, splits[f"{video}/"] or "train", frames)
-    made.conclude("TartanAir trajectories")
+        yield from builder.records(name, split, frames)
+    builder.summarise("TartanAir trajectories")
 
 
 def _values(
@@ -92,7 +92,7 @@ def _values(
     for number, paths in files.items():
         for field, path in paths.items():
             try:
-                values[number][field] = loose(os.path.join(root, path))
+                values[number][field] = file_blob(os.path.join(root, path))
             except BadSample as error:
                 skips.append(Skip(path, str(error), True))
     for field, path in poses.items():

@@ -8,14 +8,14 @@ from typing import Any
 
 from feedrate import limits
 from feedrate.errors import FeedrateError, quoted, some
-from feedrate.sources.kinds.shards.survey import Survey
+from feedrate.sources.kinds.shards.shard_set import ShardSet
 
-_MARKS = ("features.json", "dataset_info.json")
+_MARKERS = ("features.json", "dataset_info.json")
 _SHARD = re.compile(r"[^-]+-(.+)\.tfrecord-\d+-of-\d+")
 
 
 @dataclass
-class Described:
+class TfdsInfo:
     folder: Path | None = None
     labels: list[str] = field(default_factory=list)  # the features that are a ClassLabel
     shapes: dict[str, list[int]] = field(default_factory=dict)
@@ -39,31 +39,31 @@ def _leaves(feature: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str,
         yield from _leaves(value, f"{name}/{key}" if name else key, depth + 1)
 
 
-def _used(survey: Survey, path: Path) -> Path:
-    survey.reading.watch(path)
-    survey.others = [other for other in survey.others if survey.root / other.name != path]
+def _used(shards: ShardSet, path: Path) -> Path:
+    shards.reading.watch(path)
+    shards.others = [other for other in shards.others if shards.root / other.name != path]
     return path
 
 
-def describe(survey: Survey) -> Described:
+def read_info(shards: ShardSet) -> TfdsInfo:
     """Also gives the files their splits, whose names are the author's choice."""
-    parents = sorted({(survey.root / file.path).parent for file in survey.files})
-    folders = [folder for folder in parents if any((folder / name).is_file() for name in _MARKS)]
+    parents = sorted({(shards.root / file.path).parent for file in shards.files})
+    folders = [folder for folder in parents if any((folder / name).is_file() for name in _MARKERS)]
     if len(folders) > 1:
-        names = some([str(folder.relative_to(survey.root)) for folder in folders], 3)
+        names = some([str(folder.relative_to(shards.root)) for folder in folders], 3)
         raise FeedrateError(
-            f"source {quoted(survey.reading.path)} holds several TFDS datasets or versions: "
+            f"source {quoted(shards.reading.path)} holds several TFDS datasets or versions: "
             f"{names}. Give the folder of one."
         )
-    found = Described(next(iter(folders), None))
+    found = TfdsInfo(next(iter(folders), None))
     if not found.folder:
         return found
-    if survey.reading.options.get("splits") is None:
-        for file in survey.files:
+    if shards.reading.options.get("splits") is None:
+        for file in shards.files:
             if match := _SHARD.fullmatch(Path(file.path).name):
                 file.split = match[1]
-    if (path := found.folder / _MARKS[0]).is_file():
-        for name, feature in _leaves(limits.load_json(_used(survey, path))):
+    if (path := found.folder / _MARKERS[0]).is_file():
+        for name, feature in _leaves(limits.load_json(_used(shards, path))):
             kind = _inner(feature, "pythonClassName") or _inner(feature, "type")
             if str(kind).endswith("ClassLabel"):
                 found.labels.append(name)
@@ -74,12 +74,12 @@ def describe(survey: Survey) -> Described:
     return found
 
 
-def class_names(survey: Survey, described: Described, feature: str) -> tuple[str, ...]:
-    if not described.folder:
+def class_names(shards: ShardSet, tfds_info: TfdsInfo, feature: str) -> tuple[str, ...]:
+    if not tfds_info.folder:
         return ()
     for joint in "-.":
-        path = described.folder / f"{feature.replace('/', joint)}.labels.txt"
+        path = tfds_info.folder / f"{feature.replace('/', joint)}.labels.txt"
         if "\0" not in feature and len(path.name.encode()) < 256 and path.is_file():
-            lines = _used(survey, path).read_text("utf-8-sig", "replace").split("\n")
+            lines = _used(shards, path).read_text("utf-8-sig", "replace").split("\n")
             return tuple(filter(None, map(str.strip, lines)))
     return ()

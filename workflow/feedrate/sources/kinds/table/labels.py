@@ -11,12 +11,22 @@ from typing import Any
 import numpy as np
 
 from feedrate.errors import FeedrateError, quoted, some
-from feedrate.sources.kinds.table.numbers import ABSENT, COMMA, POINT, is_number, number
-from feedrate.sources.kinds.table.words import nfc, plain
+from feedrate.sources.cells import (
+    ABSENT,
+    COMMA,
+    POINT,
+    is_number,
+    nfc,
+    normalised,
+    number,
+)
+from feedrate.sources.reading import Reading
 
 Label = int | float
 _SEPARATORS = ("|", ";", ",")
+_PLURALS = ("labels", "tags", "classes", "categories", "targets", "ids")
 _BRACKETS = re.compile(r"\[(.*)\]", re.S)  # a list, as pandas writes it into a cell
+_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^,\s]+)""")
 
 
@@ -35,27 +45,27 @@ def key_of(cell: Any) -> Hashable:
 
 @dataclass(frozen=True)
 class Labels:
-    values: dict[Hashable, tuple[Label, ...]]  # by `key_of` a cell
+    values: Mapping[Hashable, tuple[Label, ...]]  # by `key_of` a cell
     several: bool
     fractions: bool
     classes: tuple[str, ...]
 
 
 def read_labels(
+    reading: Reading,
     column: str,
     cells: Mapping[Hashable, str],
     unused: Sequence[Hashable],
-    options: Mapping[str, Any],
-    notes: list[str],
     *,
-    stated: tuple[str, ...] = (),
-    repeats: bool = False,
-    decimal_comma: bool = False,
+    stated: tuple[str, ...],
+    repeats: bool,
+    decimal_comma: bool,
 ) -> Labels:
     """`cells` are the distinct ones, each with its first place. `unused` are in rows with no file.
 
     `stated` are the classes that the file names. `repeats` tells that a file has several rows.
     """
+    options, notes = reading.options, reading.notes
     texts = [cell.strip() for cell in cells if isinstance(cell, str) and cell.strip()]
     asked = options.get("multi_label") or "label_separator" in options
     commas = (
@@ -67,7 +77,9 @@ def read_labels(
     )
     if commas:
         notes.append("The labels' commas are read as decimal. For lists, set multi_label: true.")
-    separator = None if commas else _separator(column, texts, options, repeats, notes)
+    separator = None if commas else _separator(reading, column, texts, repeats)
+    if not asked and (separator == "," or (decimal_comma and not commas)):
+        notes += _thousands_note(texts, separator or ".")
     lists = any(isinstance(cell, tuple) for cell in cells)
     if bracketed := bool(texts) and all(map(_BRACKETS.fullmatch, texts)):
         lists = options.get("multi_label") is not False
@@ -81,45 +93,70 @@ def read_labels(
     several = bool(asked or separator or lists)
 
     found = {part: cells[cell] for cell in reversed([*cells]) for part in parts[cell]}
-    style = COMMA if commas else POINT
-    numbers = {part: number(part, style) if isinstance(part, str) else part for part in found}
-    words = [part for part, value in numbers.items() if value is None and part not in ABSENT]
+    mark = COMMA if commas else POINT
+    numbers = {part: number(part, mark) if isinstance(part, str) else part for part in found}
+    has_numbers = any(value is not None for value in numbers.values())
+    if _are_names(reading, found, numbers) or not (has_numbers or stated):
+        # A class keeps its number when its files are missing.
+        classes = sorted({str(part) for own in parts.values() for part in own})
+        alike = Counter(map(_folded, classes))
+        if similar := [name for name in classes if alike[_folded(name)] > 1]:
+            notes.append(f"These are separate classes, though they look alike: {some(similar)}.")
+        places = {name: place for place, name in enumerate(classes)}
+        numbered = {cell: tuple(places[str(part)] for part in parts[cell]) for cell in cells}
+        return Labels(numbered, several, False, tuple(classes))
+
+    if absent := sorted(ABSENT & {*found}):
+        if any(len(parts[cell]) > 1 and ABSENT & {*parts[cell]} for cell in cells):
+            numbers |= dict.fromkeys(absent, math.nan)  # so that the others keep their places
+        else:
+            notes.append(f"Rows with the label {some(absent)} have no label.")
+    fractions = any(_is_fraction(value) for value in numbers.values())
+    kind = float if fractions else int
+    values = {
+        cell: tuple(kind(value) for part in parts[cell] if (value := numbers[part]) is not None)
+        for cell in cells
+    }
+    return Labels(values, several, fractions, stated)
+
+
+def _thousands_note(texts: list[str], mark: str) -> list[str]:
+    """A spreadsheet may write 1200 as 1,200 or 1.200, which also mean something else."""
+    marked = [text for text in texts if mark in text]
+    if not 0 < len(marked) < len(texts) or not all(map(_THOUSANDS.fullmatch, marked)):
+        return []
+    meaning = "a fraction" if mark == "." else "two labels"
+    return [
+        f"The label {quoted(marked[0])} is read as {meaning}. If it is one whole number, save the "
+        "table without separators of thousands."
+    ]
+
+
+def _are_names(reading: Reading, places: dict[Any, str], numbers: dict[Any, Any]) -> bool:
+    """Given each distinct label's first place, and its value if it is a number."""
+    stated = reading.options.get("labels_are_names")
+    if words := [text for text, value in numbers.items() if value is None and text not in ABSENT]:
+        if not stated and len(words) <= len(numbers) / 2:
+            raise FeedrateError(
+                f"{places[words[0]]}: the label {quoted(words[0])} is a word among numbers. "
+                "Correct or empty that cell. If all the labels are names, to be numbered anew, "
+                "set the option labels_are_names: true."
+            )
+        return True
     spellings: dict[Any, Any] = {}
-    fractions_seen = ((part, value) for part, value in numbers.items() if _is_fraction(value))
-    twin = next((p for p, v in fractions_seen if spellings.setdefault(v, p) != p), None)
-    if twin is not None and not words:  # as 1.1 and 1.10, which no program writes for one number
-        words = [twin]
-    if not words and (any(value is not None for value in numbers.values()) or stated):
-        if absent := sorted(ABSENT & {*found}):
-            if any(len(parts[cell]) > 1 and ABSENT & {*parts[cell]} for cell in cells):
-                numbers |= dict.fromkeys(absent, math.nan)  # so that the others keep their places
-            else:
-                notes.append(f"Rows with the label {some(absent)} have no label.")
-        fractions = any(_is_fraction(value) for value in numbers.values())
-        kind = float if fractions else int
-        values = {
-            cell: tuple(kind(value) for part in parts[cell] if (value := numbers[part]) is not None)
-            for cell in cells
-        }
-        return Labels(values, several, fractions, stated)
-
-    if 0 < len(words) <= len(found) / 2:
-        notes.append(
-            f"The labels are read as names and numbered anew, since {found[words[0]]} "
-            f"has {quoted(words[0])}."
-        )
-    # A class keeps its number when its files are missing.
-    classes = sorted({str(part) for own in parts.values() for part in own})
-    alike = Counter(map(_loosely, classes))
-    if twins := [name for name in classes if alike[_loosely(name)] > 1]:
-        notes.append(f"These are separate classes, though they look alike: {some(twins)}.")
-    places = {name: place for place, name in enumerate(classes)}
-    values = {cell: tuple(places[str(part)] for part in parts[cell]) for cell in cells}
-    return Labels(values, several, False, tuple(classes))
+    for label, value in numbers.items():
+        # As 1.1 and 1.10, which no program writes for one number.
+        if _is_fraction(value) and spellings.setdefault(value, label) != label:
+            reading.notes.append(
+                f"The labels are read as names, since {places[label]} has {quoted(label)}."
+            )
+            return True
+    return bool(stated)
 
 
-def _loosely(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+def _folded(name: str) -> str:
+    visible = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", name)))
+    return visible.casefold().rstrip(".")
 
 
 def _is_fraction(value: Label | None) -> bool:
@@ -127,16 +164,14 @@ def _is_fraction(value: Label | None) -> bool:
 
 
 def _is_plural(column: str) -> bool:
-    return plain(column).endswith(("labels", "tags", "classes", "categories", "targets", "ids"))
+    return normalised(column).endswith(_PLURALS)
 
 
-def _separator(
-    column: str, texts: list[str], options: Mapping[str, Any], repeats: bool, notes: list[str]
-) -> str | None:
+def _separator(reading: Reading, column: str, texts: list[str], repeats: bool) -> str | None:
+    options, notes = reading.options, reading.notes
     if "label_separator" in options:
-        return {"space": " ", "tab": "\t", "\\t": "\t", "": " "}.get(
-            given := options["label_separator"], given
-        )
+        given = options["label_separator"]
+        return {"space": " ", "tab": "\t", "\\t": "\t", "": " "}.get(given, given)
     asked = options.get("multi_label")
     if asked is False or all(map(_BRACKETS.fullmatch, texts)):
         return None
@@ -148,7 +183,11 @@ def _separator(
     if all(is_number(part) or part in ABSENT for part in parts):
         return mark
     # Names have spaces and commas of their own, as in "tench, Tinca tinca".
-    if (mark in "|;" and (asked or _is_plural(column))) or (asked and not repeats):
+    if (
+        (mark in "|;" and (asked or _is_plural(column)))
+        or (asked and not repeats)
+        or _are_tags(column, texts, mark)
+    ):
         notes.append(f"Labels are parted at {quoted(mark)}. The option label_separator chooses.")
         return mark
     if mark != " " or asked or _is_plural(column):
@@ -158,6 +197,18 @@ def _separator(
             f"label_separator: {quoted(mark)}."
         )
     return None
+
+
+def _are_tags(column: str, texts: list[str], mark: str) -> bool:
+    """Whether the parts come alone or in other company too, which those of a name seldom do."""
+    cells = {tuple(_parts(text, mark, False)) for text in texts}
+    counts = Counter(part for cell in cells for part in {*cell})
+    recur = sum(count > 1 for count in counts.values())
+    varies = len({*map(len, cells)}) > 1
+    if normalised(column).endswith("tags"):
+        return varies and 2 * recur >= len(counts)
+    alone = {cell[0] for cell in cells if len(cell) == 1}
+    return _is_plural(column) and varies and recur > 1 and len(counts) < len(cells) and bool(alone)
 
 
 def _parts(cell: Any, separator: str | None, bracketed: bool) -> list[Any]:

@@ -1,46 +1,40 @@
-"""Parquet, with Hugging Face's columns of images, audio and classes."""
+"""Parquet files, read in batches whose memory is bounded."""
 
-import json
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from feedrate import console, limits
 from feedrate.errors import FeedrateError, describe, quoted
-from feedrate.sources.kinds.table.sheet import Cells, Embedded, Lines, Sheet
-from feedrate.sources.reading import AUDIO, IMAGE
+from feedrate.sources.kinds.table.arrow_columns import ArrowColumns
+from feedrate.sources.kinds.table.table_file import Lines, TableFile
 
 _BATCH_BYTES, _BATCH_ROWS = 1 << 25, 4096
+_WORST_BATCH_BYTES = 1 << 27  # if every row repeats the longest value
 _RATIO = 1000  # of a column's size in memory to its size in the file
-_types = pa.types
 
 
-def open_parquet(path: Path) -> Sheet:
+class _ColumnSize(NamedTuple):
+    """The memory that one column of one row group takes."""
+
+    column: str  # its path, with dots
+    total: int
+    repeated: int = 0  # what a row may take by repeating another's value
+
+
+def open_parquet(path: Path) -> TableFile:
     with _opened(path) as file:
         schema = file.schema_arrow
-        for group in range(file.num_row_groups):
-            _check_size(path, file.metadata.row_group(group), group)
-    if len({*schema.names}) < len(schema.names):
-        raise FeedrateError(f"{quoted(path)} has two columns of one name. Rename one.")
-    features = _features(schema)
-    tops = {leaf: top.name for top in schema for leaf in _leaves(top.name, top.type)}
-    heavy = {top.name for top in schema if _has_bytes(top.type)}
-
-    def lines(columns: Collection[str] | None) -> Lines:
-        wanted = {top for leaf, top in tops.items() if columns is None or leaf in columns}
-        return _rows(path, [name for name in schema.names if name in wanted], features)
-
-    sheet = Sheet(path, "Parquet file", lines, tuple(tops), "row", typed=True)
-    sheet.heavy = frozenset(leaf for leaf, top in tops.items() if top in heavy)
-    for column, feature in features.items():
-        if feature.get("_type") == "ClassLabel" and isinstance(feature.get("names"), list):
-            sheet.classes[column] = tuple(map(str, feature["names"]))
-    return sheet
+        footer, columns = file.metadata, range(file.metadata.num_columns)
+        sizes = [[_size(path, footer, g, c) for c in columns] for g in range(file.num_row_groups)]
+    own = ArrowColumns(path, schema)
+    return own.table("Parquet file", lambda wanted: _rows(path, own, own.tops_of(wanted), sizes))
 
 
 @contextmanager
@@ -60,140 +54,71 @@ def _opened(path: Path) -> Iterator[Any]:
         ) from None
 
 
-def _chunks(group: Any) -> Iterator[tuple[Any, int]]:
-    """Each column of a row group, with about its size in memory."""
-    for chunk in map(group.column, range(group.num_columns)):
-        yield chunk, max(chunk.total_uncompressed_size, 4 * chunk.num_values)
-
-
-def _check_size(path: Path, group: Any, number: int) -> None:
-    for chunk, size in _chunks(group):
-        if size > limits.SAMPLE_BYTES * max(1, group.num_rows) or (
-            size > max(limits.SAMPLE_BYTES, _RATIO * chunk.total_compressed_size)
-        ):
-            raise FeedrateError(
-                f"{quoted(path)}: the column {quoted(chunk.path_in_schema)} unpacks to "
-                f"{console.size(size)} in row group {number}, past the limit of "
-                f"{console.size(limits.SAMPLE_BYTES)}. Write smaller values or row groups."
-            )
-
-
-def _batch_rows(group: Any, columns: list[str]) -> int:
-    own = [p for p in _chunks(group) if p[0].path_in_schema.split(".")[0] in columns]
-    usual = _BATCH_BYTES * group.num_rows // (1 + sum(size for _, size in own))
-    # With a dictionary, each row may repeat one value that is as large as the whole column.
-    worst = sum(size for chunk, size in own if chunk.physical_type == "BYTE_ARRAY")
-    return max(1, min(_BATCH_ROWS, usual, limits.SAMPLE_BYTES // (1 + worst)))
-
-
-def _rows(path: Path, columns: list[str], features: dict[str, Any]) -> Lines:
+def _rows(
+    path: Path, own: ArrowColumns, columns: list[str], sizes: list[list[_ColumnSize]]
+) -> Lines:
     number = 0
     with _opened(path) as file:
         for group in range(file.num_row_groups):
-            size = _batch_rows(file.metadata.row_group(group), columns)
+            size = _batch_rows(sizes[group], file.metadata.row_group(group).num_rows, columns)
             for batch in file.iter_batches(size, [group], columns, use_threads=False):
-                rows: list[Cells] = [{} for _ in range(batch.num_rows)]
-                for top in columns:
-                    expect = {"Image": IMAGE, "Audio": AUDIO}.get(
-                        str(features.get(top, {}).get("_type")), ""
-                    )
-                    for name, values in _columns(top, batch.column(top), expect):
-                        for row, value in zip(rows, values, strict=True):
-                            if value is not None:
-                                row[name] = value
+                rows = own.rows(batch, columns)
                 yield from enumerate(rows, number + 1)
                 number += len(rows)
         if number != file.metadata.num_rows:
             raise ValueError(f"{number} rows of {file.metadata.num_rows}")
 
 
-def _features(schema: Any) -> dict[str, dict[str, Any]]:
-    """What the `datasets` library says of each column, or of the items of a column of lists."""
-    found = {}
-    with suppress(KeyError, TypeError, ValueError, AttributeError, RecursionError):
-        for name, feature in json.loads(schema.metadata[b"huggingface"])["info"][
-            "features"
-        ].items():
-            inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-            found[name] = dict(inner)
-    return found
+def _leaf(array: Any) -> Any:
+    if isinstance(array, pa.ExtensionArray):
+        return _leaf(array.storage)
+    if array.type.num_fields:
+        return _leaf(array.field(0) if pa.types.is_struct(array.type) else array.values)
+    return array
 
 
-def _is_list(kind: Any) -> bool:
-    return _types.is_list(kind) or _types.is_large_list(kind) or _types.is_fixed_size_list(kind)
+def _lengths(path: Path, footer: Any, group: int, column: int, rows: int) -> Iterator[Any]:
+    """For each batch: the lengths of the values in the dictionary, and of those in the rows."""
+    options = {"metadata": footer, "buffer_size": 1 << 20, "pre_buffer": False}
+    with open(path, "rb") as raw, pq.ParquetFile(raw, read_dictionary=[column], **options) as file:
+        for batch in file.reader.iter_batches(rows, [group], [column], use_threads=False):
+            leaf = _leaf(batch.column(0))
+            if not pa.types.is_dictionary(leaf.type):
+                yield (lengths := pc.binary_length(leaf)), lengths
+            elif len(leaf.dictionary):
+                yield (lengths := pc.binary_length(leaf.dictionary)), lengths.take(leaf.indices)
 
 
-def _is_bytes(kind: Any) -> bool:
-    return "binary" in str(kind).partition("<")[0]
+def _size(path: Path, footer: Any, group: int, column: int) -> _ColumnSize:
+    """Found without unpacking the column. Raises for one that is past the limit.
+
+    A dictionary holds a value once however many rows repeat it, so the footer's sizes do not tell.
+    """
+    chunk, rows = footer.row_group(group).column(column), max(1, footer.row_group(group).num_rows)
+    kind, count = footer.schema.column(column), chunk.num_values
+    total, longest = max(chunk.total_uncompressed_size, max(4, kind.length) * count), 0
+    most = max(limits.SAMPLE_BYTES, _RATIO * chunk.total_compressed_size)
+    if chunk.physical_type == "BYTE_ARRAY" and total <= most:
+        if "DELTA_BYTE_ARRAY" in chunk.encodings:  # where a value may repeat all of the one before
+            longest = chunk.total_uncompressed_size
+        elif chunk.has_dictionary_page and total * count > _WORST_BATCH_BYTES:
+            batch = max(1, _BATCH_BYTES * rows // total)
+            lengths = partial(_lengths, path, footer, group, column, batch)
+            longest = next((pc.max(dictionary).as_py() or 0 for dictionary, _ in lengths()), 0)
+            if longest * count > most:
+                total = sum(pc.sum(own).as_py() or 0 for _, own in lengths())
+    if total > min(most, limits.SAMPLE_BYTES * rows):
+        raise FeedrateError(
+            f"{quoted(path)}: the column {quoted(chunk.path_in_schema)} unpacks to "
+            f"{console.size(total)} in row group {group}, past the limit of "
+            f"{console.size(limits.SAMPLE_BYTES)}. Write smaller values or row groups."
+        )
+    return _ColumnSize(chunk.path_in_schema, total, longest * -(-count // rows))
 
 
-def _is_file(kind: Any) -> bool:
-    return _types.is_struct(kind) and {field.name for field in kind} == {"bytes", "path"}
-
-
-def _has_bytes(kind: Any) -> bool:
-    if isinstance(kind, pa.BaseExtensionType):
-        return _has_bytes(kind.storage_type)
-    if _types.is_dictionary(kind):
-        return _has_bytes(kind.value_type)
-    inner = (kind.field(n).type for n in range(kind.num_fields))
-    return _is_bytes(kind) or _is_file(kind) or any(map(_has_bytes, inner))
-
-
-def _leaves(name: str, kind: Any) -> Iterator[str]:
-    if _types.is_struct(kind) and not _is_file(kind):
-        for field in kind:
-            yield from _leaves(f"{name}/{field.name}", field.type)
-    else:
-        yield name
-
-
-def _columns(name: str, array: Any, expect: str) -> Iterator[tuple[str, list[Any]]]:
-    kind = array.type
-    if isinstance(kind, pa.BaseExtensionType):
-        shape = getattr(kind, "shape", None)  # of a tensor, which is stored flat
-        for leaf, values in _columns(name, array.storage, expect):
-            yield leaf, [v if v is None or not shape else np.reshape(v, shape) for v in values]
-    elif _types.is_dictionary(kind):
-        yield from _columns(name, array.dictionary_decode(), expect)
-    elif _is_file(kind):
-        files = array.to_pylist()
-        yield name, [f and Embedded(f["bytes"], f["path"], expect) for f in files]
-    elif _types.is_struct(kind):
-        for field, inner in zip(kind, array.flatten(), strict=True):
-            yield from _columns(f"{name}/{field.name}", inner, "")
-    elif _is_bytes(kind):
-        yield name, [v if v is None else Embedded(v, None, expect) for v in array.to_pylist()]
-    elif _is_list(kind) and _has_bytes(kind):
-        lists: list[Any] = [cell.values if cell.is_valid else [] for cell in array]
-        for place in range(min(limits.FIELDS + 1, max(map(len, lists), default=0))):
-            absent = pa.nulls(1, kind.value_type)
-            items = [v[place : place + 1] if place < len(v) else absent for v in lists]
-            yield from _columns(f"{name}/{place}", pa.concat_arrays(items), expect)
-    elif dtype := _is_list(kind) and _dtype(kind):
-        yield name, [_array(cell, dtype) if cell.is_valid else None for cell in array]
-    elif _types.is_decimal(kind) or (_types.is_temporal(kind) and not _types.is_interval(kind)):
-        yield name, array.cast(pa.string()).to_pylist()
-    else:
-        yield name, array.to_pylist()
-
-
-def _dtype(kind: Any) -> str | None:
-    while _is_list(kind):
-        kind = kind.value_type
-    plain = _types.is_integer(kind) or _types.is_floating(kind) or _types.is_boolean(kind)
-    return pa.array([], kind).to_numpy(zero_copy_only=False).dtype.name if plain else None
-
-
-def _array(cell: Any, dtype: str) -> Any:
-    """A plain list, where it is ragged or has gaps."""
-    values, shape = cell.values, [len(cell.values)]
-    while _is_list(values.type) and not values.null_count:
-        lengths = {len(inner) for inner in values}
-        if len(lengths) > 1:
-            return cell.as_py()
-        shape.append(max(lengths, default=0))
-        values = values.flatten()
-    if values.null_count:
-        return cell.as_py()
-    return values.to_numpy(zero_copy_only=False).astype(dtype, copy=False).reshape(shape)
+def _batch_rows(sizes: list[_ColumnSize], rows: int, columns: list[str]) -> int:
+    """How many rows of these top columns to read at a time."""
+    own = [s for s in sizes if any(f"{s.column}.".startswith(f"{top}.") for top in columns)]
+    usual = _BATCH_BYTES * rows // (1 + sum(size.total for size in own))
+    worst = _WORST_BATCH_BYTES // (1 + sum(size.repeated for size in own))
+    return max(1, min(_BATCH_ROWS, usual, worst))

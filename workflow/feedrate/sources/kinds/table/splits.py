@@ -7,37 +7,36 @@ from pathlib import Path
 from typing import Any
 
 from feedrate.errors import FeedrateError, quoted
-from feedrate.sources.kinds.table.choosing import extension_of, open_sheet
-from feedrate.sources.kinds.table.locating import as_path
-from feedrate.sources.kinds.table.sheet import Aside, Cells
-from feedrate.sources.kinds.table.words import (
+from feedrate.sources.cells import (
     EXTENSION,
     SPLIT_COLUMNS,
-    names_ids,
-    names_paths,
+    is_id_column,
+    is_path_column,
     nfc,
-    plain,
+    normalised,
 )
-from feedrate.sources.layout import LOOSE_SPLIT, SPLITS
+from feedrate.sources.kinds.table.discovery import extension_of, open_table
+from feedrate.sources.kinds.table.file_search import as_path
+from feedrate.sources.kinds.table.table_file import Cells, SkippedLine
 from feedrate.sources.reading import Reading, Skip
-from feedrate.sources.splitting import split_named
+from feedrate.sources.splitting import LOOSE_SPLIT, SPLITS, split_named
 
 MOST_SPLITS = 100
 _EXTENSION = re.compile(EXTENSION + "$")
 
 
 class SplitNames(dict[Any, str]):
-    """By the cells that give them."""
+    """Checked names of splits, by the cells that give them."""
 
     def add(self, cell: Any, where: str) -> str:
-        text = as_path(cell).lower() if isinstance(cell, str | int | float) else "?"
+        text = nfc(as_path(cell)).lower() if isinstance(cell, str | int | float) else "?"
         # It becomes a folder's name.
         if not re.fullmatch(r"(\w[\w .+-]{0,63})?", text) or len(self) >= MOST_SPLITS:
             raise FeedrateError(
                 f"{where}: {quoted(str(cell)[:60])} cannot be a split. There may be {MOST_SPLITS}, "
                 "with plain names. Name another column with split_column, or set splits: false."
             )
-        self[cell] = split = SPLITS.get(text, nfc(text)) or LOOSE_SPLIT
+        self[cell] = split = SPLITS.get(text, text) or LOOSE_SPLIT
         return split
 
     def of(self, cell: Any) -> str | None:
@@ -52,18 +51,20 @@ class SplitFile:
     """Rows of an id and its split, or lists of ids that are named after their splits."""
 
     def __init__(self, reading: Reading) -> None:
-        self.path = Path(reading.options["split_file"])
+        given = reading.options["split_file"]  # or the files that were found
+        found = given if isinstance(given, list) else None
+        self.path = Path(found[0] if found else given)
         self._splits: dict[str, tuple[str, str]] = {}  # each with its line
         self._bare: dict[str, str | None] = {}  # those keys without their folders, if that tells
         self._used: set[str] = set()
         self.rest = LOOSE_SPLIT
         names = SplitNames()
-        for path in self._files(reading):
+        for path in found or self._files(reading):
             reading.watch(path)
-            sheet, named = open_sheet(path, {}), split_named(path.name)
-            for number, cells in sheet.read():
-                where = sheet.where(number)
-                if not isinstance(cells, Aside):
+            table, named = open_table(path, {}), split_named(path.name)
+            for number, cells in table.read():
+                where = table.where(number)
+                if not isinstance(cells, SkippedLine):
                     self._add(*_id_and_split(cells, named, names, where), where)
                 elif cells.bad:
                     raise FeedrateError(f"{where}: {cells.reason}.")
@@ -123,7 +124,7 @@ class SplitFile:
 def _id_and_split(
     cells: Cells, named: str | None, names: SplitNames, where: str
 ) -> tuple[str, str]:
-    stated = [column for column in cells if plain(column) in SPLIT_COLUMNS] or [
+    stated = [column for column in cells if normalised(column) in SPLIT_COLUMNS] or [
         column for column, cell in cells.items() if str(cell).lower() in SPLITS and len(cells) > 1
     ]
     if not stated and not named:
@@ -134,7 +135,7 @@ def _id_and_split(
             )
         stated = [*cells][1:]
     others = [column for column in cells if column not in stated[-1:]]
-    others.sort(key=lambda column: (not names_paths(column), not names_ids(column)))
+    others.sort(key=lambda column: (not is_path_column(column), not is_id_column(column)))
     path = as_path(cells[others[0]]) if others else ""
     if not stated:
         return path, named or LOOSE_SPLIT

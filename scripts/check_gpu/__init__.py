@@ -1,0 +1,1 @@
+"""`scripts/check-gpu`. Only `prepare` imports more than the standard library."""

@@ -1,0 +1,1 @@
+"""NVIDIA DALI, with its native readers where it has them."""

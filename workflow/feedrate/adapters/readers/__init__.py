@@ -1,0 +1,1 @@
+"""Each format through its own library, for a DataLoader and for DALI's external source."""

@@ -1,0 +1,94 @@
+"""What the torch and DALI loaders share: ranks, epochs and saved states, over their own engines."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Generator, Iterator
+from typing import Any, Protocol
+
+from feedrate.adapters.spec import Spec
+from feedrate.adapters.split import Split
+from feedrate.errors import unknown
+from feedrate.loader.batch import Batch
+from feedrate.loader.order import Position, Share
+from feedrate.loader.state import Resumable
+
+LAST_BATCHES = ("even", "partial", "drop")
+_ORDER_SETTINGS = ("workers", "shuffle_buffer", "library")  # those that the order depends on
+
+
+class Engine(Protocol):
+    """A DataLoader or a DALI pipeline for one rank. It serves one pass at a time."""
+
+    def batches(self, epoch: int, skipped: int) -> Iterator[Batch]: ...
+
+
+class SpecLoader(Resumable):
+    """Over all ranks, each sample comes once an epoch. Every rank takes `len(loader)` steps."""
+
+    _can_reorder_share = False
+
+    def __init__(
+        self,
+        spec: Spec,
+        rank: int | None = None,
+        world_size: int | None = None,
+        last_batch: str = "even",
+    ) -> None:
+        if last_batch not in LAST_BATCHES:
+            raise ValueError(unknown("last_batch", last_batch, LAST_BATCHES))
+        self.spec, self.dataset, self._folder = spec, Split(spec), spec.path
+        super().__init__(len(self.dataset), spec.batch_size, rank, world_size, last_batch)
+        self._idle: dict[int, tuple[Share, Engine]] = {}  # by process, as workers stay behind
+
+    @abstractmethod
+    def _engine(self, share: Share) -> Engine: ...
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_idle": {}}
+
+    def close(self) -> None:
+        """Ends the workers. The next pass starts new ones."""
+        self._idle.pop(os.getpid(), None)
+
+    def _identity(self) -> dict[str, Any]:
+        spec = self.spec
+        return {
+            "dataset": self.dataset.manifest["id"],
+            "split": self.dataset.name,
+            "frames": spec.workload.frames,
+            "batch_size": spec.batch_size,
+            "shuffle": spec.shuffle,
+            "seed": spec.seed,
+            "last_batch": self._last_batch,
+            "settings": {name: spec.settings.get(name) for name in _ORDER_SETTINGS},
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"steps": len(self)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Between two epochs, the settings and the ranks may change."""
+        if not 0 < state["batches"] < state["steps"]:
+            state = state | self._identity() | {"dataset": state["dataset"]}
+            state["world_size"] = self._share().world_size
+            state["batches"] = len(self) if state["batches"] else 0
+        super().load_state_dict(state)
+
+    def _batches(self, share: Share, start: Position) -> Generator[Batch, None, None]:
+        self._check_restored_ranks(share)
+        if start.batches >= share.steps:
+            return
+        process = os.getpid()
+        known, engine = self._idle.pop(process, (None, None))  # a nested pass gets its own
+        if not engine or known != share:
+            engine = self._engine(share)
+        batches = engine.batches(start.epoch, start.batches)
+        try:
+            for _ in range(start.batches, share.steps - 1):
+                yield next(batches)
+            last = [next(batches)]
+        except GeneratorExit:
+            self._idle[process] = share, engine
+            raise
+        self._idle[process] = share, engine  # now, as a loop that counts its steps asks no more
+        yield last.pop()

@@ -1,0 +1,1 @@
+"""The delivery check, which a cell must pass before it is timed."""

@@ -1,0 +1,127 @@
+"""Searches a cell's settings, one at a time and within a budget, and has them checked."""
+
+import math
+import time
+from collections.abc import Callable, Container
+from typing import Any
+
+from feedrate.adapters.contract import (
+    BUFFER,
+    DIRECT,
+    GPU_DECODING,
+    PARALLELISM,
+    SMOOTH_CHROMA,
+    Settings,
+)
+from feedrate.bench.cells import Cell
+from feedrate.bench.check import shuffling
+from feedrate.bench.isolation import PIXELS_DIFFER, Outcome
+from feedrate.bench.plan import CACHED, swept
+from feedrate.bench.runner import Runner
+from feedrate.bench.trial_config import SearchSpace
+
+_WORTH_A_CHANGE = 1.05  # anything less may be noise
+_WORTH_OVERTIME = 1.15  # a gain that is confirmed even when the budget has ended
+_BEYOND_DOUBT = 1.5
+_OF_THE_WORKLOAD = (*PARALLELISM, "prefetch", BUFFER, DIRECT)  # the others are the reader's
+# Shrinking a JPEG while decoding it blurs fine lines, and nvJPEG coarsens the edges of colours.
+# Neither suits all data.
+_EXACT = {"scaled_decoding": False, GPU_DECODING: 0.0, SMOOTH_CHROMA: True}
+
+Settled = tuple[Settings, Outcome]
+
+
+def tune(
+    choices: dict[str, list[Any]],
+    rate_of: Callable[[Settings], float],
+    budget_s: float,
+    effective: Callable[[Settings], Settings] = dict,
+    clock: Callable[[], float] = time.monotonic,
+    known: Container[str] = (),
+) -> Settings:
+    """Start from each setting's first value. `rate_of` gives 0 for settings that fail.
+
+    However long that takes, each setting is changed once, unless a good value is already `known`.
+    """
+    best = {name: values[0] for name, values in choices.items()}
+    rates: dict[str, float] = {}
+    deadline = clock() + budget_s
+
+    def rate(settings: Settings, afresh: bool = False) -> float:
+        if (key := repr(effective(settings))) not in rates or afresh:
+            rates[key] = rate_of(effective(settings))
+        return rates[key]
+
+    if not budget_s or not rate(best):  # the check will say why it fails
+        return effective(best)
+    # Every setting gets a first try before any gets a second.
+    for position in range(1, max(map(len, choices.values()), default=0)):
+        for name in (name for name, values in choices.items() if position < len(values)):
+            if clock() >= deadline and (position > 1 or name in known):
+                continue
+            candidate = best | {name: choices[name][position]}
+            gain = rate(candidate) / (rate(best) or math.ulp(1))
+            if gain <= (_WORTH_A_CHANGE if clock() < deadline else _WORTH_OVERTIME):
+                continue
+            # The trials that suggested a gain cannot also prove it.
+            if gain < _BEYOND_DOUBT:
+                gain = rate(candidate, afresh=True) / (rate(best, afresh=True) or math.ulp(1))
+            if gain > _WORTH_A_CHANGE:
+                best = candidate
+    return effective(best)
+
+
+def _checked(runner: Runner, cell: Cell, settings: Settings) -> Settled:
+    outcome = runner.check(cell, settings)
+    for name, exact in _EXACT.items():
+        if outcome.reason.startswith(PIXELS_DIFFER) and settings.get(name, exact) != exact:
+            return _checked(runner, cell, settings | {name: exact})
+    return settings, outcome
+
+
+def best(runner: Runner, cell: Cell, space: SearchSpace, reading: Settings) -> Settled:
+    """`reading` is what the search found for `raw`, whose reader's settings it starts from."""
+    choices = dict(space.choices)
+    known = [name for name in reading if name in choices and name not in _OF_THE_WORKLOAD]
+    for name in known:
+        values = choices.pop(name)  # so that it is changed last
+        choices[name] = [reading[name], *(value for value in values if value != reading[name])]
+
+    def rate_of(settings: Settings) -> float:
+        return runner.trial(cell, "tuning", settings)["samples_per_s"] or 0.0
+
+    budget_s = runner.options.budget.tuning_s if cell.tuned else 0
+    fastest = tune(choices, rate_of, budget_s, space.effective, known=known)
+    # The search sees only speed. If it has spoilt the shuffle, step back.
+    first = space.effective(space.first_guess)
+    steps = [fastest, first, first]
+    if BUFFER in fastest:
+        steps[1] = fastest | {BUFFER: space.choices[BUFFER][0]}
+    if BUFFER in first:
+        steps.append(first | {BUFFER: space.largest_buffer})
+    for settings in steps:
+        settings, outcome = _checked(runner, cell, settings)
+        if shuffling.admitted((outcome.value or {}).get("shuffle_quality")):
+            break
+    return settings, outcome
+
+
+def for_side_cell(runner: Runner, cell: Cell, space: SearchSpace, main: Settings) -> Settled:
+    """The library's defaults; or for a sweep, the main cell's settings with one changed."""
+    name, value = swept(cell)
+    if not name:
+        return _checked(runner, cell, space.effective(space.defaults))
+    settings = space.first_guess | main
+    if name == CACHED:
+        settings |= space.caching
+        if any(settings[key] not in space.choices[key] for key in space.caching):
+            return main, Outcome("unsupported", "the library that caches cannot read this copy")
+    if name == "workers":
+        name = next((setting for setting in PARALLELISM if setting in settings), name)
+        if name == "threads" and not value:
+            return main, Outcome("unsupported", "it needs at least one thread")
+    if name in (*PARALLELISM, "prefetch"):
+        settings[name] = value
+        if name not in space.effective(settings) or name not in space.choices:
+            return main, Outcome("unsupported", f"{name} has no effect with its other settings")
+    return _checked(runner, cell, space.effective(settings))

@@ -1,0 +1,136 @@
+"""What a fresh process needs in order to build the loader under test."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from feedrate.adapters import CPU
+from feedrate.adapters.access import SHUFFLED, slice_of
+from feedrate.adapters.contract import NATIVE, READER, REQUESTS, Adapter, Settings, Task
+from feedrate.adapters.loading import load_adapter
+from feedrate.bench.cells import WARM, enough_samples, measured_split
+from feedrate.bench.scratch_copy import Staged
+from feedrate.dataset.manifest import Manifest
+from feedrate.dataset.reader import Dataset
+from feedrate.errors import Unsupported
+from feedrate.formats import spec_of
+from feedrate.loader.samples import Samples
+from feedrate.records.windows import ReadOptions
+from feedrate.storage import Location, S3Path
+
+
+def enough(samples: Samples, cores: int, batch_size: int) -> int:
+    return enough_samples(cores, batch_size, samples.mean_bytes)
+
+
+def choose_sample(manifest: Manifest, cores: int, samples: int) -> tuple[str, int]:
+    """The split to measure, and how many of its first shards: as many for each worker."""
+    split = measured_split(manifest.splits)
+    shards = [shard for shard in manifest.shards if shard.split == split]
+    for count in range(cores, len(shards), cores):
+        if shards[count - 1].stop - shards[0].start >= samples:
+            return split, count
+    return split, len(shards)
+
+
+@dataclass(frozen=True)
+class TrialConfig:
+    folder: Location | Staged
+    loader: str  # or the plugin that stands in for it
+    workload: str
+    batch_size: int
+    seed: int
+    cores: int
+    settings: Settings = field(default_factory=dict)
+    access: str = SHUFFLED
+    cache: str = WARM
+    rank: int = 0
+    world_size: int = 1
+    view: ReadOptions = field(default_factory=ReadOptions)
+    function: str = ""
+    device: str = CPU
+    baseline: str = ""
+
+    def is_serial(self, manifest: Manifest) -> bool:
+        """Whether it asks S3 for one sample at a time, so that a usual epoch would take hours."""
+        loose = spec_of(manifest.format).file_per_payload and self.settings.get(REQUESTS) == 1
+        return loose or self.settings.get(READER) == NATIVE
+
+    @property
+    def caches(self) -> bool:
+        adapter = self.adapter
+        keeps = adapter.always_caches or bool(adapter.caching.items() & self.settings.items())
+        return keeps and isinstance(self.folder, S3Path)
+
+    @property
+    def adapter(self) -> Adapter:
+        return load_adapter(self.loader)
+
+    def task(self, proof: bool = False) -> Task:
+        manifest = Manifest.load(
+            self.folder.here() if isinstance(self.folder, Staged) else self.folder
+        )
+        records = slice_of(self.access)
+        readers = self.cores * self.world_size
+        wanted = records.stop if records else enough_samples(readers, self.batch_size)
+        if self.is_serial(manifest):
+            readers, wanted = 1, self.batch_size * self.world_size
+        dataset = Dataset(manifest, *choose_sample(manifest, readers, wanted))
+        samples = Samples.timed(dataset, self.view, self.workload, bool(self.function))
+        if (fewer := enough(samples, readers, self.batch_size)) < wanted and not records:
+            smaller = Dataset(manifest, *choose_sample(manifest, readers, fewer))
+            with suppress(Unsupported):  # its videos may all be too short
+                samples = Samples(smaller, samples.view)
+        if len(samples) < self.world_size:
+            raise Unsupported(f"{self.world_size} ranks cannot share {len(samples)} samples")
+        if records and records.stop > len(samples):
+            raise Unsupported(f"the slice ends past the {len(samples):,} samples of the split")
+        return Task(
+            samples=samples,
+            workload=self.workload,
+            batch_size=self.batch_size,
+            seed=self.seed,
+            cores=self.cores,
+            settings=self.settings,
+            proof=proof,
+            access=self.access,
+            cold=self.cache != WARM,
+            rank=self.rank,
+            world_size=self.world_size,
+            function=self.function,
+            device=self._claim_device(),
+            baseline=self.baseline,
+        )
+
+    def _claim_device(self) -> str:
+        if self.device == CPU or self.workload == "raw":
+            return CPU
+        from feedrate.loader import gpu  # the job itself does without torch
+
+        return gpu.claim()
+
+
+@dataclass(frozen=True)
+class SearchSpace:
+    """What can be set in a loader, and the values that are worth a try."""
+
+    choices: dict[str, list[Any]]
+    defaults: Settings
+    largest_buffer: int
+    idle: dict[str, tuple[str, Any]]
+    caching: Settings = field(default_factory=dict)
+
+    @property
+    def first_guess(self) -> Settings:
+        return {name: values[0] for name, values in self.choices.items()}
+
+    def effective(self, settings: Settings) -> Settings:
+        """Without the settings that others leave idle."""
+        idle = {name for name, (other, value) in self.idle.items() if settings.get(other) == value}
+        return {name: value for name, value in settings.items() if name not in idle}
+
+
+def search_space(config: TrialConfig) -> SearchSpace:
+    adapter, task = config.adapter, config.task()
+    choices, largest = adapter.choices(task), task.buffer(len(task.samples))
+    return SearchSpace(choices, adapter.defaults(task), largest, adapter.idle, adapter.caching)

@@ -1,0 +1,1 @@
+"""A converted dataset: its manifest, and writing, verifying and reading it in any format."""

@@ -1,0 +1,227 @@
+"""Writes a dataset in four steps: prepare, parts, index, finish. Each can be run again."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from importlib import import_module
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedrate.console import Progress
+from feedrate.dataset import claim, shard_receipts
+from feedrate.dataset.manifest import ONE_SEGMENT, Manifest
+from feedrate.dataset.verify import verify
+from feedrate.durable import (
+    BackgroundFlusher,
+    StoredFile,
+    copy,
+    fingerprint,
+    read_json,
+    write_json,
+)
+from feedrate.errors import FeedrateError, Unsupported
+from feedrate.formats import spec_of
+from feedrate.formats.spec import WritePlan, WrittenShard
+from feedrate.formats.variants import DEFAULTS, Options
+from feedrate.records.fields import LABEL, Field
+from feedrate.records.filenames import (
+    LABELS,
+    MANIFEST,
+    PATH_ENDS,
+    PATHS,
+    TABLE,
+    checksums_name,
+    spans_name,
+)
+from feedrate.records.shards import Shard, part_of, plan_shards
+from feedrate.records.spans import SPAN, store_array
+from feedrate.records.table import Table
+from feedrate.storage import Location, locate
+
+PLAN, INDEXED, _RECEIPTS = "plan.json", "indexed.json", "shards"
+
+
+class Conversion:
+    """`work` holds what the steps tell each other, which would make two copies differ."""
+
+    def __init__(self, table: Table, work: Path) -> None:
+        saved = read_json(work / PLAN)
+        shards = [Shard(**shard) for shard in saved["shards"]]
+        folder, layout = locate(saved["folder"]), saved["layout"]
+        self.plan = WritePlan(saved["format"], folder, table, shards, layout, work / _RECEIPTS)
+        self.id: str = saved["id"]
+        self._claim = (folder, self.id, saved.get("owner", ""))
+        self._work, self._spec = work, spec_of(saved["format"])
+        if self._spec.library:
+            import_module(self._spec.library)  # now, so that it does not count as conversion time
+
+    @classmethod
+    def prepare(
+        cls,
+        table: Table,
+        name: str,
+        folder: Location,
+        work: Path,
+        shard_size: int | None = None,
+        options: Options = DEFAULTS,
+        owner: claim.Owner = claim.UNSHARED,
+    ) -> "Conversion":
+        spec = spec_of(name)
+        if reason := spec.refusal(options) or spec.obstacle():
+            raise Unsupported(reason)  # a copy that exists is left alone
+        shards, folder = plan_shards(table, shard_size), folder.absolute()
+        plan = WritePlan(name, folder, table, shards, {}, work / _RECEIPTS)
+        try:
+            layout = spec.choose_layout(plan, options) | options.layout
+        except Unsupported:
+            claim.delete_dataset(folder, owner)  # it would pass for a copy of the new data
+            raise
+        plan = replace(plan, layout=layout)
+        saved = {"format": name, "shards": [asdict(shard) for shard in shards], "layout": layout}
+        dataset_id = fingerprint(ONE_SEGMENT, table.id, saved)
+        if (read_json(work / PLAN) or {}).get("id") != dataset_id:
+            shutil.rmtree(plan.work, ignore_errors=True)
+        claimed = {"id": dataset_id, "folder": str(folder), "owner": owner.id}
+        write_json(work / PLAN, claimed | saved)
+        claim.claim(folder, dataset_id, spec.footprint(plan), owner)
+        spec.create(plan)
+        return cls(table, work)
+
+    def write_part(self, part: int = 0, parts: int = 1) -> None:
+        shards = part_of(self.plan.shards, part, parts)
+        progress = Progress(
+            f"{self.plan.format}, part {part + 1} of {parts}", sum(map(len, shards))
+        )
+        last_saved = 0.0
+
+        def save_receipt(shard: Shard, written: WrittenShard, start: float) -> None:
+            """A shard is flushed while the next is written, and that time must count only once."""
+            nonlocal last_saved
+            before, last_saved = last_saved, time.perf_counter()
+            written.seconds = written.seconds or last_saved - max(start, before)
+            shard_receipts.save(self._receipt(shard), written)
+
+        with BackgroundFlusher() as flusher:
+            for shard in shards:
+                if not self._is_whole(shard):
+                    self._mark_unfinished()
+                    start = time.perf_counter()
+                    written = self._spec.write_shard(self.plan, shard)
+                    flusher.then(partial(save_receipt, shard, written, start))
+                progress.advance(len(shard))
+
+    def _mark_unfinished(self) -> None:
+        claim.check_held(*self._claim)
+        (self.plan.folder / MANIFEST).unlink(missing_ok=True)
+
+    def _receipt(self, shard: Shard) -> Path:
+        return self.plan.work / f"{shard.name}.json"
+
+    def _written(self, shard: Shard) -> WrittenShard:
+        return shard_receipts.load(self._receipt(shard))
+
+    def _is_whole(self, shard: Shard) -> bool:
+        """Whether an earlier run wrote the shard, and its files are still as written."""
+        has_receipt = shard_receipts.is_whole(self._receipt(shard))
+        return has_receipt and self._spec.is_whole(self.plan, shard, self._written(shard))
+
+    def write_indices(self) -> None:
+        claim.check_held(*self._claim)
+        plan, start = self.plan, time.perf_counter()
+        files, path_counts, path_bytes, seconds, verify_s, sample_bytes = [], [], [], [], 0.0, 0
+        for written in map(self._written, plan.shards):
+            files += written.files
+            path_counts.append(len(written.paths))
+            path_bytes.append(sum(len(os.fsencode(path)) for path in written.paths))
+            seconds.append(written.seconds)
+            verify_s += written.verify_s
+            sample_bytes += sum(sample.size for sample in written.samples)
+
+        offsets = [0] * len(plan.shards)
+        if joined := self._spec.join_shards(plan, self._written):
+            offsets, files = [0, *accumulate(piece.size for piece in files)], [joined]
+        files += self._spec.write_index(plan, self._written)
+        files += self._write_paths(path_counts, path_bytes)
+        files += self._write_columns([0, *accumulate(path_counts)], offsets)
+
+        manifest = Manifest(
+            folder=plan.folder,
+            format=plan.format,
+            id=self.id,
+            schema=plan.table.schema,
+            shards=tuple(plan.shards),
+            files=tuple(files),
+            layout=plan.layout,
+        )
+        cost = {
+            "write_s": sum(seconds),
+            "index_s": time.perf_counter() - start,
+            "verify_s": verify_s,
+            "disk_bytes": sample_bytes + sum(file.size for file in files),
+            "writing": fingerprint(self.id, seconds),  # changes when a shard is written anew
+        }
+        write_json(self._work / INDEXED, {"manifest": manifest.to_json(), "cost": cost})
+
+    def _write_paths(self, counts: list[int], sizes: list[int]) -> Iterator[StoredFile]:
+        """Given each shard's number of paths and their bytes, it holds one shard's at a time."""
+
+        def paths() -> Iterator[list[bytes]]:
+            return ([*map(os.fsencode, self._written(shard).paths)] for shard in self.plan.shards)
+
+        joined = (np.frombuffer(b"".join(names), "u1") for names in paths())
+        yield store_array(self.plan.folder, PATHS, "u1", sum(sizes), joined)
+        ends = (
+            before + np.cumsum([*map(len, names)])
+            for names, before in zip(paths(), accumulate(sizes, initial=0), strict=False)
+        )
+        yield store_array(self.plan.folder, PATH_ENDS, "<i8", sum(counts), ends)
+
+    def _write_columns(self, first_paths: list[int], offsets: list[int]) -> Iterator[StoredFile]:
+        """A shard counts files and offsets from 0. The arguments say where each really starts."""
+        folder, table = self.plan.folder, self.plan.table
+
+        def spans(field: Field) -> Iterator[Any]:
+            for shard in self.plan.shards:
+                rows = shard_receipts.load_spans(self._receipt(shard), field.name)
+                rows[rows[:, 0] >= 0, :2] += (first_paths[shard.number], offsets[shard.number])
+                yield rows.view(SPAN)
+
+        for field in table.schema.payloads:
+            yield store_array(folder, spans_name(field), SPAN, len(table), spans(field))
+            sums = table.checksums(field)
+            yield store_array(folder, checksums_name(field), "<u8", len(table), sums)
+        if table.schema.label:
+            yield store_array(folder, LABELS, "<i8", len(table), table.integers(LABEL))
+        yield copy(table.path, folder, TABLE)
+
+    def verify_part(self, part: int = 0, parts: int = 1) -> float:
+        """Gives the seconds that it took."""
+        indexed, start = read_json(self._work / INDEXED), time.perf_counter()
+        manifest = Manifest.from_json(self.plan.folder, indexed["manifest"])
+        if problems := verify(manifest, part, parts):
+            self._mark_unfinished()
+            raise FeedrateError(f"{problems[0]}. The {manifest.format} copy is left unfinished.")
+        return time.perf_counter() - start
+
+    def finish(self, verified: Sequence[float] = ()) -> dict[str, Any]:
+        """Mark the dataset as finished, and give what it cost.
+
+        `verified` has the result of every `verify_part`. Without it, all is verified now.
+        """
+        seconds = sum(verified or [self.verify_part()])
+        indexed = read_json(self._work / INDEXED)
+        with claim.holding(*self._claim):
+            write_json(self.plan.folder / MANIFEST, indexed["manifest"])
+        return indexed["cost"] | {
+            "verify_s": seconds + indexed["cost"]["verify_s"],
+            "seal": indexed["manifest"]["seal"],
+            "shards": len(self.plan.shards),
+            "in_place": "source" in self.plan.layout,
+            "record_bytes": self.plan.table.bytes / len(self.plan.table),
+        }

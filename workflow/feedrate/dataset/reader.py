@@ -1,0 +1,338 @@
+"""One split of a converted dataset, in any format, read through its span index."""
+
+import operator
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedrate import machine
+from feedrate.dataset.manifest import Manifest
+from feedrate.dataset.range_reads import RangeReads
+from feedrate.dataset.segment_reader import SegmentReader, join_indices
+from feedrate.durable import damage_of
+from feedrate.errors import FeedrateError, StorageError, describe, quoted
+from feedrate.formats import spec_of
+from feedrate.formats.spec import WrongLength
+from feedrate.records.fields import Field
+from feedrate.records.filenames import (
+    LABELS,
+    PATH_ENDS,
+    PATHS,
+    PIXELS,
+    TABLE,
+    checksums_name,
+    spans_name,
+)
+from feedrate.records.spans import (
+    NO_FILE,
+    Bytes,
+    Checksums,
+    Integers,
+    SpanFiles,
+    SpanObjects,
+    Spans,
+    first_damaged,
+)
+from feedrate.records.table import Row, Table
+from feedrate.stages import REQUESTING
+from feedrate.storage import AT_ONCE, S3Path, locate, reach
+
+_SEGMENT_SHIFT = 40  # keeps the numbers of two segments' chunks apart
+
+
+class Dataset:
+    """`len(ds)`, `ds.classes` and `ds[i]` are public.
+
+    `shards` keeps only the split's first few. If it is `checked`, each file of the index is
+    compared with its checksum before it is used.
+    """
+
+    def __init__(
+        self, manifest: Manifest, split: str, shards: int | None = None, checked: bool = False
+    ) -> None:
+        self.manifest, self.split, self._checked = manifest, split, checked
+        self.shards = [shard for shard in manifest.shards if shard.split == split][:shards]
+        self.start, self.stop = self.shards[0].start, self.shards[-1].stop
+        self.file_per_payload = not manifest.plugged and spec_of(manifest.format).file_per_payload
+        self._readers: list[SegmentReader] = []
+        self._firsts = [0]  # the index of each reader's first record, and then the end
+        for segment in manifest.segments:
+            if count := min(segment.splits.get(split, 0), len(self) - self._firsts[-1]):
+                self._readers.append(SegmentReader(segment, split, count, checked))
+                self._firsts.append(self._firsts[-1] + count)
+        self._load_index()
+
+    def _load_index(self) -> None:
+        schema = self.manifest.schema
+        with self._blaming_damage():
+            indices = [reader.load_index(self.file_per_payload) for reader in self._readers]
+        index, root = join_indices(schema, indices, [r.segment.root for r in self._readers])
+        self.spans: dict[str, Spans] = {f.name: index[spans_name(f)] for f in schema.payloads}
+        self.labels: Integers | None = index.get(LABELS)
+        self._checksums = {f.name: index.get(checksums_name(f)) for f in schema.payloads}
+        self._opened: float = index.get("time", 0)
+        self.files: SpanFiles
+        if isinstance(root, S3Path):
+            self.files = SpanObjects(root, index[PATHS], index[PATH_ENDS])
+        else:
+            self.files = SpanFiles(root, index[PATHS], index[PATH_ENDS])
+            self.refuse_if_replaced()
+
+    @contextmanager
+    def _blaming_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except StorageError:
+            raise
+        except FeedrateError as error:
+            raise self._damage(str(error)) from None
+
+    def _by_segment(self, indices: Integers) -> Iterator[tuple[SegmentReader, Any, Integers]]:
+        """Each segment that has some of these records, which of them, and their numbers in it."""
+        if len(self._readers) == 1:
+            yield self._readers[0], slice(None), indices + self._readers[0].start
+            return
+        owners = np.searchsorted(self._firsts, indices, side="right") - 1
+        for owner in np.unique(owners).tolist():
+            reader, chosen = self._readers[owner], owners == owner
+            yield reader, chosen, indices[chosen] - self._firsts[owner] + reader.start
+
+    def checksums(self, field: Field) -> Checksums:
+        """Of each record's payload."""
+        if (found := self._checksums[field.name]) is None:
+            pieces = self.table.checksums(field, self.start, self.stop)
+            found = self._checksums[field.name] = np.concatenate([*pieces])
+        return found
+
+    def map_if_small(self) -> None:
+        """Mapped files count towards the resident size, which a scheduler may limit."""
+        self.files.may_map = 4 * sum(file.size for file in self.manifest.files) <= machine.memory()
+
+    def reopened(self) -> "Dataset":
+        return Dataset(self.manifest, self.split, len(self.shards), checked=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self.manifest, self.split, len(self.shards), self._checked)
+
+    def __repr__(self) -> str:
+        return (
+            f"<feedrate dataset {str(self.manifest.folder)!r}, {self.split}: {len(self)} records>"
+        )
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.manifest.schema.classes)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        if not -len(self) <= (index := operator.index(index)) < len(self):
+            raise IndexError(f"record {index} is out of range: there are {len(self)}")
+        index %= len(self)
+        row = self.row(index)
+        record = {"name": row.name, **row.values}
+        for field in self.manifest.schema.payloads:
+            if origin := row.values.get(field.name):
+                data = memoryview(bytearray(origin.size))
+                self._read_each(field, np.array([index]), data)
+                if not origin.matches(data):
+                    raise self._mismatch(field, index)
+                record[field.name] = field.from_bytes(data)
+        return record
+
+    @cached_property
+    def table(self) -> Table:
+        for segment in self.manifest.segments if self._checked else ():
+            if problem := damage_of(segment.folder, segment.index_files[TABLE]):
+                raise self._damage(problem)
+        return self.manifest.table
+
+    @cached_property
+    def pixel_checksums(self) -> NDArray[np.uint64] | None:
+        """Where a plugin stores images decoded."""
+        if PIXELS not in self.manifest.index_files:
+            return None
+        with self._blaming_damage():
+            return self._readers[0].load_array(PIXELS, self.start, self.stop)
+
+    @cached_property
+    def _rows(self) -> Any:
+        import pyarrow as pa
+
+        return pa.concat_tables(self.table.blocks(self.start, self.stop))
+
+    def row(self, index: int) -> Row:
+        return next(self.table.unpack(self._rows.slice(index, 1)))
+
+    def name(self, index: int) -> str:
+        return next(self.table.column("name", self.start + index))
+
+    def place(self, field: Field, index: int) -> str:
+        """The file that holds a payload, for a message."""
+        paths = self._files_of(field, np.array([index]))
+        if len(paths) > 1 and not self.manifest.remote:
+            paths = [os.path.commonpath(paths)]
+        return quoted(os.fsdecode(paths[0]) if len(paths) == 1 else self.manifest.folder)
+
+    def data_files(self, indices: Integers) -> list[bytes]:
+        """The files that hold these records' payloads, each once."""
+        fields = self.manifest.schema.payloads
+        return [*dict.fromkeys(path for f in fields for path in self._files_of(f, indices))]
+
+    def _files_of(self, field: Field, indices: Integers) -> list[bytes]:
+        spans = self.spans[field.name][indices]
+        numbers = np.unique(spans["file"])
+        paths = [self.files.path(number) for number in numbers[numbers != NO_FILE].tolist()]
+        spanless = (spans["file"] == NO_FILE) & (spans["length"] > 0)
+        if spanless.any():
+            for reader, chosen, numbers in self._by_segment(indices[spanless]):
+                names = reader.fetcher.files(field, numbers, spans[spanless][chosen])
+                paths += [os.fsencode(f"{reader.segment.root}/{name}") for name in names]
+        return paths
+
+    def ends(self, field: Field, indices: Integers) -> Integers:
+        """Where each payload ends when they are laid back to back."""
+        return np.cumsum(np.maximum(self.spans[field.name]["length"][indices], 0))
+
+    def read(
+        self,
+        field: Field,
+        indices: Integers,
+        take: Callable[[int], Any] | None = None,
+        verify: bool = False,
+    ) -> tuple[Bytes, Integers]:
+        """The records' payloads back to back, in memory from `take`; and their lengths."""
+        lengths = self.spans[field.name]["length"][indices]
+        size = int(np.maximum(lengths, 0).sum())
+        data = take(size) if take else np.empty(size, np.uint8)
+        self.read_into(field, indices, data.data, verify)
+        return data, lengths
+
+    def read_into(
+        self, field: Field, indices: Integers, target: memoryview, verify: bool = False
+    ) -> None:
+        """Lay the records' payloads back to back in `target`."""
+        if not self.manifest.remote:
+            self._read_each(field, indices, target, verify)
+            self.refuse_if_replaced()
+            return
+        pool = ThreadPoolExecutor(AT_ONCE)
+        try:
+            for view in filter(None, RangeReads(self, field, indices, pool, verify=verify).views()):
+                target[: len(view)], target = view, target[len(view) :]
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def verify(self, field: Field, indices: Integers, memory: Bytes, starts: Integers) -> None:
+        """Raise unless the records' payloads are at these places in `memory`."""
+        lengths, wanted = self.spans[field.name]["length"][indices], self.checksums(field)[indices]
+        if (position := first_damaged(memory, starts, lengths, wanted)) is not None:
+            raise self._mismatch(field, int(indices[position]))
+
+    def _read_each(
+        self, field: Field, indices: Integers, target: memoryview, verify: bool = False
+    ) -> None:
+        spans = self.spans[field.name].take(indices)  # several times as fast as indexing
+        lengths = np.maximum(spans["length"], 0)
+        places, memory = lengths.cumsum() - lengths, np.frombuffer(target, np.uint8)
+        wanted = self.checksums(field).take(indices) if verify else None
+        done = self.files.read_many(spans, places, memory, self.file_per_payload, wanted)
+        if done == len(spans) and spans["file"].min(initial=0) != NO_FILE:
+            return
+        for index, start, (file, offset, length) in zip(
+            indices[done:].tolist(), places[done:].tolist(), spans[done:].tolist(), strict=True
+        ):
+            if length > 0 and file != NO_FILE:
+                self.read_span(index, file, offset, target[start : start + length])
+        if (spanless := (spans["file"] == NO_FILE) & (lengths > 0)).any():
+            self.fetch_into(field, indices[spanless], spans[spanless], places[spanless], target)
+        if verify:
+            rest = spanless | (np.arange(len(spans)) >= done)
+            self.verify(field, indices[rest], memory, places[rest])
+
+    def read_span(self, index: int, file: int, offset: int, target: memoryview) -> None:
+        """An error names the record at `index`."""
+        try:
+            with REQUESTING:
+                if self.file_per_payload:
+                    self.files.read_whole(file, target)
+                else:
+                    self.files.read_into(file, offset, target)
+        except StorageError:
+            raise
+        except (OSError, FeedrateError) as error:
+            raise self._failure(index, describe(error)) from None
+
+    def refuse_if_replaced(self, spans_only: bool = False) -> None:
+        """Raise if the folder was converted anew. `spans_only`: no fetcher has read since."""
+        if not isinstance(self.files, SpanObjects):
+            for reader in self._readers:
+                reader.check_claim_if_touched()
+        elif not spans_only or self.files.newest >= self._opened:  # or else, spare the request
+            self._check_claim()
+
+    def _check_claim(self) -> None:
+        for reader in self._readers:
+            reader.check_claim()
+
+    def chunk_numbers(self, field: Field, indices: Integers, spans: Spans) -> Integers | None:
+        """For each record, what must be inflated from its start to get at the payload.
+
+        None if a payload costs no more alone than beside its neighbours.
+        """
+        if not self.manifest.compressed:
+            return None
+        chunks = np.empty(len(indices), np.int64)
+        for reader, chosen, numbers in self._by_segment(indices):
+            if (found := reader.fetcher.chunk_numbers(field, numbers, spans[chosen])) is None:
+                return None
+            chunks[chosen] = found + (self._readers.index(reader) << _SEGMENT_SHIFT)
+        return chunks
+
+    def chunk_bytes(self, field: Field) -> int:
+        """For a field that has `chunk_numbers`: the size of all chunks, or 0 if they differ."""
+        return self._readers[0].fetcher.chunk_bytes(field) if len(self._readers) == 1 else 0
+
+    def fetch_into(
+        self, field: Field, indices: Integers, spans: Spans, places: Integers, target: memoryview
+    ) -> None:
+        """Put what these records' spans without a file stand for at its places in `target`."""
+        try:
+            for reader, chosen, numbers in self._by_segment(indices):
+                with REQUESTING:
+                    reader.fetcher.fill(field, numbers, spans[chosen], places[chosen], target)
+        except StorageError:
+            raise
+        except Exception as error:
+            reach(self.manifest.folder)
+            for n in range(len(indices)) if len(indices) > 1 else ():  # find the sample to blame
+                self.fetch_into(field, indices[[n]], spans[[n]], places[[n]], target)
+            index, problem = int(indices[0]), describe(error)
+            if isinstance(error, WrongLength):
+                problem = f"{self.place(field, index)} lacks its bytes"
+            raise self._failure(index, problem) from error
+
+    def _failure(self, index: int, problem: str) -> FeedrateError:
+        self._check_claim()  # first, as the name would come from the new dataset's table
+        return self._damage(f"cannot read {quoted(self.name(index))}: {problem}")
+
+    def _mismatch(self, field: Field, index: int) -> FeedrateError:
+        return self._failure(index, f"{self.place(field, index)} holds other bytes")
+
+    def _damage(self, problem: str) -> FeedrateError:
+        self._check_claim()
+        return FeedrateError(f"{problem}. Run feedrate verify {quoted(self.manifest.folder)}.")
+
+
+def open(path: str | os.PathLike[str] | S3Path, split: str | None = None) -> Dataset:
+    """A `data/<format>` folder or S3 URL. `split=None` means the only split, or else `train`."""
+    manifest = Manifest.load(locate(path))
+    manifest.refuse_if_plugged()
+    return Dataset(manifest, manifest.find_split(split), checked=True)

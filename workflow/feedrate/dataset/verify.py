@@ -1,0 +1,127 @@
+"""Reads a dataset back and compares it with its table."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import groupby, zip_longest
+from typing import Any
+
+import numpy as np
+
+from feedrate.console import Progress
+from feedrate.dataset.manifest import Manifest
+from feedrate.dataset.reader import Dataset
+from feedrate.durable import StoredFile, damage_of
+from feedrate.errors import FeedrateError, StorageError, describe, quoted
+from feedrate.formats import spec_of
+from feedrate.formats.segment import Segment
+from feedrate.records.fields import LABEL, Field
+from feedrate.records.filenames import LABELS, checksums_name, spans_name
+from feedrate.records.shards import Shard, part_of
+from feedrate.records.table import Origin, same_scalar
+from feedrate.sequences import batched, in_order
+from feedrate.storage import concurrency, reach
+
+_BYTES_AT_ONCE = 1 << 24
+
+
+def verify(manifest: Manifest, part: int = 0, parts: int = 1) -> list[str]:
+    """What is wrong, each on a line that names the file. Nothing, if the part is whole."""
+    problems: list[str] = []
+    for segment in manifest.segments:
+        files, shards = part_of(segment.files, part, parts), part_of(segment.shards, part, parts)
+        shards = () if segment.plugged else shards  # these very files were read back when written
+        # A damaged file would only be reported a second time, less clearly, by its records.
+        problems += [*_damaged_files(segment, files)] or _damaged_records(segment, shards)
+    return problems
+
+
+def _damaged_files(segment: Segment, files: Sequence[StoredFile]) -> Iterator[str]:
+    progress, folder = Progress(f"{segment.format}, checksums", len(files)), segment.folder
+    for problem in in_order(partial(damage_of, folder), files, concurrency(folder)):
+        if problem:
+            yield problem
+        progress.advance()
+
+
+def _damaged_records(segment: Segment, shards: Sequence[Shard]) -> Iterator[str]:
+    progress = Progress(f"{segment.format}, verifying", sum(map(len, shards)))
+    for split, members in groupby(shards, lambda shard: shard.split):
+        dataset = Dataset(Manifest.of(segment.folder, [segment]), split)
+        in_split = [*members]
+        threads = 4 if segment.remote else 1  # on S3 even a small shard takes several round trips
+        checks = in_order(partial(_in_shard, dataset), in_split, threads)
+        for shard, problems in zip(in_split, checks, strict=True):
+            yield from problems
+            progress.advance(len(shard))
+
+
+def _in_shard(dataset: Dataset, shard: Shard) -> list[str]:
+    folder = dataset.manifest.folder
+    try:
+        return list(_by_spans(dataset, shard)) or list(_by_parsing(dataset, shard))
+    except StorageError:
+        raise
+    except FeedrateError as error:
+        return [str(error).partition(". Run feedrate verify")[0]]
+    except Exception as error:
+        reach(folder)
+        return [f"{_where(dataset.manifest, shard)} cannot be parsed: {describe(error)}"]
+
+
+def _where(segment: Segment, shard: Shard) -> str:
+    path_of = spec_of(segment.format).shard_path
+    return quoted(path_of(segment, shard) if path_of else segment.folder / shard.name)
+
+
+def _same(expected: Any, found: Any) -> bool:
+    if isinstance(expected, Origin):
+        return found is not None and expected.matches(found)
+    return same_scalar(expected, found)
+
+
+def _by_parsing(dataset: Dataset, shard: Shard) -> Iterator[str]:
+    """As the format's own tools see the shard."""
+    manifest = dataset.manifest
+    if not (read_shard := spec_of(manifest.format).read_shard):
+        return
+    where, records = _where(manifest, shard), read_shard(manifest, shard)
+    for row, record in zip_longest(dataset.table.rows(shard.start, shard.stop), records):
+        if row is None or record is None:
+            yield f"{where} does not hold {len(shard):,} records"
+            return
+        for field in manifest.schema.fields:
+            if not _same(row.values.get(field.name), record.get(field.name)):
+                yield f"{where}: the {field.name} of {quoted(row.name)} differs from the source's"
+
+
+def _by_spans(dataset: Dataset, shard: Shard) -> Iterator[str]:
+    """As our loader sees it."""
+    table, folder = dataset.table, dataset.manifest.folder
+    step = max(1, min(4096, _BYTES_AT_ONCE * len(table) // max(table.bytes, 1)))
+    numbered = enumerate(table.rows(shard.start, shard.stop), shard.start - dataset.start)
+    for block in batched(numbered, step):
+        indices, rows = np.array([index for index, _ in block]), [row for _, row in block]
+        labels = [row.values.get(LABEL, -1) for row in rows]
+        if dataset.labels is not None and dataset.labels[indices].tolist() != labels:
+            yield f"{quoted(folder / LABELS)} differs from the table"
+        for field in table.schema.payloads:
+            origins = [row.values.get(field.name) for row in rows]
+            yield from _payloads(dataset, field, indices, origins)
+
+
+def _payloads(
+    dataset: Dataset, field: Field, indices: Any, origins: list[Origin | None]
+) -> Iterator[str]:
+    lengths = dataset.spans[field.name]["length"][indices].tolist()
+    if lengths != [origin.size if origin else -1 for origin in origins]:
+        yield f"{quoted(dataset.manifest.folder / spans_name(field))} differs from the table"
+        return
+    noted = dataset.checksums(field)[indices].tolist()
+    if noted != [int(origin.checksum, 16) if origin else 0 for origin in origins]:
+        yield f"{quoted(dataset.manifest.folder / checksums_name(field))} differs from the table"
+    ends = dataset.ends(field, indices).tolist()
+    data = dataset.read(field, indices)[0].data
+    for index, origin, end in zip(indices.tolist(), origins, ends, strict=True):
+        if origin and not origin.matches(data[end - origin.size : end]):
+            place, name = dataset.place(field, index), quoted(dataset.name(index))
+            yield f"{place}: the {field.name} of {name} differs from the scan"

@@ -1,0 +1,190 @@
+"""Gathers the windows of an epoch ahead of the batches that are cut from them."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from feedrate import machine
+from feedrate.dataset.range_reads import SMALL, Allocate, RangeReads
+from feedrate.formats import spec_of
+from feedrate.loader.order import Runs
+from feedrate.loader.samples import Indices, Samples
+from feedrate.records.fields import Field
+from feedrate.records.ranges import LARGEST, repeats
+from feedrate.workloads.blobs import Blobs
+
+Read = Callable[[], Sequence[Any]]
+
+_WINDOW_BYTES, _MOST_IN_A_WINDOW = 1 << 28, 1 << 17
+_RUNS = 16  # the least in a window, so that a batch mixes many parts of the dataset
+_LONGEST = 4  # a chunk is one run even so, unless a window would hold fewer than this
+
+
+def _chunk_starts(samples: Samples) -> Indices | None:
+    """The first sample in each compressed chunk of the largest field."""
+    dataset = samples.dataset
+    if not dataset.manifest.compressed:
+        return None
+    records = samples.first_records(np.arange(len(samples)))
+    some = records[: 1 << 16]
+    field = max(samples.fields, key=lambda field: dataset.ends(field, some)[-1])
+    spans = dataset.spans[field.name]
+    chunks = dataset.chunk_numbers(field, records, spans[records] if samples.frames else spans)
+    if chunks is None:
+        return None
+    # A record that lacks the field has no true number.
+    return np.flatnonzero(np.diff(np.maximum.accumulate(chunks), prepend=-1))
+
+
+def _whole_chunks(starts: Indices, count: int, run: int, window: int) -> Indices:
+    """Where runs start if small chunks are joined to about `run` samples, and huge ones cut."""
+    starts = starts[np.diff(starts // run, prepend=-1) > 0]
+    lengths = np.diff(starts, append=count)
+    parts = -(-lengths // max(1, window // _LONGEST))
+    owner, nth = repeats(parts)
+    return starts[owner] + lengths[owner] * nth // parts[owner]
+
+
+def reads_direct(samples: Samples) -> bool:
+    """Whether it can: from shards on a disk, whose payloads lie there as they are."""
+    manifest = samples.dataset.manifest
+    return spec_of(manifest.format).direct_reads and not (manifest.remote or manifest.compressed)
+
+
+@dataclass(frozen=True)
+class Windows:
+    """How an epoch is cut into stretches that are read together. The order depends on them."""
+
+    shuffle_buffer: int = 0  # 0 for a full permutation
+    size: int = 0  # 0 if every batch is read by itself
+    run: Runs = 1  # records that are neighbours in storage and come in the same window
+    ahead: int = 0
+    requests: int = 1
+    direct: bool = False  # past the page cache
+
+    @classmethod
+    def choose(
+        cls,
+        samples: Samples,
+        batch_size: int,
+        shuffle: bool,
+        buffer: int | None,
+        requests: int,
+        direct: bool = False,
+    ) -> "Windows":
+        remote, direct = samples.dataset.manifest.remote, direct and reads_direct(samples)
+        chunks = None if shuffle and buffer == 0 else _chunk_starts(samples)
+        if not remote and chunks is None and not (shuffle and buffer) and not direct:
+            return cls()
+        mean, count = samples.mean_bytes, len(samples)
+        usual = max(2 * batch_size, min(_WINDOW_BYTES // mean, _MOST_IN_A_WINDOW))
+        if chunks is not None and not remote:
+            requests = min(requests, machine.cores())  # more would only queue for the GIL
+            if shuffle:  # no latency to hide, and a smaller window starts sooner
+                enough = max(_WINDOW_BYTES // 4 // mean, _RUNS * count // len(chunks))
+                usual = max(2 * batch_size, min(usual, enough))
+            if shuffle and buffer is None and count <= usual:
+                return cls(0, count, 1, 0, requests)  # one window can hold any order
+        if chunks is None and (not shuffle or buffer == 0):
+            size = max(requests, min(_WINDOW_BYTES // mean // 4, 8 * batch_size))
+            return cls(0, size, 1, 3, requests, direct)
+        size = (buffer or usual) if shuffle else max(1, usual // 4)
+        run = max(1, min(LARGEST // mean, size // _RUNS))
+        runs = run if chunks is None else _whole_chunks(chunks, count, run, size)
+        return cls(size * shuffle, size, runs, -(-requests * run // size), requests, direct)
+
+    @property
+    def chunks(self) -> int:
+        """For a saved state: a mark of the chunks that the order follows, or 0 if of none."""
+        if isinstance(self.run, int) or not self.shuffle_buffer:
+            return 0
+        return xxhash.xxh32_intdigest(self.run.astype("<i8").tobytes()) or 1
+
+
+class _Window(NamedTuple):
+    start: int
+    stop: int
+    fields: dict[Field, RangeReads]
+
+
+class ReadAhead:
+    """Positions in `order` must be asked for from first to last, by one thread."""
+
+    def __init__(
+        self,
+        samples: Samples,
+        order: NDArray[np.int64],
+        windows: Windows,
+        allocate: Allocate,
+        verify: bool,
+    ) -> None:
+        self._pool = ThreadPoolExecutor(windows.requests, "feedrate-request")
+        usual = min(windows.size, len(order)) * samples.mean_bytes
+
+        def room(size: int) -> NDArray[np.uint8]:
+            """So that any buffer can serve a later window. Untouched pages cost nothing."""
+            return allocate(max(size, usual))[:size]
+
+        self._gather = partial(
+            RangeReads,
+            samples.dataset,
+            pool=self._pool,
+            allocate=room,
+            direct=windows.direct,
+            verify=verify,
+        )
+        self._samples, self._order, self._windows = samples, order, windows
+        self._held: deque[_Window] = deque()
+
+    def _end(self, start: int) -> int:
+        """A window goes on past its size, to the last sample of the runs that it has begun."""
+        size, runs, order = self._windows.size, self._windows.run, self._order
+        end = (start // size + 1) * size
+        if isinstance(runs, int) or end >= len(order):
+            return min(end, len(order))
+        around = runs.searchsorted(order[start : end + size // _LONGEST], side="right")
+        seen = np.zeros(len(runs) + 1, bool)
+        seen[around[: end - start]] = True
+        (begun,) = seen[around[end - start :]].nonzero()
+        return end + (int(begun[-1]) + 1 if len(begun) else 0)
+
+    def readers(self, first: int, stop: int) -> list[Read]:
+        """For each field, a function that waits for these positions' payloads, and gives them."""
+        held, samples, each = self._held, self._samples, self._samples.frames or 1
+        while held and held[0].stop <= first:
+            held.popleft()
+        while (start := held[-1].stop if held else first) < len(self._order) and (
+            sum(window.start >= stop for window in held) < self._windows.ahead or start < stop
+        ):
+            records = samples.records(self._order[start : (end := self._end(start))])
+            held.append(_Window(start, end, {f: self._gather(f, records) for f in samples.fields}))
+        parts = [
+            (window.fields, each * max(first - window.start, 0), each * (stop - window.start))
+            for window in held
+            if window.start < stop
+        ]
+
+        def read(field: Field) -> Sequence[Any]:
+            pieces = [(own[field], first, stop) for own, first, stop in parts]
+            own, first, stop = pieces[0]
+            if len(pieces) == 1 and (data := own.joined(first, stop)) is not None:
+                return Blobs(data, own.lengths[first:stop])
+            lengths = np.concatenate([own.lengths[first:stop] for own, first, stop in pieces])
+            if (size := int(np.maximum(lengths, 0).sum())) > SMALL * len(lengths):
+                return [view for own, first, stop in pieces for view in own.views(first, stop)]
+            data, at = np.empty(size, np.uint8), 0
+            for own, first, stop in pieces:
+                at += own.copy(first, stop, data[at:])
+            return Blobs(data, lengths)
+
+        return [partial(read, field) for field in samples.fields]
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)

@@ -1,0 +1,1 @@
+"""Identifies, probes and decodes pictures and sound."""

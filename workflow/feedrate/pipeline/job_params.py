@@ -1,0 +1,125 @@
+"""What each step is told. It reaches the job as JSON on the command line."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from feedrate.bench.plan import BenchOptions
+from feedrate.formats.variants import Variant
+from feedrate.pipeline.outdir import Outdir
+from feedrate.sources.scan.skipped import Policy
+
+SHARD_KINDS = ("tar", "tfrecord", "recordio")  # sources that can be timed as the format `existing`
+
+Receipt = dict[str, Any]  # what a step gives, and the job writes as its output
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobParams:
+    outdir: Outdir
+    cluster: bool
+    scan: str  # its receipt
+    # These two come from the rule:
+    receipt: Path = Path()
+    threads: int = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceParams:
+    path: str  # "" for the demo
+    kind: str
+    options: dict[str, Any]
+    seed: int
+    limit: int | None
+    policy: Policy
+    storages: list[str]  # whose datasets a walk must not enter
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanParams(JobParams):
+    source: SourceParams
+    identity: dict[str, Any]  # see `replacement.identity`
+    listing: str | None  # the receipt of `list_source`, where that is a job
+    part: int
+    parts: int
+    times_existing: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecodeParams(JobParams):
+    encoding: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvertParams(JobParams):
+    source: SourceParams
+    storage: str
+    variant: Variant
+    folder: str
+    all_folders: list[str]  # that the run writes
+    recoded: list[str]  # the receipt of `recode`, if the variant needs it
+    part: int
+    parts: int
+    verify_parts: int
+    overwrite: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimedParams(JobParams):
+    options: BenchOptions
+    scratches: dict[str, str]  # by storage, the pattern of its path
+    code: list[str]  # checksums of the user's functions, so that an edit makes results stale
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchParams(TimedParams):
+    format: str
+    conversions: list[str]  # their receipts
+    staged_from: str  # the storage that scratch is filled from
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResultsParams(JobParams):
+    benchmarks: dict[str, str]  # their receipts, by format
+    final: bool  # whether there is one
+    target_rate: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankedParams(TimedParams, ResultsParams):
+    """For a timed step that starts from the benchmarks' results."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProfileParams(RankedParams):
+    cell: str
+    packages: Sequence[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportParams(ResultsParams):
+    diagnosis: str | None  # its receipt
+    tried: list[str]  # the receipt of `try_transform`, if there is one
+    gone: list[str]  # the folders of reported copies that have been deleted
+    demo: bool
+    seed: int
+    train_function: str | None
+    eval_function: str | None
+    view: dict[str, Any]
+    settings_line: str
+
+
+def to_json(params: JobParams) -> str:
+    return json.dumps(asdict(params), sort_keys=True, default=str)
+
+
+def from_json(cls: type[T], value: Any) -> T:
+    """pydantic would do the same, but its import would slow every short job."""
+    if cls is Path:
+        return cls(value)  # type: ignore[call-arg]
+    if not is_dataclass(cls):
+        return value
+    return cls(**{f.name: from_json(f.type, value[f.name]) for f in fields(cls)})  # type: ignore[arg-type]

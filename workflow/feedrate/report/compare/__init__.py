@@ -1,0 +1,1 @@
+"""`feedrate compare`: what changed between two runs."""

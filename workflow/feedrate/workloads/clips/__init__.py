@@ -1,0 +1,1 @@
+"""Windows of video frames: the decoders and their check."""

@@ -1,0 +1,1 @@
+"""Pictures, and their boxes: the decoders and their check."""

@@ -1,0 +1,1 @@
+"""Audio: the decoders and their check."""
