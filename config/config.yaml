@@ -20,6 +20,7 @@
 # world_size: null
 # nodes: 1
 # cache: auto
+# memory: null
 # access: [shuffled]
 # sweep: {}
 # variants: {}

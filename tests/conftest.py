@@ -23,6 +23,7 @@ for name in [name for name in os.environ if name.startswith("AWS_")]:
 os.environ |= dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
 os.environ |= {"AWS_ENDPOINT_URL": "http://127.0.0.1:9", "AWS_EC2_METADATA_DISABLED": "true"}
 os.environ.pop("S3_SERVER_PID", None)
+os.environ["FEEDRATE_PATIENCE"] = "0"  # the other tests are a load that never ends
 
 _STARTUP = str(Path(__file__).with_name("support") / "startup")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (os.getenv("PYTHONPATH"), _STARTUP)))

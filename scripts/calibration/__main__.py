@@ -9,6 +9,8 @@ from itertools import permutations
 from pathlib import Path
 from statistics import median
 
+from calibration.load import under_load
+from calibration.memory import bare_loader, epochs, hold
 from feedrate import machine
 from feedrate.adapters import OURS
 from feedrate.bench.cells import Cell
@@ -20,7 +22,7 @@ from feedrate.bench.trials import TrialLog
 from feedrate.config import TIMEOUT_S
 from feedrate.dataset.manifest import Manifest
 from feedrate.formats.variants import DEFAULT, ORIGINAL
-from feedrate.report.statistics.drift import undecided
+from feedrate.report.statistics.racing import undecided
 from feedrate.report.summary import read_summary, summarise
 
 TWIN, SLOWED, IDLE = "calibration.twin", "calibration.slowed", "calibration.idle"
@@ -40,28 +42,28 @@ def _job(dataset: Path, *loaders: str) -> Iterator[tuple[Runner, list[Cell]]]:
 
 
 def ties(dataset: Path, comparisons: int) -> bool:
-    """In a final, one loader entered twice must tie with itself, and lose if slowed by 20%."""
-    tied = lost = lost_early = 0
-    ratios = []
+    """In a final, one loader entered twice must tie with itself, and lose if slowed by 10%."""
+    tied = lost = 0
+    ratios, rounds = list[float](), list[int]()
     for number in range(1, comparisons + 1):
         with _job(dataset, OURS, TWIN, SLOWED) as (runner, cells):
             Session(runner).final({cell: {"threads": machine.cores()} for cell in cells}, undecided)
-            early = [row for row in runner.log.rows if row["round"] <= runner.options.budget.rounds]
-            hasty = {row["loader"]: row["place"] for row in summarise(early, {})}
             rows = {row["loader"]: row for row in summarise(runner.log.rows, {})}
         if faults := [row["reason"] for row in rows.values() if row["status"] != "ok"]:
             raise SystemExit(faults[0])
         ours, twin, slowed = (rows[name] for name in (OURS, TWIN, SLOWED))
         tied += ours["place"] == twin["place"]
         lost += slowed["place"] > ours["place"]
-        lost_early += hasty[SLOWED] > hasty[OURS]
+        rounds += (row["rounds"] for row in rows.values())
         ratios.append(ours["samples_per_s"] / slowed["samples_per_s"])
         shown = (f"{r['samples_per_s']:,.0f}/s, place {r['place']}" for r in (ours, twin, slowed))
         print("comparison {}: itself {}; twin {}; slowed {}".format(number, *shown), flush=True)
     print(f"The twin tied in {tied} of {comparisons}, and must in 95%.")
     print(f"The slowed loader lost in {lost} of {comparisons}, and must in 90%.")
     print(f"It took {median(ratios):.2f} times as long.")
-    print(f"With only the rounds that cells outside the final get, it lost in {lost_early}.")
+    print(
+        f"A cell had {min(rounds)} to {max(rounds)} rounds, and {median(rounds):g} at the median."
+    )
     return tied >= 0.95 * comparisons and lost >= 0.9 * comparisons
 
 
@@ -106,7 +108,7 @@ def agreement(outdirs: list[Path]) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/calibrate", description=__doc__)
     checks = parser.add_subparsers(required=True)
-    for check in (ties, overhead, agreement):
+    for check in (ties, overhead, agreement, hold, epochs, bare_loader, under_load):
         checks.add_parser(check.__name__, help=str(check.__doc__).replace("%", "%%")).set_defaults(
             check=check
         )
@@ -114,6 +116,18 @@ def main() -> int:
     checks.choices["ties"].add_argument("--comparisons", type=int, default=20)
     checks.choices["overhead"].add_argument("outdir", type=Path)
     checks.choices["agreement"].add_argument("outdirs", type=Path, nargs="+")
+    checks.choices["hold"].add_argument("free", type=float, metavar="GB")
+    checks.choices["hold"].add_argument("command", nargs=argparse.REMAINDER)
+    checks.choices["epochs"].add_argument("whole", type=Path, help="an outdir")
+    checks.choices["epochs"].add_argument(
+        "subsets", type=Path, nargs="*", help="outdirs with limit"
+    )
+    checks.choices["epochs"].add_argument("--epochs", dest="count", type=int, default=2)
+    checks.choices["bare_loader"].add_argument("dataset", type=Path, help="a data/<format> folder")
+    checks.choices["bare_loader"].add_argument("--rounds", type=int, default=5)
+    checks.choices["under_load"].add_argument("outdir", type=Path)
+    checks.choices["under_load"].add_argument("--runs", type=int, default=10)
+    checks.choices["under_load"].add_argument("--config", nargs="+", required=True)
     arguments = vars(parser.parse_args())
     return 0 if arguments.pop("check")(**arguments) else 1
 

@@ -1,4 +1,4 @@
-"""`feedrate.Loader`, slowed by 20%: it does every fifth piece of its work twice."""
+"""`feedrate.Loader`, slowed by 10%: it does every tenth piece of its work twice."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ def feed(task: Task) -> Iterator[Feed]:
 
     # A delay in the consumer would be hidden by prefetching, and a sleep overshoots.
     def slowly(*arguments: Any) -> None:
-        for _ in range(2 if next(pieces) % 5 == 0 else 1):
+        for _ in range(2 if next(pieces) % 10 == 0 else 1):
             decode(*arguments)
 
     with patch.object(Pass, "_decode", slowly):

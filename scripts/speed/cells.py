@@ -1,5 +1,6 @@
 """Cells as the pipeline treats them: tuned, checked, and timed in a fresh process."""
 
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -28,7 +29,8 @@ def _options(bench: Bench, cell: Cell, view: dict[str, Any]) -> BenchOptions:
     class Tuned(BenchOptions):
         @property
         def budget(self) -> Preset:
-            return replace(PRESETS["standard"], window_s=1.0, tuning_s=bench.tuning_s)
+            usual = PRESETS["standard"]
+            return replace(usual, window_s=1.0, tuning_s=bench.tuning_s, full_load=math.inf)
 
     return Tuned([cell.loader], [cell.workload], "standard", cell.batch_size, view=view)
 

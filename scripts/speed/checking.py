@@ -10,7 +10,7 @@ from pathlib import Path
 
 import feedrate
 from feedrate.bench.isolation import isolated
-from feedrate.bench.timing.trial import consume
+from feedrate.bench.timing.steps import consume
 from speed.cells import CellFailed
 from speed.data import Bench
 from speed.ratios import Ratio

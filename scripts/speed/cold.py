@@ -10,7 +10,7 @@ from pathlib import Path
 from feedrate import machine
 from feedrate.bench.cells import COLD
 from feedrate.bench.timing import cache, memory
-from feedrate.bench.timing.trial import consume
+from feedrate.bench.timing.steps import consume
 from feedrate.bench.trial_config import TrialConfig
 from feedrate.errors import FeedrateError
 from feedrate.loader.buffers import BufferPool

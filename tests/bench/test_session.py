@@ -16,8 +16,8 @@ from feedrate.bench.scratch_copy import NO_ROOM
 from feedrate.bench.session import Session
 from feedrate.bench.timing import select_settings
 from feedrate.bench.trial_config import SearchSpace
-from feedrate.bench.trials import TrialLog, read_trials
-from feedrate.report.statistics.drift import undecided
+from feedrate.bench.trials import COLUMNS, TrialLog, read_trials
+from feedrate.report.statistics.racing import may_win, undecided
 from feedrate.report.summary import summarise
 from making import convert, encoded, table_of
 
@@ -27,7 +27,7 @@ COPY = ("local", "tar", "default")
 @pytest.fixture(autouse=True)
 def short_presets(monkeypatch):
     monkeypatch.setitem(cells.PRESETS, "quick", Preset(1, 1, 0, 0, 0, 0.02, tuning_s=0))
-    monkeypatch.setitem(cells.PRESETS, "standard", Preset(2, 1, 1, 3, 6, 0.02, tuning_s=0.01))
+    monkeypatch.setitem(cells.PRESETS, "standard", Preset(2, 2, 1, 3, 6, 0.02, tuning_s=0.01))
 
 
 def runner(folder, tmp_path, loaders, workload="train", preset="quick", **more):
@@ -36,7 +36,7 @@ def runner(folder, tmp_path, loaders, workload="train", preset="quick", **more):
 
 
 def measure(folder, tmp_path, *arguments, **options):
-    Session(runner(folder, tmp_path, *arguments, **options)).measure({COPY: "original"})
+    Session(runner(folder, tmp_path, *arguments, **options)).measure({COPY: "original"}, may_win)
     return read_trials(tmp_path / "trials.csv")
 
 
@@ -68,7 +68,9 @@ def test_a_loader_that_keeps_its_batches_together_is_ranked_apart(hundred_and_th
 
 def test_the_search_does_not_trade_the_shuffle_for_speed(hundred_and_three, tmp_path):
     job = runner(hundred_and_three[0]["tar"], tmp_path, ["planted"], preset="standard")
-    job.trial = lambda cell, stage, settings: {"samples_per_s": 9 if settings["fault"] else 1}
+    job.trial = lambda cell, stage, settings: (
+        dict.fromkeys(COLUMNS, 1) | {"samples_per_s": 9 if settings["fault"] else 1}
+    )
     (cell,) = main_cells(job.options, COPY, "original")
     space = SearchSpace({"fault": [None, "same batches"]}, {}, 10, {})
     assert select_settings.best(job, cell, space, {})[0] == {"fault": None}
@@ -112,10 +114,11 @@ def scripted(tmp_path, **rates):
     return job, {cell: {} for cell in main_cells(job.options, COPY, "original")}
 
 
-def test_rounds_take_turns_and_a_cell_that_is_far_behind_gets_fewer(tmp_path):
-    job, entered = scripted(tmp_path, a=[100], b=[80], c=[70])
-    Session(job).time(entered, "round", dict.fromkeys(entered, 3), 2)
-    assert "".join(row["loader"] for row in job.log.rows) == "abc" + "bca" + "ab"
+def test_rounds_take_turns_and_a_cell_that_cannot_win_gets_no_more(tmp_path):
+    job, entered = scripted(tmp_path, a=[100, 104], b=[98, 92], c=[70], d=[50])
+    rounds = (dict.fromkeys(entered, count) for count in (1, 3))
+    Session(job).race(entered, "round", *rounds, may_win)
+    assert "".join(row["loader"] for row in job.log.rows) == "abcd" + "cba" + "ba"
 
 
 def test_the_final_goes_on_for_cells_that_differ_but_are_not_told_apart(tmp_path):

@@ -6,6 +6,7 @@ import pytest
 
 from feedrate.bench.timing import trial, usage
 from feedrate.bench.timing.select_settings import tune
+from feedrate.bench.timing.steps import Start
 from feedrate.errors import Wrong
 
 
@@ -49,7 +50,7 @@ def test_a_trial_holds_ten_times_its_shuffle_buffer():
 
 @pytest.mark.parametrize("epochs", [1, 3])
 def test_a_cold_clock_starts_before_the_build_and_no_further_epoch_begins(epochs):
-    feed, start = Paced(20), trial.Start(usage.snapshot(), time=-2.0)
+    feed, start = Paced(20), Start(usage.snapshot(), time=-2.0)
     values = trial.from_start(feed, task_of(20), epochs, start, clock=lambda: feed.now)
     assert (values["samples"], feed.made) == (200 * epochs, 20 * epochs)
     assert values["seconds"] == pytest.approx(2 + 30 + 0.1 * (20 * epochs - 5))
@@ -110,3 +111,10 @@ def test_every_setting_is_tried_before_any_is_tried_again_and_idle_ones_never():
 
     tune({"a": [0, 1, 2], "idle": [0, 1], "b": [0, 1]}, rate_of, 1, effective, lambda: 0)
     assert [tuple(settings.values()) for settings in tried] == [(0, 0), (1, 0), (0, 1), (2, 0)]
+
+
+def test_a_setting_that_cannot_gain_is_not_tried():
+    tried = []
+    choices = {"workers": [2, 4], "library": ["a", "b"]}
+    tune(choices, lambda s: tried.append(s) or 1.0, 9, clock=lambda: 0, futile="workers".__eq__)
+    assert tried == [{"workers": 2, "library": "a"}, {"workers": 2, "library": "b"}]

@@ -1,4 +1,4 @@
-"""The demo with every loader, on a quarter of its pictures and in as many batches."""
+"""The demo with every loader, on two thirds of its pictures and in as many batches."""
 
 import json
 import subprocess

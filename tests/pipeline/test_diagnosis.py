@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from feedrate.report.diagnosis import describe_change
-from making import encoded, write_files
+from making import encoded, jpeg, write_files
 from running import snakemake
 
 SMALL = ["source=source", "preset=quick", "formats=files", "loaders=feedrate", "workloads=train"]
@@ -46,3 +46,14 @@ def test_every_advice_is_a_setting_that_can_be_typed(tmp_path, source):
     )
     text = snakemake(tmp_path, "-n", config=["source=source", *typed]).text
     assert all(word in text for word in ("px256", "formats=files,tar", "cache=warm", "size=8 "))
+
+
+@pytest.mark.slow
+def test_a_source_that_exceeds_memory_is_timed_cold_and_projected(tmp_path, source):
+    write_files(source, {f"c{n % 2}/{n}.jpg": jpeg(n).ljust(60_000, b"\0") for n in range(200)})
+    settings = [*SMALL, "formats=files,tar", "batch_size=8", "memory=5MB", "diagnose=false"]
+    text = snakemake(tmp_path, config=settings).text
+    assert "exceed the 5.0 MB of memory" in text
+    rows = pd.read_csv(tmp_path / "results/summary.csv")
+    assert rows.projected.all() and "warm" not in {*rows.cache}
+    assert rows[rows.cache == "cold"].read_per_byte.between(0.9, 1.5).all()

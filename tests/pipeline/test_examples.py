@@ -76,7 +76,7 @@ def test_another_window_converts_nothing_and_an_edit_is_scanned_anew(tmp_path):
 
     window = "source={path: clips, seq_len: 16, modalities: depth}"
     result = snakemake(tmp_path, config=[window, *brief, "diagnose=false"])
-    assert result.jobs == {"bench_tar", "aggregate", "report", "all"}
+    assert result.jobs == {"bench_tar", "final", "aggregate", "report", "all"}
     assert stamps(tmp_path / "results/data") == before
     assert "Reading only depth_lcam_front takes" in result.text
     assert {(row["epoch_samples"], row["batch_size"]) for row in summary(tmp_path)} == {("15", "1")}

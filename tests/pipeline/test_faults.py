@@ -1,5 +1,6 @@
 """After `kill -9` or a full disk nothing looks finished, and the same command finishes it."""
 
+import re
 import shlex
 import subprocess
 import sys
@@ -9,9 +10,10 @@ from contextlib import suppress
 import psutil
 import pytest
 
+import conforming
 import feedrate
 from making import jpeg, write_files
-from running import BIN, SNAKEMAKE, snakemake, stamps, with_small_tmpfs
+from running import BIN, BRIEF, SNAKEMAKE, snakemake, stamps, with_small_tmpfs
 
 pytestmark = pytest.mark.slow
 
@@ -103,3 +105,14 @@ def test_a_full_disk_is_named_and_the_same_command_completes_the_dataset(tmp_pat
         set((tmp_path / name).read_text().splitlines()) for name in ("before", "after")
     )
     assert len(before & after) >= 3
+
+
+def test_a_copy_that_fails_does_not_keep_the_others_from_finishing(tmp_path, source, monkeypatch):
+    padded_images(source, 8, 2000)
+    broken = conforming.example("python") + "\ndef write(*_):\n    raise OSError('no licence')\n"
+    conforming.install(tmp_path / "site", monkeypatch, "sqlite", broken)
+    settings = ["source=source", "formats=sqlite,tar"]
+    for _ in range(2):
+        result = snakemake(tmp_path, config=[*settings, *BRIEF], check=False)
+        assert result.code == 1 and "verify" in result.jobs and "Use WebDataset tar" in result.text
+        assert re.search("feedrate: sqlite: its conversion failed: .*no licence", result.text)

@@ -78,8 +78,9 @@ def test_on_tmpfs_the_row_and_the_report_say_that_cold_is_not_proven(tmp_path, s
     [(0.9, "auto", "warm"), (1.1, "auto", "cold"), (1.1, "warm", "warm"), (0.1, "cold", "cold")],
 )
 def test_training_is_cold_when_the_whole_dataset_exceeds_memory(tmp_path, memories, given, state):
-    settings = config.parse({"source": "/a", "outdir": tmp_path, "limit": 10, "cache": given})
-    summary = SourceSummary("", files=10**6, bytes=int(memories * machine.memory()))
+    given = {"limit": 10, "cache": given, "memory": "10GB"}
+    settings = config.parse({"source": "/a", "outdir": tmp_path} | given)
+    summary = SourceSummary("", files=10**6, bytes=int(memories * 1e10))
     assert expected_options(Run(settings, Invocation(), summary)).cache == state
 
 

@@ -58,7 +58,7 @@ def test_eval_function_is_timed_and_an_edit_to_its_imports_measures_again(videos
     assert not snakemake(root, "-n").jobs
     (root / "helper.py").write_bytes(CODE["helper.py"] + b" + 1")
     jobs = snakemake(root, "-n").jobs
-    assert "bench_files" in jobs and "prepare" not in jobs
+    assert "bench_files" in jobs and "verify" not in jobs
 
 
 def test_json_lines_get_no_margin_over_loose_files_and_no_word_on_the_gpu(tmp_path, source):

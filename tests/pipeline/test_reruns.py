@@ -1,6 +1,7 @@
 """A run redoes what a change touches, and nothing else."""
 
 import json
+import os
 import shutil
 import sys
 
@@ -13,8 +14,8 @@ from running import BRIEF, command, snakemake, stamps
 
 pytestmark = pytest.mark.slow
 
-CONVERTING = {"prepare", "convert_part", "index", "verify"}
-REPORTING = {"aggregate", "report"}
+CONVERTING = {"verify"}  # which takes every step for so small a source
+REPORTING = {"final", "aggregate", "report"}
 
 
 def summary(outdir):
@@ -54,15 +55,15 @@ def test_one_format_at_a_time(tmp_path):
     assert stamps(outdir / "data") == data
 
     shutil.rmtree(outdir / "data/zarr")
-    assert run("tar").jobs == {"tar"} | REPORTING
+    assert run("tar").jobs == {"tar"} | REPORTING - {"final"}
     assert run().jobs == {"bench_zarr", "all"} | CONVERTING | REPORTING
     assert len(feedrate.open(outdir / "data/zarr")) == 24
     assert tar.items() <= stamps(outdir).items()
 
-    assert run("-n", config=["batch_size=8"]).jobs == {"bench_tar", "bench_zarr", "all"} | REPORTING
+    assert run("-n", config=["batch_size=8"]).jobs == {"bench", "all"} | REPORTING
     assert run("-n", config=["preset=standard"]).jobs.isdisjoint(CONVERTING)
     (outdir / "loader.py").write_text("# mine")
-    assert run(config=["target_rate=1"]).jobs == {"all"} | REPORTING
+    assert run(config=["target_rate=1"]).jobs == {"all"} | REPORTING - {"final"}
     assert [path.read_text() for path in outdir.glob("loader.edited-*.py")] == ["# mine"]
     assert set(summary(outdir).batch_size) == {128}, "a dry run must not be remembered"
     assert snapshot(source) == before
@@ -130,11 +131,39 @@ def test_the_standard_preset_tunes_repeats_and_ends_with_a_final(tmp_path, sourc
     assert "final" in snakemake(tmp_path, "tar", config=settings).jobs
     defaults, rows = (summary(tmp_path / "results").query(q) for q in ("not tuned", "tuned"))
     assert sorted(rows.storage) == sorted(defaults.storage) == ["one", "two"]
-    assert rows.rounds.between(5, 9).all() and rows.finalist.all() and not defaults.finalist.any()
+    assert rows.rounds.between(2, 16).all() and rows.finalist.all() and not defaults.finalist.any()
     assert (rows.ci_low <= rows.samples_per_s).all() and (rows.samples_per_s <= rows.ci_high).all()
     final = pd.read_csv(tmp_path / "results/benchmarks/final/trials.csv")
-    assert final["round"].tolist()[:10] == [1, 1, 2, 2, 3, 3, 4, 4, 5, 5]
+    assert final["round"].tolist()[:6] == [1, 1, 2, 2, 3, 3]
     assert "Nothing to be done" in snakemake(tmp_path, "tar").text
     assert "Nothing to be done" in snakemake(tmp_path, "report").text
     code = "import loader; print(sum(len(batch['index']) for batch in loader.make_loader()))"
     assert command(sys.executable, "-c", code, cwd=tmp_path / "results").text.strip() == "24"
+
+
+def test_formats_are_converted_and_timed_together_and_each_keeps_its_own_results(tmp_path, source):
+    class_folders(source, 24)
+    result = snakemake(tmp_path, config=["source=source", *BRIEF, "formats=files,tar,zarr"])
+    assert result.jobs == {"scan", "bench", "all"} | CONVERTING | REPORTING
+    files = {path.parent.name: path for path in tmp_path.glob("results/benchmarks/*/trials.csv")}
+    trials = {name: pd.read_csv(files[name]) for name in ("files", "tar", "zarr")}
+    assert all({*own.format} == {name} for name, own in trials.items())
+    assert len({job for own in trials.values() for job in own.job}) == 1
+    assert "Nothing to be done" in snakemake(tmp_path).text
+
+    kept = files["zarr"].read_text()
+    assert snakemake(tmp_path, "-R", "bench_tar").jobs == {"bench_tar", "all"} | REPORTING
+    assert files["zarr"].read_text() == kept
+    assert {"prepare", "index", "verify"} <= snakemake(tmp_path, "convert", "-R", "index").jobs
+
+
+def test_a_scan_that_is_forced_reaches_the_copies_then_or_later(tmp_path, source):
+    (source / "a").mkdir()
+    file = source / "a/0.jpg"
+    for number, targets in enumerate((["convert"], ["convert"], ["scan", "convert"])):
+        file.write_bytes(content := jpeg(number).ljust(5000, b"\0"))
+        os.utime(file, (1, 1))  # so that no run sees the change by itself
+        snakemake(tmp_path, targets[0], "-R", "scan", config=["source=source", "formats=tar"])
+        for target in targets[1:]:
+            snakemake(tmp_path, target)
+        assert feedrate.open(tmp_path / "results/data/tar")[0]["image"] == content

@@ -65,7 +65,7 @@ def test_the_verdict_sets_the_best_against_the_users_loader_which_can_be_profile
     # With the plain crop, the two do different work. Nothing is converted again for that.
     done = snakemake(home, config=("transform=none", "loaders=feedrate"))
     assert "gives float32 [3, 32, 32], and the recipe uint8 [3, 224, 224]" in done.text
-    assert "× your loader" not in done.text and "prepare" not in done.jobs
+    assert "× your loader" not in done.text and "verify" not in done.jobs
 
 
 @pytest.mark.parametrize(

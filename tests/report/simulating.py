@@ -20,6 +20,7 @@ _CONSTANT = dict.fromkeys(COLUMNS) | {
     "status": "ok",
     "reason": "",
     "stage": "round",
+    "job": "all formats",
     "epoch_samples": 1000,
     "versions": {"simplejpeg": "1.9.0", "torch": "2.13.0"},
     "processor": "EPYC",
@@ -48,10 +49,10 @@ class Machine:
             cell = Cell(storage="local", format=format, loader=loader, tuned=False, **work)
             disk = (cache == "cold") * np.clip(LOADERS.index(loader) / 2 + self._normal(0.2), 0, 1)
             follows = ((1 - disk) * self._random.uniform(0.7, 1), disk)
-            rounds = self._preset.rounds_of(workload)
+            wins = loader == "feedrate"
+            rounds = self._preset.rounds if wins else self._preset.least_rounds_of(cache)
             if self._preset.tuning_s:
-                self.cells[cell] = (*follows, self._preset.rounds_of(workload, defaults=True))
-                rounds = self._preset.laggard_rounds if loader == "torch" else rounds
+                self.cells[cell] = (*follows, self._preset.default_rounds)
             self.cells[replace(cell, tuned=bool(self._preset.tuning_s))] = (*follows, rounds)
         self._columns = {cell: _CONSTANT | cell.columns() for cell in self.cells}
 

@@ -6,6 +6,7 @@ import made_up
 from feedrate.bench.cells import copy_key
 from feedrate.bench.diagnosis import labels
 from feedrate.bench.diagnosis.probing import labelled
+from feedrate.report import markdown
 from feedrate.report.bottlenecks import add_bottlenecks
 from feedrate.report.diagnosis import findings
 from feedrate.report.recommendation import SourceSize, cost, recommend
@@ -53,6 +54,7 @@ def judged(rows, diagnosis, target=None, cache="warm", copies=()):
         answer["cost"] = cost(choice, made_up.copy(choice), cells.get("files"), whole, target)
     said = verdict(summary, answer, facts)
     words = {one.question: f"{one.short} {one.detail}" for one in said.answers}
+    words["first"] = markdown.render(summary, said, facts).partition("\n")[0]
     return answer, words | {"headline": said.headline}, facts["findings"]
 
 
@@ -211,3 +213,34 @@ def test_the_cost_is_projected_and_pays_back_by_the_time_saved():
     words = judged([*pair("files", 500, 9000), *pair("tar", 1000, 9000)], [])[1]
     assert "Projected to the whole dataset" in words["Will converting help?"]
     assert "pays back in epoch 1." in words["Will converting help?"]
+
+
+def test_a_large_gain_that_is_not_sure_is_neither_advice_nor_nothing():
+    rows = pair("tar", 1000, 20_000)
+    rates = {labels.UNCHANGED: (300, 800), labels.SHRUNK: (900, 2500)}
+    tried = [probe(rows, labels.CHANGE, label, r) for label, own in rates.items() for r in own]
+    answer = judged(rows, tried)[1]["What would make it faster?"]
+    assert answer.startswith("Cannot tell. Storing images as JPEG at 256 px gave 3.09×")
+
+
+@pytest.mark.parametrize(("tar", "answer"), [(1350, "Cannot tell."), (5000, "Yes: 5.00×")])
+def test_a_spoiled_run_says_so_first_and_advises_only_on_a_lead_beyond_the_load(tar, answer):
+    rows = [row | {"other_load": 0.5} for row in pair("files", 1000, 9000)] + pair("tar", tar, 9000)
+    found, words, _ = judged(rows, [])
+    assert words["Will converting help?"].startswith(answer)
+    assert bool(found["cost"]) == (tar == 5000) and "spoiled this run" in words["first"]
+
+
+def test_rounds_under_load_do_not_count_beside_enough_calm_ones():
+    rows = pair("files", 1000, 9000)
+    rows[1] |= {"other_load": 0.5, "samples_per_s": 400}
+    found, words, _ = judged(rows, [])
+    assert found["samples_per_s"] == pytest.approx(1000) and "spoiled" not in words["first"]
+
+
+def test_a_reader_that_reads_each_byte_several_times_is_limited_by_waste():
+    rows = [row | {"read_per_byte": 5.9} for row in pair("tar", 900, 20_000, 1000, cache="cold")]
+    words = judged(rows, ceilings(rows, decoding=9000, megabytes=600), cache="cold")[1]
+    assert words["What limits the rate?"] == (
+        "Reading bytes that are not delivered. It reads 5.9 bytes for each that it delivers."
+    )

@@ -3,16 +3,15 @@ import pytest
 
 from feedrate.bench.cells import Cell, copy_key
 from feedrate.bench.trials import COLUMNS
-from feedrate.report.diagnosis import Findings
 from feedrate.report.recommendation import finalists, pick, recommend
 from feedrate.report.summary import read_summary, summarise, write_summary
-from feedrate.report.verdict import warnings_for
 
 
 def trials(format, loader, rates, stage="round", status="ok", speed=1, quality=1, **cell):
     cell = {"storage": "local", "workload": "train", "tuned": True, "batch_size": 128} | cell
     columns = dict.fromkeys(COLUMNS, 1) | Cell(format=format, loader=loader, **cell).columns()
     columns |= {"status": status, "reason": "", "settings": {"threads": 2}, "epoch_samples": 9}
+    columns |= {"other_load": 0, "projected": None, "job": ""}
     check = columns | {"stage": "check", "status": "ok", "shuffle_quality": quality}
     timed = [
         columns | {"stage": stage, "samples_per_s": rate, "reference_per_s": reference}
@@ -53,16 +52,44 @@ def test_loose_files_win_a_tie():
     assert (found["format"], found["speedup_vs_files"], len(found["ties"])) == ("files", 1, 1)
 
 
-def test_noise_on_loose_files_does_not_make_them_win():
+def test_a_lead_that_may_be_noise_is_no_reason_to_convert_and_widens_no_place():
     summary, found = answer(
         trials("tar", "dali", steady(2000)), trials("files", "dali", [500, 1000, 2000])
     )
-    assert (found["format"], len(found["ties"])) == ("tar", 1)
-    facts = {"demo": False, "gone": [], "drift": 1, "other_load": 0, "findings": Findings()}
-    facts |= {"machine": {"memory_bytes": 2}, "source_bytes": 1}
-    assert [text[:25] for text in warnings_for(summary, found, facts)] == [
-        "The rounds were too noisy"
-    ]
+    assert (found["format"], len(found["ties"])) == ("files", 1)
+    assert [row["place"] for row in summary] == [1, 2]
+
+
+def test_after_single_rounds_only_a_lead_that_would_be_advice_gets_a_final():
+    def confirmed(tar):
+        rates = {"tar": tar, "zarr": 990, "files": 1000}
+        summary, found = answer(*(trials(f, "dali", [r], tuned=False) for f, r in rates.items()))
+        assert found["format"] == "files"
+        return [row["format"] for row in finalists(summary)]
+
+    assert (confirmed(1350), confirmed(1080)) == (["tar", "files"], [])
+
+
+def test_a_cheap_copy_that_ties_with_the_leader_needs_a_sure_lead_of_its_own():
+    rates = {"tar": 1070, "zarr": 1025, "files": 1000}
+    summary, _ = answer(*(trials(format, "dali", steady(r)) for format, r in rates.items()))
+    summary[1]["cpu_ms_per_sample"] /= 2
+    assert pick(summary)[0]["format"] == "tar"
+
+
+def test_a_final_on_one_storage_does_not_hide_a_faster_storage():
+    rates = {("a", "tar"): 600, ("a", "files"): 300, ("b", "files"): 2000, ("b", "tar"): 1990}
+    summary, _ = answer(
+        *(trials(f, "dali", [r], storage=s, tuned=False) for (s, f), r in rates.items())
+    )
+    assert [row["samples_per_s"] for row in finalists(summary)] == pytest.approx([2000, 600, 300])
+
+
+def test_a_rate_that_holds_only_for_a_subset_is_ranked_apart_and_not_recommended():
+    lucky = [trial | {"projected": False} for trial in trials("tar", "torch", steady(900))]
+    summary, found = answer(lucky, trials("files", "torch", steady(100)))
+    assert found["format"] == "files" and summary[1]["ranking"].endswith(".unprojected")
+    assert summary[1]["speedup_vs_files"] is None
 
 
 def test_among_converted_ties_less_cpu_wins_and_then_less_disk():

@@ -90,3 +90,8 @@ def test_across_jobs_a_lead_must_also_exceed_the_drift():
         return beats(*estimates(cells, 1).values())
 
     assert lead_holds("", 1.25) and lead_holds("other", 1.1) and not lead_holds("other", 1.25)
+
+
+def test_single_rounds_have_not_taken_turns():
+    cells = {"a": Rounds([130], [1.25]), "b": Rounds([100], [1])}
+    assert not beats(*estimates(cells, 1).values())

@@ -18,6 +18,7 @@ from feedrate.bench.plan import BenchOptions
 from feedrate.bench.runner import Runner
 from feedrate.bench.trial_config import TrialConfig, search_space
 from feedrate.bench.trials import TrialLog
+from feedrate.dataset.convert import Conversion, write_together
 from feedrate.dataset.manifest import Manifest
 from feedrate.durable import measure, store, storing
 from feedrate.errors import StorageError, Unsupported, describe
@@ -97,6 +98,19 @@ def test_every_pair_passes_the_check_and_its_requests_are_counted(
         if loader == "feedrate" and format in ("files", "tar"):
             each = 40 if format == "files" else 4
             assert each <= found["later_epoch_requests"] <= each + 1
+
+
+def test_a_source_on_s3_is_read_once_for_all_formats(table, out, prefix, proxy):
+    upload(prefix, {"staged": table.staging.read_bytes()})
+    table.root, table.staging = prefix, prefix / "staged"
+    conversions = [Conversion.prepare(table, f, out / f, out / "work" / f, 30_000) for f in FORMATS]
+    before = proxy.requests
+    write_together(conversions)
+    assert 100 <= proxy.requests - before <= len(PAYLOADS)
+    for conversion in conversions:
+        conversion.write_indices()
+        conversion.finish()
+        assert contents(conversion.plan.folder) == EXPECTED
 
 
 def test_a_library_that_caches_asks_for_nothing_in_a_later_epoch(table, out, prefix):

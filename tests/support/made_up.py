@@ -28,6 +28,7 @@ QUESTIONS = (
 def trials(format, loader, rate, rounds=3, status="ok", reason="", quality=1, later=None, **cell):
     cell = {"storage": "local", "workload": "train", "tuned": True, "batch_size": 128} | cell
     row = dict.fromkeys(COLUMNS, 1) | Cell(format=format, loader=loader, **cell).columns()
+    row |= {"other_load": 0, "projected": None, "read_per_byte": None, "job": ""}
     row |= dict.fromkeys(TRAFFIC, 123_456 if cell["storage"] == "s3" else None)
     row |= {"later_epoch_per_s": later}  # only a library that caches what it takes from S3 has one
     row |= {"status": status, "reason": reason, "settings": {"workers": 8, "prefetch": 2}}
@@ -76,6 +77,7 @@ def results(trials, **more):
     facts |= {"settings_line": "preset=standard", "machine": MACHINE, "copies": [*copies.values()]}
     facts |= {"measured_from": "2026-01-02 03:04", "measured_to": "2026-01-02 03:14 UTC"}
     facts |= {"findings": Findings(), "waits": {}, "overview": {}, "loose": True}
+    facts |= {"cache_memory": 3e10}
     return summary, answer, Verdict("A headline.", [], []), facts | more
 
 

@@ -30,11 +30,12 @@ _ENVIRONMENT = {**os.environ}  # before any test changes it
 class Result:
     code: int
     text: str
+    log: str = ""  # Snakemake's own, of which the terminal shows little
 
     @property
     def jobs(self):
         """The rules that ran, from Snakemake's own table."""
-        table = self.text.partition("Job stats:")[2].partition("total")[0]
+        table = (self.text + self.log).partition("Job stats:")[2].partition("total")[0]
         return set(re.findall(r"^(\w+) +\d+$", table, re.MULTILINE))
 
     @property
@@ -46,6 +47,7 @@ class Result:
 
 
 def command(*arguments, cwd, env=None, check=False):
+    earlier = {*Path(cwd).glob(".snakemake/log/*")}
     done = subprocess.run(
         [str(argument) for argument in arguments],
         cwd=cwd,
@@ -56,7 +58,8 @@ def command(*arguments, cwd, env=None, check=False):
         timeout=_TIMEOUT_S,
     )
     assert not (check and done.returncode), done.stdout
-    return Result(done.returncode, done.stdout)
+    logs = sorted({*Path(cwd).glob(".snakemake/log/*")} - earlier)
+    return Result(done.returncode, done.stdout, "".join(log.read_text() for log in logs))
 
 
 @cache

@@ -13,6 +13,28 @@ from feedrate.errors import FeedrateError, describe, unknown
 from feedrate.formats import spec_of
 
 _MOST_PROBLEMS = 50
+_RUN_USAGE = """\
+usage: feedrate run [TARGET...] [OPTION...] [--config KEY=VALUE...]
+
+Converts a dataset, times loaders on each copy, and says which to use. With no source, a demo.
+
+targets (with none, everything):
+  scan, convert, report     stop after the scan, or the conversion; or only write the report
+  FORMAT                    one of files, tar, tfrecord, recordio, zarr, tiledb
+  convert_FORMAT, bench_FORMAT, profile
+
+the usual keys of --config (all are in {keys}):
+  source=PATH               a folder, a file, s3://bucket/prefix or module:function
+  outdir=PATH storage=PATH  where the results go (results), and the datasets (results/data)
+  transform=MODULE:NAME     your transform; baseline=MODULE:FUNCTION times your loader too
+  formats=tar,zarr          fewer formats; likewise loaders and workloads
+  preset=quick              or standard, or thorough; limit=N takes only N samples
+
+the usual options (all are Snakemake's: see snakemake --help):
+  -n                        show the plan and its estimate, and do nothing
+  -R RULE                   run a rule again, such as scan or bench_tar
+  --configfile FILE         take the keys from a YAML file
+  --workflow-profile slurm  run on a SLURM cluster"""
 
 
 def _snakefile() -> Path:
@@ -46,6 +68,9 @@ def with_our_profiles(arguments: Sequence[str], home: Path) -> list[str]:
 
 
 def run(arguments: Sequence[str]) -> int:
+    if {"-h", "--help"} & {*arguments}:
+        print(_RUN_USAGE.format(keys=_snakefile().parent / "config" / "README.md"))
+        return 0
     from feedrate.pipeline import guards, invocation
 
     # The Snakefile checks this too, but by then Snakemake has made its folder here.
@@ -153,7 +178,7 @@ def _parser() -> argparse.ArgumentParser:
         command.set_defaults(command=function)
         return command
 
-    add(run, "run the pipeline; takes Snakemake's arguments: --config source=PATH")
+    add(run, "run the pipeline, as in: feedrate run --config source=PATH")
     command = add(inspect, "show how a source would be read, or what a converted dataset holds")
     command.add_argument("path", metavar="PATH", help="as for source=, with or without options")
     command = add(verify, "read a converted dataset back and check every byte")

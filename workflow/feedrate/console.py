@@ -7,6 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
+# Set while the run's own process shows a live line. Jobs then relay all that they say to it, and
+# start the messages that are meant for that line with one of these characters.
+LIVE = "FEEDRATE_LIVE"
+STATUS, SECONDS_LEFT = "\x1e", "\x1f"
+_LIVE_EVERY_S = 0.25
+
 _terminal: TextIO | None = None
 
 
@@ -27,26 +33,51 @@ def say(line: str) -> None:
             stream.flush()
 
 
+def _show_live(message: str) -> bool:
+    """Whether there is a live line."""
+    if not (_terminal and LIVE in os.environ):
+        return False
+    with suppress(OSError):
+        print(message, file=_terminal, flush=True)
+    return True
+
+
+def status(line: str, plain: bool = True) -> None:
+    """What is under way. Where there is no live line, it is a `plain` one, or nothing."""
+    if not _show_live(STATUS + line):
+        if plain:
+            say(line)
+    elif plain:
+        with suppress(OSError):
+            print(line, file=sys.stderr, flush=True)  # into the log
+
+
+def expect(seconds: float) -> None:
+    """Tells the live line how long the rest of the run should take."""
+    _show_live(f"{SECONDS_LEFT}{seconds}")
+
+
 class Progress:
-    """A line every few seconds. Jobs share the terminal, so none of them redraws a bar."""
+    """How far a step has come: on the live line, or else on a plain one every few seconds."""
 
     def __init__(self, what: str, total: int | None, every: float = 5.0) -> None:
         self._what, self._total, self._every = what, total, every
         self._done = 0
-        self._start = self._shown = time.monotonic()
+        self._start = self._shown = self._said = time.monotonic()
 
     def advance(self, count: int = 1) -> None:
         self._done += count
         now = time.monotonic()
-        if now - self._shown < self._every:
+        if now - self._shown < min(_LIVE_EVERY_S, self._every) or self._done == self._total:
             return
-        if self._total is None:
-            self._shown = now
-            say(f"{self._what}: {self._done:,} so far")
-        elif 0 < self._done < self._total:
-            self._shown = now
-            left = (now - self._start) * (self._total / self._done - 1)
-            say(f"{self._what}: {self._done:,} of {self._total:,}, about {duration(left)} left")
+        self._shown, rate = now, self._done / max(now - self._start, 1e-9)
+        line = f"{self._what}: {self._done:,} so far, {rate:,.0f}/s"
+        if self._total and rate:
+            left = duration((self._total - self._done) / rate)
+            line = f"{self._what}: {self._done:,} of {self._total:,}, {rate:,.0f}/s, {left} to go"
+        if is_due := now - self._said >= self._every:
+            self._said = now
+        status(line, plain=is_due)
 
 
 def duration(seconds: float) -> str:

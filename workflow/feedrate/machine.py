@@ -15,6 +15,7 @@ from pathlib import Path
 import feedrate
 
 _CGROUPS = Path("/sys/fs/cgroup")
+_MEMORY_FILES = (("", "memory.max", "anon"), ("memory", "memory.limit_in_bytes", "total_rss"))
 _PACKAGES = (
     "torch nvidia-dali-cuda120 nvidia-dali-cuda130 webdataset wids tfrecord zarr tiledb pillow "
     "torchvision simplejpeg numpy"
@@ -28,8 +29,8 @@ print(name.value.decode())
 """
 
 
-def _cgroup_values(controller: str, name: str) -> list[list[str]]:
-    """The words of a control file in our cgroup and each one above it. v2 has no controller."""
+def _cgroups(controller: str) -> list[Path]:
+    """Our cgroup and each one above it. v2 has no controller."""
     folders = {_CGROUPS / controller}
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
@@ -37,8 +38,13 @@ def _cgroup_values(controller: str, name: str) -> list[list[str]]:
             if controller in controllers.split(","):
                 own = Path(path.lstrip("/"))
                 folders |= {_CGROUPS / controller / folder for folder in (own, *own.parents)}
+    return sorted(folders)
+
+
+def _cgroup_values(controller: str, name: str) -> list[list[str]]:
+    """The words of a control file in each of those."""
     values = []
-    for folder in sorted(folders):
+    for folder in _cgroups(controller):
         with suppress(OSError):
             values.append((folder / name).read_text().split())
     return values
@@ -84,9 +90,22 @@ def pin(count: int, first: int = 0) -> None:
 
 def memory() -> int:
     """The bytes of memory this process can have, page cache included."""
-    limits = _cgroup_values("", "memory.max") + _cgroup_values("memory", "memory.limit_in_bytes")
+    limits = [words for *control, _ in _MEMORY_FILES for words in _cgroup_values(*control)]
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return min([physical, *(int(limit) for (limit,) in limits if limit.isdigit())])
+
+
+def cache_memory() -> int:
+    """The bytes that the page cache can have now: all that no process holds."""
+    import psutil
+
+    rooms = [memory(), psutil.virtual_memory().available]
+    for controller, limit, held in _MEMORY_FILES:
+        for folder in _cgroups(controller):
+            with suppress(OSError, ValueError, KeyError):  # as where there is no limit
+                used = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                rooms.append(int((folder / limit).read_text()) - int(used[held]))
+    return max(1, min(rooms))
 
 
 def processor() -> str:

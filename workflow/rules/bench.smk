@@ -21,33 +21,47 @@ if plan.bench.tried:
             "step try_transform {params.job:q} {output.receipt:q} {log:q}"
 
 
-for name in format_names():
+# Formats that are timed together have one job, and their own rules only wait for it.
+TIMED_JOBS = {f"bench_{name}": [name] for name in format_names() if name not in plan.bench.together}
+if plan.bench.together:
+    TIMED_JOBS["bench"] = plan.bench.together
+
+for name, formats in TIMED_JOBS.items():
 
     rule:
         name:
-            f"bench_{name}"
+            name
         input:
             plan.scan.receipt,
             plan.bench.tried,
-            plan.convert.verified(name),
+            plan.convert.made(*formats),
         output:
-            receipt=plan.bench.receipts[name],
+            receipt=plan.bench.joint if name == "bench" else plan.bench.receipts[formats[0]],
         log:
-            plan.outdir.log(f"bench_{name}"),
+            plan.outdir.log(name),
         conda:
             ENVIRONMENT
         threads: plan.threads
         resources:
             **needs.of(plan, "bench"),
         params:
-            job=plan.job("bench", name),
+            job=plan.job("bench", *formats),
         shell:
             "step bench {params.job:q} {output.receipt:q} {log:q}"
 
 
+for name in plan.bench.together:
+
+    rule:
+        name:
+            f"bench_{name}"
+        input:
+            plan.bench.joint,
+
+
 rule final:
     input:
-        plan.bench.required,
+        plan.bench.made,
     output:
         receipt=plan.bench.final,
     log:
@@ -65,7 +79,7 @@ rule final:
 
 rule diagnose:
     input:
-        plan.bench.required,
+        plan.bench.made,
         plan.bench.required_final,
     output:
         receipt=plan.bench.diagnosis,

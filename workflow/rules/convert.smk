@@ -3,9 +3,19 @@
 # the timed jobs run close together.
 
 
+BEFORE_CONVERTING = [
+    *plan.convert.recoded,
+    *plan.bench.tried_before,
+    plan.scan.receipt,
+    plan.output(outdir.TABLE),
+]
+AFTER_CONVERTING = [
+    plan.convert.stage("indexed"),
+    each_part(plan.convert.stage("verified{part}"), lambda: plan.convert.verify_parts),
+]
+
+
 wildcard_constraints:
-    storage=r"[\w-]+",
-    dataset=rf"({'|'.join(format_names())})(-[\w-]+)?",
     encoding=r"[\w-]+",
     token=r"[0-9a-f-]+",
 
@@ -32,14 +42,11 @@ rule recode:
 
 rule prepare:
     input:
-        plan.convert.recoded,
-        plan.bench.tried_before,
-        scan=plan.scan.receipt,
-        table=plan.output(outdir.TABLE),
+        BEFORE_CONVERTING,
     output:
-        receipt=plan.convert.pattern("prepared"),
+        receipt=plan.convert.stage("prepared"),
     log:
-        plan.outdir.log("{storage}.{dataset}/{token}.prepare"),
+        plan.outdir.log("convert/prepare"),
     priority: 1
     conda:
         ENVIRONMENT
@@ -53,11 +60,11 @@ rule prepare:
 
 rule convert_part:
     input:
-        plan.convert.pattern("prepared"),
+        plan.convert.stage("prepared"),
     output:
-        receipt=plan.convert.pattern("part{part}"),
+        receipt=plan.convert.stage("part{part}"),
     log:
-        plan.outdir.log("{storage}.{dataset}/{token}.part{part}"),
+        plan.outdir.log("convert/part{part}"),
     priority: 1
     conda:
         ENVIRONMENT
@@ -71,11 +78,11 @@ rule convert_part:
 
 rule index:
     input:
-        each_part(plan.convert.pattern("part{part}")),
+        each_part(plan.convert.stage("part{part}")),
     output:
-        receipt=plan.convert.pattern("indexed"),
+        receipt=plan.convert.stage("indexed"),
     log:
-        plan.outdir.log("{storage}.{dataset}/{token}.index"),
+        plan.outdir.log("convert/index"),
     priority: 1
     conda:
         ENVIRONMENT
@@ -89,11 +96,11 @@ rule index:
 
 rule verify_part:
     input:
-        plan.convert.pattern("indexed"),
+        plan.convert.stage("indexed"),
     output:
-        receipt=plan.convert.pattern("verified{part}"),
+        receipt=plan.convert.stage("verified{part}"),
     log:
-        plan.outdir.log("{storage}.{dataset}/{token}.verify{part}"),
+        plan.outdir.log("convert/verify{part}"),
     priority: 1
     conda:
         ENVIRONMENT
@@ -105,14 +112,14 @@ rule verify_part:
         "step verify_part {params.job:q} {output.receipt:q} {log:q}"
 
 
+# For a small source, this job takes all the steps above too.
 rule verify:
     input:
-        plan.convert.pattern("indexed"),
-        each_part(plan.convert.pattern("verified{part}"), lambda: plan.convert.verify_parts),
+        *(BEFORE_CONVERTING if plan.convert.in_one_job else AFTER_CONVERTING),
     output:
-        receipt=plan.convert.pattern("done"),
+        receipt=plan.convert.stage("done"),
     log:
-        plan.outdir.log("{storage}.{dataset}/{token}.verify"),
+        plan.outdir.log("convert/verify"),
     priority: 1
     localrule: True
     conda:
@@ -121,5 +128,6 @@ rule verify:
         **needs.of(plan, "verify"),
     params:
         job=plan.job("convert"),
+        step="convert_all" if plan.convert.in_one_job else "verify",
     shell:
-        "step verify {params.job:q} {output.receipt:q} {log:q}"
+        "step {params.step} {params.job:q} {output.receipt:q} {log:q}"

@@ -9,7 +9,7 @@ for name in [*plan.bench.reported, outdir.FINAL, outdir.DIAGNOSE]:
 rule aggregate:
     input:
         plan.scan.receipt,
-        plan.bench.required,
+        plan.bench.made,
         plan.bench.required_final,
         plan.bench.required_diagnosis,
     output:

@@ -4,7 +4,7 @@
 rule convert:
     input:
         rules.scan.output,
-        plan.convert.verified(*plan.formats),
+        plan.convert.made(*plan.formats),
 
 
 for name in format_names():
@@ -14,7 +14,7 @@ for name in format_names():
             f"convert_{name}"
         input:
             rules.scan.output,
-            plan.convert.verified(name),
+            plan.convert.made(name),
 
     rule:
         name:

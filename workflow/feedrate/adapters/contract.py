@@ -46,6 +46,7 @@ class Task:
     proof: bool = False
     access: str = patterns.SHUFFLED
     cold: bool = False
+    whole: bool = False  # all shards of a source that exceeds memory, and not only the first
     rank: int = 0
     world_size: int = 1
     function: str = ""  # the user's, in place of `train` or `eval`

@@ -1,5 +1,6 @@
 """`feedrate.Loader` and `feedrate.open` as the benchmark drives them."""
 
+import sys
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from importlib import import_module
@@ -22,7 +23,7 @@ from feedrate.adapters.on_demand import Requests
 from feedrate.errors import Unsupported
 from feedrate.formats import spec_of
 from feedrate.loader.loader import Loader
-from feedrate.loader.read_ahead import Windows, reads_direct
+from feedrate.loader.read_ahead import Windows, is_large, reads_direct
 from feedrate.loader.samples import Samples
 from feedrate.storage import AT_ONCE
 from feedrate.workloads.blobs import by_clip
@@ -62,6 +63,12 @@ class TimedLoader(Loader):
         return Feed(self, queue=self._plan.ahead * self._plan.group)
 
 
+def _is_large(task: Task) -> bool:
+    """All that the exported loader will read, and not only the trial's part."""
+    count = task.dataset.manifest.splits[task.dataset.split]
+    return is_large(task.samples, sys.maxsize if task.whole else count)
+
+
 def choices(task: Task) -> dict[str, list[Any]]:
     manifest = task.dataset.manifest
     if spec_of(manifest.format).users_shards and manifest.compressed:
@@ -82,7 +89,10 @@ def choices(task: Task) -> dict[str, list[Any]]:
         settings = {REQUESTS: [AT_ONCE, 2 * AT_ONCE, AT_ONCE // 2]} | settings
     if direct := task.cold and reads_direct(task.samples):
         # Where decoding is the limit it gains nothing, and a full shuffle is then better.
-        settings = {DIRECT: [not decodes, decodes], REQUESTS: [4, AT_ONCE], **settings}
+        requests = [AT_ONCE, 4] if task.whole else [4, AT_ONCE]
+        settings = {DIRECT: [not decodes, decodes], REQUESTS: requests, **settings}
+    elif _is_large(task):
+        settings[DIRECT] = [False]
     if task.shuffle:
         usual = Windows.choose(task.samples, task.batch_size, True, None, AT_ONCE, direct)
         if usual.size:  # on a disk, no larger than the others' buffers may be
@@ -92,7 +102,13 @@ def choices(task: Task) -> dict[str, list[Any]]:
 
 def defaults(task: Task) -> Settings:
     usual = {name: values[0] for name, values in choices(task).items()}
-    return usual | ({DIRECT: False} if DIRECT in usual else {})
+    if DIRECT not in usual:
+        return usual
+    if not _is_large(task) or not (task.shuffle or task.whole):
+        return usual | {DIRECT: False}
+    size = Windows.choose(task.samples, task.batch_size, True, None, AT_ONCE, large=True).size
+    buffer = {BUFFER: task.buffer(size)} if task.shuffle else {}
+    return usual | {DIRECT: task.whole or None, REQUESTS: AT_ONCE} | buffer
 
 
 def prepare(task: Task) -> None:

@@ -1,5 +1,6 @@
 """A cell is one way to read one copy of the data. A preset says how long to spend on each."""
 
+import math
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -22,26 +23,26 @@ Row = dict[str, Any]  # a cell, a trial or a copy, by column
 
 @dataclass(frozen=True)
 class Preset:
-    rounds: int
-    laggard_rounds: int  # for a cell that is far behind
+    least_rounds: int  # for every cell
+    rounds: int  # for a cell that may still win
     default_rounds: int  # for the libraries' defaults
     final_rounds: int
-    most_final_rounds: int  # for finalists that differ, but are not told apart yet
+    most_final_rounds: int  # for finalists whose difference is still open
     window_s: float  # the least that a warm trial measures
     tuning_s: float  # spent on a cell's settings
-    ceiling_s: float = 0.4  # spent on each ceiling
+    ceiling_s: float = 0.25  # spent on each ceiling
     paced_s: float = 4  # the most that a paced consumer runs
+    full_load: float = math.inf  # a loader that keeps the cores so busy is not tuned further
 
-    def rounds_of(self, workload: str, defaults: bool = False) -> int:
-        """Trials of `raw` are short, so it gets one more."""
-        rounds = self.default_rounds if defaults else self.rounds
-        return rounds + (workload == "raw" and self.rounds > 1)
+    def least_rounds_of(self, cache: str) -> int:
+        """A device's speed varies more than the processor's, so it gets one more."""
+        return self.least_rounds + (cache != WARM and self.rounds > 1)
 
 
 PRESETS = {
-    "quick": Preset(1, 1, 0, 0, 0, window_s=0.3, tuning_s=0),
-    "standard": Preset(3, 2, 1, 5, 9, window_s=0.3, tuning_s=2, ceiling_s=1, paced_s=10),
-    "thorough": Preset(9, 5, 3, 11, 21, window_s=5.0, tuning_s=120, ceiling_s=5, paced_s=60),
+    "quick": Preset(1, 1, 0, 3, 6, window_s=0.15, tuning_s=0),
+    "standard": Preset(1, 3, 1, 3, 16, 0.25, tuning_s=2, ceiling_s=0.6, paced_s=10, full_load=0.85),
+    "thorough": Preset(5, 9, 3, 9, 25, window_s=5.0, tuning_s=120, ceiling_s=5, paced_s=60),
 }
 
 

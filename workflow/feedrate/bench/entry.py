@@ -8,10 +8,10 @@ from feedrate.bench.isolation import heartbeat
 from feedrate.bench.trial_config import TrialConfig
 
 
-def check(config: TrialConfig) -> dict[str, Any]:
+def check(config: TrialConfig, known: dict[str, Any] | None = None) -> dict[str, Any]:
     from feedrate.bench.check import delivery
 
-    return delivery.check(config)
+    return delivery.check(config, known=known)
 
 
 def check_distribution(config: TrialConfig) -> None:

@@ -27,7 +27,10 @@ class BenchOptions:
     batch_size: int
     seed: int = 0
     cache: str = WARM  # the state that training would meet
-    too_large: Sequence[str] = ()  # ways to store images in which the dataset exceeds memory
+    too_large: Sequence[str] = ()  # ways to store images that `cache=auto` has made cold
+    memory: int = 0  # that training leaves to the page cache; 0 until it is known
+    exceeding: Sequence[str] = ()  # ways to store images in which the whole source exceeds that
+    source_records: int = 0  # in the measured split, whatever `limit` has left out
     access: Sequence[str] = (SHUFFLED,)
     sweep: Mapping[str, Sequence[int]] = field(default_factory=dict)
     world_size: Sequence[int] = (1,)
@@ -44,10 +47,18 @@ class BenchOptions:
 
     def on_a_machine(self, memory: int, sizes: Mapping[str, float]) -> "BenchOptions":
         """Settles `auto`, given the size of the whole source in each way to store its images."""
+        memory = self.memory or memory
+        exceeding = sorted(images for images, size in sizes.items() if size > memory)
+        options = replace(self, memory=memory, exceeding=exceeding)
         if self.cache != AUTO:
-            return self
-        too_large = sorted(images for images, size in sizes.items() if size > memory)
-        return replace(self, cache=COLD if ORIGINAL in too_large else WARM, too_large=too_large)
+            return options
+        return replace(options, cache=COLD if ORIGINAL in exceeding else WARM, too_large=exceeding)
+
+    def reads_whole(self, cell: Cell) -> bool:
+        """Whether its trials are the first part of an epoch over all shards."""
+        epochs = request_size(cell.access) is None and cell.loader != YOURS
+        on_disk = cell.cache != WARM and cell.storage not in self.remote
+        return epochs and on_disk and cell.images in self.exceeding
 
     def for_samples(self, size: float, frames: int) -> "BenchOptions":
         """Given a sample's stored bytes, and a clip's frames or 0."""

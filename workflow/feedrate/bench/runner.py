@@ -1,17 +1,14 @@
 """Runs one check or one trial of a cell in fresh processes, one a rank, and logs it."""
 
-import math
-import time
-from collections.abc import Callable
+import secrets
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import simplejpeg
-
 from feedrate import machine
-from feedrate.adapters import CPU, OURS, mismatch, plugin_of
+from feedrate.adapters import CPU, OURS, TORCH, mismatch, plugin_of
 from feedrate.adapters.contract import Settings
 from feedrate.bench import entry
 from feedrate.bench.cells import COLD, FAULTS, WARM, Cell, CopyKey
@@ -21,42 +18,16 @@ from feedrate.bench.plan import BenchOptions, swept
 from feedrate.bench.plugin_hosts import isolated
 from feedrate.bench.ranks import RankCall, RankGroup
 from feedrate.bench.scratch_copy import Staged
+from feedrate.bench.timing.disturbance import Steadier
 from feedrate.bench.timing.trial import Consumer, cache_doubts, combine, doubt, run_trial
 from feedrate.bench.trial_config import TrialConfig, search_space
 from feedrate.bench.trials import Trial, TrialLog
 from feedrate.errors import StorageError
 from feedrate.records.windows import ReadOptions
-from feedrate.sources.demo import picture
 from feedrate.storage import Location, S3Path
 
-_REFERENCE_S, _STALE_S = 0.12, 0.5  # how long the reference runs, and how long its rate holds
 _ATTEMPTS = 3  # at a trial whose cache state was not proven
-
-
-class _Reference:
-    """The machine's speed: it decodes one JPEG from memory, over and over, on every core."""
-
-    def __init__(self, cores: int) -> None:
-        self._cores, self._picture = cores, picture(seed=0, number=1)
-        self._last = (-_STALE_S, 0.0)
-
-    def _rate(self, _: int) -> float:
-        count, start = 0, time.perf_counter()
-        while (seconds := time.perf_counter() - start) < _REFERENCE_S:
-            simplejpeg.decode_jpeg(self._picture)
-            count += 1
-        return count / seconds
-
-    def measure(self) -> float:
-        with ThreadPoolExecutor(self._cores) as pool:
-            rate = sum(pool.map(self._rate, range(self._cores)))
-        self._last = (time.monotonic(), rate)
-        return rate
-
-    def recent(self) -> float:
-        """The one after a trial also serves as the one before the next."""
-        when, rate = self._last
-        return rate if time.monotonic() - when < _STALE_S else self.measure()
+_TUNING_TIMEOUT = 0.1  # of the usual: a setting may read all of a large dataset before a batch
 
 
 class Runner:
@@ -71,8 +42,10 @@ class Runner:
         self._cores = machine.cores()
         if options.device == CPU:  # what they import may start CUDA, which a fork would break
             preload_too(options.libraries)
-        self._reference = _Reference(self._cores)
+        self._steadier = Steadier(self._cores)
+        self._spaces: dict[Cell, Outcome] = {}
         self._checks: dict[str, Outcome] = {}
+        self._compared: dict[tuple[str, str], dict[str, Any]] = {}  # by loader and workload
         self._groups: dict[int, RankGroup] = {}
 
     def close(self) -> None:
@@ -90,7 +63,7 @@ class Runner:
     ) -> TrialConfig:
         """Unless its `cores` are given, that of several ranks starts their `RankGroup`."""
         cores = cores or (self._group(cell).cores if cell.world_size > 1 else self._cores)
-        plugin = plugin_of(cell.format, cell.loader)
+        plugin, whole = plugin_of(cell.format, cell.loader), self.options.reads_whole(cell)
         return TrialConfig(
             folder=self.folders[cell.copy],
             loader=plugin.name if plugin else cell.loader,
@@ -107,6 +80,8 @@ class Runner:
             function=self.options.function(cell.workload),
             device=cell.device,
             baseline=self.options.baseline,
+            source_records=self.options.source_records if whole else 0,
+            memory=self.options.memory,
         )
 
     def _retried_on_s3(self, cell: Cell, run: Callable[[], Outcome]) -> Outcome:
@@ -120,21 +95,36 @@ class Runner:
             folder.reach()
         return outcome
 
+    def _orders(
+        self, count: int, function: Any, cell: Cell, settings: Settings, *arguments: Any
+    ) -> list[RankCall]:
+        configs = [self.trial_config(cell, settings, rank) for rank in range(count)]
+        timeout = self.timeout
+        if function is run_trial and configs[0].source_records:
+            # With a new order, it does not meet what earlier trials left in the page cache.
+            seed = secrets.randbits(31)
+            configs = [replace(config, seed=seed) for config in configs]
+            if self.log.of(cell, "tuning") and not self.log.of(cell, "check"):
+                timeout *= _TUNING_TIMEOUT
+        return [RankCall(function, (config, *arguments), timeout) for config in configs]
+
     def run(self, function: Any, cell: Cell, settings: Settings, *arguments: Any) -> Outcome:
-        work = (self.trial_config(cell, settings), *arguments)
-        return self._retried_on_s3(cell, lambda: isolated(function, *work, timeout=self.timeout))
+        (order,) = self._orders(1, function, cell, settings, *arguments)
+        call = partial(isolated, function, *order.arguments, timeout=order.timeout or self.timeout)
+        return self._retried_on_s3(cell, call)
 
     def _on_ranks(
         self, count: int, function: Any, cell: Cell, settings: Settings, *arguments: Any
     ) -> Outcome:
-        configs = (self.trial_config(cell, settings, rank) for rank in range(count))
-        orders = [RankCall(function, (config, *arguments), self.timeout) for config in configs]
+        orders = self._orders(count, function, cell, settings, *arguments)
         return self._retried_on_s3(cell, lambda: self._group(cell).run(orders))
 
     def search_space(self, cell: Cell) -> Outcome:
         if reason := mismatch(cell.format, cell.loader):
             return Outcome("unsupported", reason)
-        return self.run(search_space, cell, {})
+        if (key := replace(cell, tuned=True, sweep="")) not in self._spaces:
+            self._spaces[key] = self.run(search_space, cell, {})
+        return self._spaces[key]
 
     def doubts(self, cell: Cell) -> dict[str, str]:
         """By cache state, why it cannot be proven on the cell's data."""
@@ -164,7 +154,8 @@ class Runner:
             return self.run(*work)
         if (ranks := self._on_ranks(cell.world_size, *work)).status != "ok":
             return ranks
-        values = combine(ranks.value, whole_epochs=bool(epochs) or cell.cache != WARM)
+        one_epoch = cell.cache != WARM and not self.options.reads_whole(cell)
+        values = combine(ranks.value, whole_epochs=bool(epochs) or one_epoch)
         least_read = values.pop("least_read")
         values["doubt"] = values["doubt"] or doubt(cell.cache, values, least_read)
         if scaling:
@@ -180,13 +171,23 @@ class Runner:
         key = repr((cell.copy, work, cell.device, sorted(settings.items())))
         if key not in self._checks:
             if cell.world_size == 1:
-                outcome = self.run(entry.check, cell, settings)
+                known = self._compared.setdefault((cell.loader, cell.workload), {})
+                if (outcome := self.run(entry.check, cell, settings, {**known})).value:
+                    known |= outcome.value.pop("known", {})
             elif (outcome := self._on_ranks(cell.world_size, entry.check, cell, settings)).value:
                 outcome = self.run(check_ranks, cell, settings, outcome.value)
             if outcome.status == "ok" and (chosen := self._check_choices(cell)).status != "ok":
                 outcome = chosen
             self._checks[key] = outcome
         return self._checks[key]
+
+    def check_defaults_together(self, cells: Iterable[Cell]) -> None:
+        """A DataLoader with no workers leaves all cores but one idle, so such checks overlap."""
+        usual = (c for c in cells if c.loader == TORCH and not plugin_of(c.format, c.loader))
+        alone = [c for c in usual if (c.world_size, c.device, c.sweep) == (1, CPU, "")]
+        spaces = {c: space for c in alone if (space := self.search_space(c).value)}
+        with ThreadPoolExecutor(self._cores) as pool:
+            [*pool.map(self.check, spaces, (s.effective(s.defaults) for s in spaces.values()))]
 
     def _check_choices(self, cell: Cell) -> Outcome:
         """Our loader draws a transform's random choices itself, and alike for every copy."""
@@ -198,14 +199,11 @@ class Runner:
             self._checks[cell.workload] = self.run(entry.check_distribution, alone, {})
         return self._checks[cell.workload]
 
-    def proven(self, run: Callable[[], Outcome], referenced: bool = True) -> Outcome:
+    def proven(self, cell: Cell, run: Callable[[], Outcome], referenced: bool = True) -> Outcome:
         """Runs it until its cache state is beyond doubt, and notes the machine's speed."""
         for _ in range(_ATTEMPTS):
-            before = self._reference.recent() if referenced else None
-            if (outcome := run()).status != "ok":
+            if (outcome := self._steadier.run(run, cell.cache, referenced)).status != "ok":
                 break
-            if before:
-                outcome.value["reference_per_s"] = math.sqrt(before * self._reference.measure())
             if not (unproven := outcome.value.pop("doubt", "")):
                 break
             outcome = Outcome("failed", unproven)
@@ -214,10 +212,12 @@ class Runner:
     def trial(self, cell: Cell, stage: str, settings: Settings) -> Trial:
         name, value = swept(cell)
         epochs = value if name == "epochs" else 0
-        searching = stage == "tuning"  # which compares neighbours in time, and needs no reference
+        # The search compares neighbours in time, and needs no reference. But if its first trial
+        # is also its last, that is the cell's first round.
+        searching = stage == "tuning" and bool(self.log.of(cell, stage))
         window_s = self.options.budget.window_s / (2 if searching else 1)
         run = partial(self.time, cell, settings, window_s, epochs, scaling=not searching)
-        outcome = self.proven(run, referenced=not searching)
+        outcome = self.proven(cell, run, referenced=not searching)
         if searching and outcome.value:
             outcome.value.pop("waits_ms")
         return self.log.add(cell, stage, settings, outcome)

@@ -3,23 +3,21 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
-from statistics import median
 
 from feedrate.adapters import NO_PAIR, mismatch
 from feedrate.adapters.access import SHUFFLED
 from feedrate.adapters.contract import Settings
-from feedrate.bench.cells import UNKNOWN, Cell, CopyKey, describe
+from feedrate.bench.cells import COLD, UNKNOWN, WARM, Cell, CopyKey, describe
 from feedrate.bench.isolation import Outcome
 from feedrate.bench.plan import main_cells, side_cells
 from feedrate.bench.runner import Runner
 from feedrate.bench.scratch_copy import NO_ROOM
 from feedrate.bench.timing import select_settings
 from feedrate.bench.trials import Trial
-from feedrate.console import say
+from feedrate.console import say, status
 
-_FAR_BEHIND = 0.75  # a cell's best round, as a share of the leader's usual one
-
-Undecided = Callable[[Sequence[Trial]], set[str]]
+# From the trials of some cells in one stage, the ids of those that need another round.
+Race = Callable[[Sequence[Trial]], set[str]]
 
 
 class Session:
@@ -31,6 +29,7 @@ class Session:
         failed = {row["cell"] for row in self._log.faults}
         failed |= {row["cell"] for row in self._log.rows if NO_ROOM in row["reason"]}
         self._log.keep(lambda row: row["cell"] not in failed)
+        self._log.save()
 
     def refuse(self, copy: CopyKey, images: str, reason: str) -> None:
         # An earlier attempt may have begun on a node that had room for the copy.
@@ -42,7 +41,7 @@ class Session:
             why = mismatch(cell.format, cell.loader) or reason
             self._tell(self._log.add(cell, "check", {}, Outcome("unsupported", why)))
 
-    def measure(self, copies: Mapping[CopyKey, str]) -> None:
+    def measure(self, copies: Mapping[CopyKey, str], may_win: Race) -> None:
         """Every cell of these copies. Each comes with how it stores images."""
         plan: dict[Cell, Cell | None] = {}
         for copy, images in copies.items():
@@ -58,18 +57,30 @@ class Session:
         settled: dict[Cell, Settings | None] = {}
         for _, group in groupby(sorted(plan, key=work), work):
             cells = [*group]
+            unchecked = any(not self._log.of(cell) for cell in cells if not plan[cell])
+            for cell in (cell for cell in cells if not plan[cell]):
+                self._settle(cell, plan, settled)
+            beside = (c for c in cells if (main := plan[c]) and settled.get(main) is not None)
+            self._runner.check_defaults_together(c for c in beside if not self._log.of(c))
             for cell in cells:
                 self._settle(cell, plan, settled)
             passed = {cell: found for cell in cells if (found := settled[cell]) is not None}
-            most = {cell: self._rounds(cell, plan[cell], settled) for cell in passed}
-            self.time(passed, "round", most, self._options.budget.laggard_rounds)
+            least = {cell: self._least_rounds(cell, plan[cell], settled) for cell in passed}
+            most = {cell: self._options.budget.rounds for cell in passed if not plan[cell]}
+            # A race that an earlier job has ended is not taken up again.
+            is_new = any(len(self._log.of(cell, "round")) < least[cell] for cell in passed)
+            self.race(passed, "round", least, most if is_new or unchecked else {}, may_win)
 
-    def _rounds(self, cell: Cell, main: Cell | None, settled: dict[Cell, Settings | None]) -> int:
-        if not main or cell.sweep:
-            return self._options.budget.rounds_of(cell.workload)
-        if settled[cell] == settled[main]:  # the defaults won, so the main cell's rounds serve
-            return 0
-        return self._options.budget.rounds_of(cell.workload, defaults=True)
+    def _least_rounds(
+        self, cell: Cell, main: Cell | None, settled: dict[Cell, Settings | None]
+    ) -> int:
+        budget = self._options.budget
+        if cell.sweep or (not main and self._options.reads_whole(cell)):
+            return budget.rounds
+        if not main:
+            return budget.least_rounds_of(cell.cache)
+        # If the defaults won, the main cell's rounds serve.
+        return 0 if settled[cell] == settled[main] else budget.default_rounds
 
     def _plan(self, copy: CopyKey, images: str) -> dict[Cell, Cell | None]:
         """The cells as the cache allows them, each with the main cell that it stands beside."""
@@ -86,6 +97,8 @@ class Session:
                 self._remarks[cell] = f"not proven {states}: {doubt}"
             return cell
 
+        if doubts.get(WARM) and not doubts.get(COLD) and self._options.state(images) == COLD:
+            wanted = [cell for cell in wanted if cell.cache != WARM]  # it would be cold once more
         plan: dict[Cell, Cell | None] = {}
         for main in wanted:
             plan[allowed(main)] = None
@@ -107,6 +120,7 @@ class Session:
         if not (checks := self._log.of(cell, "check")):
             self._log.keep(lambda row: row["cell"] != cell.id)
             settings: Settings = {}
+            status(f"{self._name(cell.columns())}: tuning and checking", plain=False)
             if (outcome := self._runner.search_space(cell)).status == "ok":
                 find = select_settings.for_side_cell if main else select_settings.best
                 start = settled[main] if main else self._reading.get(reader)
@@ -117,53 +131,57 @@ class Session:
             checks = [self._log.add(cell, "check", settings, outcome)]
             if outcome.status != "ok":
                 self._tell(checks[0])
+            elif [row["settings"] for row in self._log.of(cell, "tuning")] == [settings]:
+                self._count_as_round(cell)
         settled[cell] = checks[0]["settings"] if checks[0]["status"] == "ok" else None
         if cell.workload == "raw" and not main:
             self._reading[reader] = checks[0]["settings"]
 
-    def time(
-        self, cells: dict[Cell, Settings], stage: str, most: Mapping[Cell, int], least: int
-    ) -> None:
-        """Interleave the cells, each round from another start, so that drift hits all alike.
+    def _count_as_round(self, cell: Cell) -> None:
+        """The search's only trial. Nothing was chosen for its rate, so it holds no luck."""
+        (trial,) = self._log.of(cell, "tuning")
+        if trial["status"] == "ok":
+            self._log.restage(trial, "round")
+            self._tell(self._log.rows[-1])
 
-        A cell gets `most` rounds, or only `least` if it is far behind.
+    def race(
+        self,
+        cells: dict[Cell, Settings],
+        stage: str,
+        least: Mapping[Cell, int],
+        most: Mapping[Cell, int],
+        racing: Race,
+    ) -> None:
+        """Interleaves the cells, each round in another order, so that drift hits all alike.
+
+        Each gets its `least` rounds. Those in `most` get up to that many while they are `racing`.
         """
-        order, rounds = list(cells), max(most.values(), default=0)
-        for number in range(rounds):
-            start = number * len(order) // rounds
-            behind = self._far_behind(order, stage) if number >= least else set()
-            for cell in order[start:] + order[:start]:
-                due = len(self._log.of(cell, stage)) <= number < most[cell]
-                if due and cell not in behind and not self._log.is_out(cell):
+        for number in range(max([*least.values(), *most.values()], default=0)):
+            order = [cell for cell in cells if not self._log.is_out(cell)]
+            done = [row for cell in order if cell in most for row in self._log.of(cell, stage)]
+            may_go_on = any(least[cell] <= number < most.get(cell, 0) for cell in order)
+            open_ids = racing(done) if may_go_on else set()
+            start = number // 2 % max(len(order), 1)
+            for cell in (order[start:] + order[:start])[:: -1 if number % 2 else 1]:
+                rounds = most.get(cell, 0) if cell.id in open_ids else 0
+                due = len(self._log.of(cell, stage)) <= number < max(least[cell], rounds)
+                if due:
                     self._tell(self._runner.trial(cell, stage, cells[cell]))
 
-    def final(self, cells: dict[Cell, Settings], undecided: Undecided) -> None:
-        """The usual rounds; then more for the cells that `undecided` names, up to a limit."""
+    def final(self, cells: dict[Cell, Settings], undecided: Race) -> None:
         budget = self._options.budget
-        self.time(cells, "final", dict.fromkeys(cells, budget.final_rounds), budget.final_rounds)
-        for rounds in range(budget.final_rounds + 1, budget.most_final_rounds + 1):
-            ids = undecided(self._log.rows) if cells else set()
-            order = [cell for cell in cells if cell.id in ids and not self._log.is_out(cell)]
-            for cell in order[:: -1 if rounds % 2 else 1]:
-                if len(self._log.of(cell, "final")) < rounds:
-                    self._tell(self._runner.trial(cell, "final", cells[cell]))
+        least = dict.fromkeys(cells, budget.final_rounds)
+        self.race(cells, "final", least, dict.fromkeys(cells, budget.most_final_rounds), undecided)
 
-    def _far_behind(self, cells: Iterable[Cell], stage: str) -> set[Cell]:
-        rates = {c: [t["samples_per_s"] or 0 for t in self._log.of(c, stage)] or [0] for c in cells}
-        leaders: dict[str, float] = {}
-        for cell, own in rates.items():
-            leaders[cell.ranking] = max(leaders.get(cell.ranking, 0), median(own))
-        return {c for c, own in rates.items() if max(own) < _FAR_BEHIND * leaders[c.ranking]}
-
-    def _tell(self, row: Trial) -> None:
-        if row["reason"].startswith(NO_PAIR):
-            return
+    def _name(self, row: Trial) -> str:
         several = len({storage for storage, _, _ in self._runner.folders}) > 1
         what = f"{row['storage']}: {describe(row)}" if several else describe(row)
-        if self._options.budget.tuning_s and not row["tuned"]:
-            what += ", defaults"
-        if row["status"] != "ok":
-            say(f"{what}: {row['status']}: {row['reason']}")
-        else:
-            which = f" ({row['stage']} {row['round']})" if self._options.budget.rounds > 1 else ""
-            say(f"{what}: {row['samples_per_s']:,.0f} samples/s{which}")
+        return f"{what}, defaults" if self._options.budget.tuning_s and not row["tuned"] else what
+
+    def _tell(self, row: Trial) -> None:
+        if row["status"] == "ok":
+            counts = self._options.budget.rounds > 1 or row["stage"] == "final"
+            which = f" ({row['stage']} {row['round']})" if counts else ""
+            status(f"{self._name(row)}: {row['samples_per_s']:,.0f} samples/s{which}")
+        elif not row["reason"].startswith(NO_PAIR):
+            say(f"{self._name(row)}: {row['status']}: {row['reason']}")

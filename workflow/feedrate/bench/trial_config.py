@@ -50,6 +50,8 @@ class TrialConfig:
     function: str = ""
     device: str = CPU
     baseline: str = ""
+    source_records: int = 0  # of the measured split, if a trial must meet all of the source
+    memory: int = 0  # that training leaves to the page cache
 
     def is_serial(self, manifest: Manifest) -> bool:
         """Whether it asks S3 for one sample at a time, so that a usual epoch would take hours."""
@@ -66,7 +68,8 @@ class TrialConfig:
     def adapter(self) -> Adapter:
         return load_adapter(self.loader)
 
-    def task(self, proof: bool = False) -> Task:
+    def task(self, proof: bool = False, timed: bool = False) -> Task:
+        """It has only the first shards, unless it is `timed` on a source that exceeds memory."""
         manifest = Manifest.load(
             self.folder.here() if isinstance(self.folder, Staged) else self.folder
         )
@@ -75,9 +78,12 @@ class TrialConfig:
         wanted = records.stop if records else enough_samples(readers, self.batch_size)
         if self.is_serial(manifest):
             readers, wanted = 1, self.batch_size * self.world_size
-        dataset = Dataset(manifest, *choose_sample(manifest, readers, wanted))
+        split, shards = choose_sample(manifest, readers, wanted)
+        whole = timed and bool(self.source_records)
+        dataset = Dataset(manifest, split, None if whole else shards)
         samples = Samples.timed(dataset, self.view, self.workload, bool(self.function))
-        if (fewer := enough(samples, readers, self.batch_size)) < wanted and not records:
+        fewer = enough(samples, readers, self.batch_size)
+        if fewer < wanted and not (records or whole):
             smaller = Dataset(manifest, *choose_sample(manifest, readers, fewer))
             with suppress(Unsupported):  # its videos may all be too short
                 samples = Samples(smaller, samples.view)
@@ -95,6 +101,7 @@ class TrialConfig:
             proof=proof,
             access=self.access,
             cold=self.cache != WARM,
+            whole=whole,
             rank=self.rank,
             world_size=self.world_size,
             function=self.function,
@@ -131,6 +138,7 @@ class SearchSpace:
 
 
 def search_space(config: TrialConfig) -> SearchSpace:
-    adapter, task = config.adapter, config.task()
-    choices, largest = adapter.choices(task), task.buffer(len(task.samples))
+    adapter, task = config.adapter, config.task(timed=True)
+    checked = config.task() if task.whole else task  # on which a shuffle is judged
+    choices, largest = adapter.choices(task), checked.buffer(len(checked.samples))
     return SearchSpace(choices, adapter.defaults(task), largest, adapter.idle, adapter.caching)

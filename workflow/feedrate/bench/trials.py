@@ -5,14 +5,16 @@ import io
 import json
 import math
 import platform
-from collections.abc import Callable, Sequence
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from feedrate import machine
 from feedrate.adapters import CPU, plugin_of
-from feedrate.bench.cells import FAULTS, WARM, Cell
+from feedrate.bench.cells import COLD, FAULTS, WARM, Cell
 from feedrate.bench.isolation import Outcome
 from feedrate.durable import write_text
 from feedrate.plugins import environments
@@ -20,6 +22,9 @@ from feedrate.spreadsheets import guarded, unguarded
 
 Trial = dict[str, Any]
 
+# A device's work is done by kernel threads, and a server may be on this machine. Both look like
+# other programs.
+_DISTURBED = {WARM: 0.15, COLD: 0.35}
 TRAFFIC = [
     f"{which}_epoch_{what}" for which in ("first", "later") for what in ("requests", "bytes")
 ]
@@ -61,6 +66,10 @@ COLUMNS: dict[str, Callable[[str], Any]] = {
     "time": str,
     "conditions": str,  # a fingerprint of the data, settings, machine and versions
     "libraries": json.loads,  # the versions of a plugin's
+    "read_per_byte": float,  # from the device, for each that was delivered
+    "projected": lambda text: text == "True",  # whether it holds for a source that exceeds memory
+    "repeats": int,  # of a trial that was disturbed
+    "job": str,  # trials of one job took turns
 }
 
 
@@ -109,18 +118,32 @@ def other_load(trials: Sequence[Trial]) -> float:
     return sum(t["other_load"] * t["seconds"] for t in timed) / seconds if timed else 0.0
 
 
+def is_disturbed(trial: Mapping[str, Any], cache: str) -> bool:
+    """Whether other programs took a good part of the processors."""
+    return (trial.get("other_load") or 0) > _DISTURBED.get(cache, 1)
+
+
 class TrialLog:
     """Keeps the rows measured under the same conditions, and saves after every new one."""
 
     def __init__(self, path: Path, conditions: str, device: str = CPU) -> None:
-        self._path, self._constant = path, environment(device) | {"conditions": conditions}
-        try:
-            self.rows = [row for row in read_trials(path) if row["conditions"] == conditions]
-        except (ValueError, csv.Error):  # saved by a spreadsheet, say: measure again
-            self.rows = []
+        self._constant = environment(device) | {"job": secrets.token_hex(4)}
+        self._files: dict[str, tuple[Path, str]] = {}  # by format, and "" for all others
+        self.rows: list[Trial] = []
+        self.attach("", path, conditions)
+
+    def attach(self, format: str, path: Path, conditions: str) -> None:
+        """Gives a format's rows a file of their own."""
+        self._files[format] = path, conditions
+        with suppress(ValueError, csv.Error):  # saved by a spreadsheet, say: measure again
+            self.rows += [row for row in read_trials(path) if row["conditions"] == conditions]
+
+    def _file_of(self, format: str) -> tuple[Path, str]:
+        return self._files.get(format) or self._files[""]
 
     def of(self, cell: Cell, stage: str | None = None) -> list[Trial]:
-        return [r for r in self.rows if r["cell"] == cell.id and stage in (None, r["stage"])]
+        id = cell.id
+        return [r for r in self.rows if r["cell"] == id and stage in (None, r["stage"])]
 
     @property
     def faults(self) -> list[Trial]:
@@ -128,8 +151,9 @@ class TrialLog:
         return [r for r in self.rows if r["status"] in FAULTS and r["stage"] != "tuning"]
 
     def keep(self, wanted: Callable[[Trial], bool]) -> None:
-        self.rows = [*filter(wanted, self.rows)]
-        self.save()
+        before, self.rows = self.rows, [*filter(wanted, self.rows)]
+        if len(self.rows) < len(before):
+            self.save()
 
     def is_out(self, cell: Cell) -> bool:
         """A setting that fails in the search is only passed over."""
@@ -140,6 +164,7 @@ class TrialLog:
         reason = values.pop("note", "") or outcome.reason
         row = dict.fromkeys(COLUMNS) | cell.columns() | self._constant | values
         row |= {
+            "conditions": self._file_of(cell.format)[1],
             "stage": stage,
             "round": len(self.of(cell, stage)) + 1,
             "status": outcome.status,
@@ -149,15 +174,25 @@ class TrialLog:
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
         }
         self.rows.append(row)
-        self.save()
+        self._write(self._file_of(cell.format))
         return row
 
+    def restage(self, row: Trial, stage: str) -> None:
+        """Makes it the first trial of another stage."""
+        self.rows.remove(row)
+        self.rows.append(row | {"stage": stage, "round": 1})
+        self._write(self._file_of(row["format"]))
+
     def save(self) -> None:
+        for file in self._files.values():
+            self._write(file)
+
+    def _write(self, file: tuple[Path, str]) -> None:
         text = io.StringIO()
         writer = csv.DictWriter(text, list(COLUMNS))
         writer.writeheader()
-        for row in self.rows:
+        for row in (row for row in self.rows if self._file_of(row["format"]) == file):
             writer.writerow(
                 {k: guarded(json.dumps(v) if isinstance(v, dict) else v) for k, v in row.items()}
             )
-        write_text(self._path, text.getvalue())
+        write_text(file[0], text.getvalue())

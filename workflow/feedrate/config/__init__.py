@@ -57,6 +57,7 @@ from feedrate.workloads import WORKLOADS
 from feedrate.workloads.transforms.named import is_recipe
 
 TIMEOUT_S = 300.0
+_DEMO_BATCH = 48
 _FORMATS = tuple(default_formats())
 _VARIED = [name for name in format_names() if spec_of(name).takes_variants]
 
@@ -161,6 +162,7 @@ class Settings(BaseModel):
     world_size: Annotated[tuple[int, ...], BeforeValidator(counts)] | None = None
     nodes: Count = 1
     cache: Annotated[str, one_of("cache", ("auto", COLD, WARM))] = "auto"
+    memory: Size = None
     access: Annotated[tuple[str, ...], BeforeValidator(_access)] = (patterns.SHUFFLED,)
     sweep: Annotated[dict[str, tuple[int, ...]], BeforeValidator(_sweep)] = {}
     variants: Annotated[dict[str, VariantConfig], BeforeValidator(_variants)] = {}
@@ -183,6 +185,15 @@ class Settings(BaseModel):
     @property
     def preset_name(self) -> str:
         return self.preset or ("quick" if self.demo else "standard")
+
+    @property
+    def batch(self) -> int:
+        """The demo has few pictures, and an epoch needs several batches."""
+        return (
+            _DEMO_BATCH
+            if self.demo and "batch_size" not in self.model_fields_set
+            else self.batch_size
+        )
 
     @property
     def view(self) -> dict[str, Any]:
@@ -250,6 +261,8 @@ class Settings(BaseModel):
             "storage": ",".join(f"{name}:{quoted(path)}" for name, path in self.storage.items()),
             "preset": self.preset_name,
             "shard_size": f"{self.shard_size}B" if self.shard_size else "auto",
+            "memory": self.memory and f"{self.memory}B",
+            "batch_size": self.batch,
             "sweep": ";".join(f"{n}:{','.join(map(str, v))}" for n, v in self.sweep.items()),
             "variants": tuple(self.variants),
             "world_size": tuple(map(str, self.world_size or ())),

@@ -3,7 +3,9 @@
 import os
 import shutil
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
 from importlib import import_module
@@ -14,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from feedrate.console import Progress
-from feedrate.dataset import claim, shard_receipts
+from feedrate.dataset import claim, shard_receipts, spool
 from feedrate.dataset.manifest import ONE_SEGMENT, Manifest
 from feedrate.dataset.verify import verify
 from feedrate.durable import (
@@ -94,27 +96,12 @@ class Conversion:
         return cls(table, work)
 
     def write_part(self, part: int = 0, parts: int = 1) -> None:
-        shards = part_of(self.plan.shards, part, parts)
-        progress = Progress(
-            f"{self.plan.format}, part {part + 1} of {parts}", sum(map(len, shards))
-        )
-        last_saved = 0.0
+        write_together([self], part, parts)
 
-        def save_receipt(shard: Shard, written: WrittenShard, start: float) -> None:
-            """A shard is flushed while the next is written, and that time must count only once."""
-            nonlocal last_saved
-            before, last_saved = last_saved, time.perf_counter()
-            written.seconds = written.seconds or last_saved - max(start, before)
-            shard_receipts.save(self._receipt(shard), written)
-
-        with BackgroundFlusher() as flusher:
-            for shard in shards:
-                if not self._is_whole(shard):
-                    self._mark_unfinished()
-                    start = time.perf_counter()
-                    written = self._spec.write_shard(self.plan, shard)
-                    flusher.then(partial(save_receipt, shard, written, start))
-                progress.advance(len(shard))
+    @property
+    def copies_by_shard(self) -> bool:
+        """Whether writing a shard reads that shard's payloads, and no others."""
+        return not self._spec.plugin and "source" not in self.plan.layout
 
     def _mark_unfinished(self) -> None:
         claim.check_held(*self._claim)
@@ -225,3 +212,37 @@ class Conversion:
             "in_place": "source" in self.plan.layout,
             "record_bytes": self.plan.table.bytes / len(self.plan.table),
         }
+
+
+def write_together(conversions: Sequence[Conversion], part: int = 0, parts: int = 1) -> None:
+    """For copies of one table with the same shards. Each shard is read once for them all."""
+    plan = conversions[0].plan
+    shards, what = part_of(plan.shards, part, parts), ", ".join(c.plan.format for c in conversions)
+    progress = Progress(f"{what}, part {part + 1} of {parts}", sum(map(len, shards)))
+    slow, last_saved = len(conversions) > 1 and spool.is_slow(plan.table), 0.0
+
+    def save_receipt(path: Path, written: WrittenShard, start: float, reading_s: float) -> None:
+        """A shard is flushed while the next is written, and that time must count only once."""
+        nonlocal last_saved
+        before, last_saved = last_saved, time.perf_counter()
+        written.seconds = written.seconds or reading_s + last_saved - max(start, before)
+        shard_receipts.save(path, written)
+
+    with BackgroundFlusher() as flusher:
+        for shard in shards:
+            writers = deque(own for own in conversions if not own._is_whole(shard))
+            writers.rotate(shard.number)  # the first one waits for the source's disk
+            with ExitStack() as stack:
+                start = time.perf_counter()
+                if slow and len(writers) > 1:
+                    work = writers[0]._work
+                    stack.enter_context(spool.spooled(plan.table, shard.start, shard.stop, work))
+                reading_s = time.perf_counter() - start
+                for own in writers:
+                    own._mark_unfinished()
+                    start = time.perf_counter()
+                    written = own._spec.write_shard(own.plan, shard)
+                    flusher.then(
+                        partial(save_receipt, own._receipt(shard), written, start, reading_s)
+                    )
+            progress.advance(len(shard))

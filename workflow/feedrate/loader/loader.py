@@ -26,7 +26,7 @@ from feedrate.loader.order import (
     runs_among,
 )
 from feedrate.loader.passes import Pass, PassPlan, Threads, naming
-from feedrate.loader.read_ahead import Windows
+from feedrate.loader.read_ahead import Windows, exceeds_memory, is_large
 from feedrate.loader.samples import Indices, Samples
 from feedrate.loader.selection import Selection
 from feedrate.loader.state import Resumable
@@ -95,7 +95,7 @@ class Loader(Resumable):
         scaled_decoding: bool = True,
         shuffle_buffer: int | None = None,
         requests: int = AT_ONCE,
-        direct: bool = False,
+        direct: bool | None = None,
         modalities: str | Sequence[str] | None = None,
         num_seq: int = ReadOptions.num_seq,
         seq_len: int = ReadOptions.seq_len,
@@ -146,11 +146,25 @@ class Loader(Resumable):
         super().__init__(count, operator.index(batch_size), rank, world_size, last_batch)
         self._folder, self._seed, self._verify = self.dataset.manifest.folder, int(seed), verify
         self._threads, self._prefetch, self._gpu_decoding = threads, prefetch, gpu_decoding
-        self._windows = Windows.choose(
-            self._samples, self.batch_size, self._shuffle, shuffle_buffer, requests, direct
+        self._requests, self._direct = requests, direct
+        self._windows = self._choose_windows(shuffle_buffer)
+        manifest = self.dataset.manifest
+        self._takes_saved_windows = shuffle_buffer is None and not (
+            manifest.remote or manifest.compressed
         )
         self._planned: tuple[Any, PassPlan] | None = None  # with what it was planned for
         self._next_pass: Pass | None = None  # with the next epoch's first batches under way
+
+    def _choose_windows(self, buffer: int | None) -> Windows:
+        """Whether they pass the page cache by has no bearing on the order."""
+        samples, selection, direct = self._samples, self._selection, self._direct
+        # In windows, the repeats of a weighted sample would all come together.
+        large = direct is None and not selection.repeats and is_large(samples, selection.count)
+        if direct is None:
+            direct = large and buffer != 0 and exceeds_memory(samples, selection.count)
+        return Windows.choose(
+            samples, self.batch_size, self._shuffle, buffer, self._requests, direct, large
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy that shared the next epoch's pass would get only what the other had left of it."""
@@ -224,6 +238,16 @@ class Loader(Resumable):
         state = {**lacking, "restarts": 0, "sampler": {}, **state}
         if "size" in state:
             self.size = state["size"]
+        own, saved_buffer = self._windows, state["shuffle_buffer"]
+        if self._takes_saved_windows and saved_buffer != own.shuffle_buffer:
+            self._windows, self._planned = self._choose_windows(saved_buffer), None
+        try:
+            self._load_position(state)
+        except ValueError:
+            self._windows = own
+            raise
+
+    def _load_position(self, state: dict[str, Any]) -> None:
         if (state["last_batch"], self._last_batch) != ("partial", "even"):
             return super().load_state_dict(state)
         super().load_state_dict(state | {"last_batch": "even"})

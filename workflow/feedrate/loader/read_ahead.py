@@ -23,6 +23,10 @@ from feedrate.workloads.blobs import Blobs
 Read = Callable[[], Sequence[Any]]
 
 _WINDOW_BYTES, _MOST_IN_A_WINDOW = 1 << 28, 1 << 17
+# From this size on, shards are read in windows. It must not depend on the machine, or ranks on
+# unlike nodes would disagree on the order.
+_LARGE_BYTES = 1 << 30
+_DIRECT_FROM = 0.8  # of the memory that the page cache can have
 _RUNS = 16  # the least in a window, so that a batch mixes many parts of the dataset
 _LONGEST = 4  # a chunk is one run even so, unless a window would hold fewer than this
 
@@ -58,6 +62,20 @@ def reads_direct(samples: Samples) -> bool:
     return spec_of(manifest.format).direct_reads and not (manifest.remote or manifest.compressed)
 
 
+def is_large(samples: Samples, count: int) -> bool:
+    """Whether so many samples are read in windows by default.
+
+    Only if neighbours are unrelated: not clips, nor the user's own shards, which may be sorted.
+    """
+    related = samples.frames or spec_of(samples.dataset.manifest.format).users_shards
+    return reads_direct(samples) and not related and count * samples.mean_bytes >= _LARGE_BYTES
+
+
+def exceeds_memory(samples: Samples, count: int) -> bool:
+    """If so, the page cache would drop each page before the next epoch wants it."""
+    return count * samples.mean_bytes > _DIRECT_FROM * machine.cache_memory()
+
+
 @dataclass(frozen=True)
 class Windows:
     """How an epoch is cut into stretches that are read together. The order depends on them."""
@@ -78,10 +96,12 @@ class Windows:
         buffer: int | None,
         requests: int,
         direct: bool = False,
+        large: bool = False,
     ) -> "Windows":
         remote, direct = samples.dataset.manifest.remote, direct and reads_direct(samples)
         chunks = None if shuffle and buffer == 0 else _chunk_starts(samples)
-        if not remote and chunks is None and not (shuffle and buffer) and not direct:
+        wanted = direct or (shuffle and (large if buffer is None else buffer))
+        if not remote and chunks is None and not wanted:
             return cls()
         mean, count = samples.mean_bytes, len(samples)
         usual = max(2 * batch_size, min(_WINDOW_BYTES // mean, _MOST_IN_A_WINDOW))

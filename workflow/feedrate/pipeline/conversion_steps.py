@@ -2,29 +2,30 @@
 
 import os
 import time
-from collections.abc import Sequence
-from itertools import zip_longest
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from feedrate import console
-from feedrate.bench.cells import is_users_shards
 from feedrate.console import counted, say
-from feedrate.dataset.convert import INDEXED, Conversion
+from feedrate.dataset.convert import Conversion, write_together
 from feedrate.durable import read_json, write_json
-from feedrate.errors import FeedrateError, Unsupported, quoted, some
+from feedrate.errors import FeedrateError, StorageError, Unsupported, quoted
 from feedrate.formats import spec_of
 from feedrate.formats.variants import LOSSLESS
+from feedrate.pipeline.earlier_copies import check_against_earlier
 from feedrate.pipeline.job_params import (
     SHARD_KINDS,
     ConvertParams,
+    CopyParams,
     JobParams,
     Receipt,
     RecodeParams,
     ScanParams,
 )
-from feedrate.pipeline.outdir import TABLE
-from feedrate.pipeline.replacement import identity_in, reading_changed, was_read_otherwise
+from feedrate.pipeline.outdir import TABLE, clear_other_receipts
 from feedrate.records.table import Table
 from feedrate.sources.copies import is_zip
 from feedrate.sources.reading import Reading
@@ -96,150 +97,146 @@ def recode(job: RecodeParams) -> Receipt:
     return {"seconds": max(time.perf_counter() - start, time.process_time() - used)}
 
 
-def _table(job: ConvertParams) -> Table:
-    if spec_of(job.variant.format).users_shards:
-        return existing_table(job, read_json(Path(job.scan)).get("kind", FOLDER))
-    if not job.recoded:
-        return scanned_table(job)
-    staging = job.outdir.recoded(job.variant.encoding)
-    return Table(staging / TABLE, staging)
+class _Copies:
+    """A step's work on each of the run's copies. Its receipt says which have dropped out.
 
-
-def _work(job: ConvertParams) -> Path:
-    return job.outdir.conversions / f"{job.storage}.{job.variant.folder}"
-
-
-def _earlier_receipt(job: ConvertParams, stage: str) -> Receipt:
-    return read_json(job.receipt.with_name(f"{job.receipt.name.partition('.')[0]}.{stage}.json"))
-
-
-def _refusal(job: ConvertParams) -> Receipt:
-    """Empty, unless the format refused the data: beforehand, or once it had met some record."""
-    stages = ("prepared", *(f"part{part}" for part in range(job.parts)))
-    return next(filter(None, (_earlier_receipt(job, stage) for stage in stages)), {})
-
-
-def _refused(job: ConvertParams, refusal: Unsupported) -> Receipt:
-    say(f"{job.variant.folder}: unsupported: {refusal}")
-    return {"refused": str(refusal)}
-
-
-def _earlier_copy(
-    job: ConvertParams, provenance: Any
-) -> tuple[dict[str, Any], dict[str, Any]] | None:
-    """The manifest and provenance of this copy as last written from the same source.
-
-    Or else those of the newest other copy.
+    A format may refuse the data. And a copy that fails must not keep the others from their results,
+    so it counts as refused, and fails the run at its end.
     """
-    paths = job.outdir.conversions.glob(f"*/{INDEXED}")
-    for path in sorted(paths, key=lambda p: (p.parent != _work(job), -os.path.getmtime(p))):
-        manifest = read_json(path)["manifest"]
-        # The user's own shards have a table of their own.
-        comparable = is_users_shards(manifest) == spec_of(job.variant.format).users_shards
-        made = job.outdir.provenance(manifest["id"])
-        if comparable and identity_in(made) == identity_in(provenance):
-            return manifest, made
-    return None
 
+    def __init__(self, job: ConvertParams, *earlier: str) -> None:
+        self._job, self._tables = job, dict[str, Table]()
+        token = job.receipt.name.partition(".")[0]
+        self.receipts = [read_json(job.receipt.with_name(f"{token}.{s}.json")) for s in earlier]
+        self.out: dict[str, Receipt] = {}  # by name
+        for receipt in self.receipts:
+            self.out |= receipt["out"]
 
-def _check_same_reading(before: dict[str, Any], table: Table, source: str) -> None:
-    for what, old, new in (
-        (
-            "fields",
-            [field["name"] for field in before["fields"]],
-            [f.name for f in table.schema.fields],
-        ),
-        ("splits", [*before["splits"]], [split.name for split in table.splits]),
-        ("classes", before["classes"], table.schema.classes),
-    ):
-        if {*old} != {*new}:
-            how = f"it had the {what} {some(old) or 'none'}, and now has {some(new) or 'none'}"
-            raise reading_changed(source, how)
+    @property
+    def _remaining(self) -> list[CopyParams]:
+        return [copy for copy in self._job.copies if copy.name not in self.out]
 
+    def _table(self, copy: CopyParams) -> Table:
+        job = self._job
+        if spec_of(copy.variant.format).users_shards:
+            return existing_table(job, read_json(Path(job.scan)).get("kind", FOLDER))
+        if (encoding := copy.variant.encoding) not in self._tables:
+            staging = job.outdir.recoded(encoding)
+            table = Table(staging / TABLE, staging) if copy.recoded else scanned_table(job)
+            self._tables[encoding] = table
+        return self._tables[encoding]
 
-def _check_class_numbers(before: Sequence[str], provenance: Any, classes: Sequence[str]) -> None:
-    """A trained model depends on each class's number. A new class may take an unused one."""
-    pairs = enumerate(zip_longest(before, classes, fillvalue=""))
-    if not (changed := [(label, old, new) for label, (old, new) in pairs if old and old != new]):
-        return
-    label, old, new = changed[0]
-    gone, added = sorted({*before} - {*classes, ""}), sorted({*classes} - {*before, ""})
-    causes = [
-        f"{what} {some(names)}"
-        for what, names in (("lost the classes", gone), ("gained the classes", added))
-        if names
-    ]
-    cause = " and ".join(causes) or "reordered its classes"
-    raise FeedrateError(
-        f"source {quoted(provenance['source'])} has {cause} "
-        f"since it was converted, which would change {counted(len(changed), 'label')}: {label} "
-        f"was {quoted(old)}, and would be {quoted(new) if new else 'unused'}. Restore the classes, "
-        "or add overwrite=true to number them anew."
-    )
+    def _conversion(self, copy: CopyParams) -> Conversion:
+        return Conversion(self._table(copy), self._job.outdir.conversions / copy.name)
+
+    @contextmanager
+    def _attempt(self, copy: CopyParams, may_fail: bool = True) -> Iterator[None]:
+        try:
+            yield
+        except Unsupported as refusal:
+            say(f"{copy.variant.folder}: unsupported: {refusal}")
+            self.out[copy.name] = {"refused": str(refusal)}
+        except FeedrateError as error:
+            if not may_fail or isinstance(error, StorageError) or len(self._job.all_folders) == 1:
+                raise
+            self.out[copy.name] = {"refused": f"its conversion failed: {error}", "failed": True}
+
+    def prepare(self) -> None:
+        job = self._job
+        owner, provenance = job.outdir.owner(job.overwrite), read_json(Path(job.scan))["provenance"]
+        # Since this run began, another may have claimed one of its folders. It then takes no other.
+        for folder in job.all_folders:
+            owner.check(locate(folder))
+        for copy in [] if job.overwrite else job.copies:  # before any of them is touched
+            with self._attempt(copy, may_fail=False):
+                check_against_earlier(job.outdir, copy, self._table(copy), provenance)
+        for copy in job.copies:
+            clear_other_receipts(Path(copy.receipt))
+            Path(copy.receipt).unlink(missing_ok=True)
+        for copy in self._remaining:
+            variant, work = copy.variant, job.outdir.conversions / copy.name
+            # Each of the user's files is one shard.
+            size = 1 if spec_of(variant.format).users_shards else variant.shard_size
+            with self._attempt(copy, may_fail=False):
+                where = (variant.format, locate(copy.folder), work)
+                made = Conversion.prepare(self._table(copy), *where, size, variant.options, owner)
+                job.outdir.note_provenance(made.id, copy.name, provenance)
+
+    def write(self) -> None:
+        job, together = self._job, defaultdict[Any, list[Conversion]](list)
+        for copy in self._remaining:
+            if (conversion := self._conversion(copy)).copies_by_shard:
+                together[copy.variant.encoding, *conversion.plan.shards].append(conversion)
+                continue
+            with self._attempt(copy):  # a plugin writes all in its first part, so spread those
+                conversion.write_part((job.part + job.copies.index(copy)) % job.parts, job.parts)
+        for conversions in together.values():
+            write_together(conversions, job.part, job.parts)
+
+    def index(self) -> None:
+        for copy in self._remaining:
+            with self._attempt(copy):
+                self._conversion(copy).write_indices()
+
+    def verify_part(self) -> dict[str, float]:
+        seconds = {}
+        for copy in self._remaining:
+            with self._attempt(copy):
+                seconds[copy.name] = self._conversion(copy).verify_part(
+                    self._job.part, self._job.parts
+                )
+        return seconds
+
+    def _cost(self, copy: CopyParams) -> Receipt:
+        conversion = self._conversion(copy)
+        parts = [own["seconds"][copy.name] for own in self.receipts if "seconds" in own]
+        cost = conversion.finish(parts)
+        cost["write_s"] += sum(read_json(Path(path))["seconds"] for path in copy.recoded)
+        records = counted(len(conversion.plan.table), "record")
+        say(f"{copy.variant.folder}: {records} verified in {quoted(copy.folder)}")
+        return cost
+
+    def finish(self) -> None:
+        """Writes each copy's own receipt."""
+        for copy in self._job.copies:
+            variant, cost = copy.variant, {}
+            if copy.name not in self.out:
+                with self._attempt(copy):
+                    cost = self._cost(copy)
+            about = {"storage": copy.storage, "format": variant.format, "variant": variant.name}
+            about |= {"images": variant.encoding, "folder": copy.folder}
+            lossy = {"lossy": variant.encoding not in LOSSLESS}
+            write_json(Path(copy.receipt), about | lossy | self.out.get(copy.name, cost))
 
 
 def prepare(job: ConvertParams) -> Receipt:
-    variant = job.variant
-    # Each of the user's files is one shard.
-    size = 1 if spec_of(variant.format).users_shards else variant.shard_size
-    owner, provenance = job.outdir.owner(job.overwrite), read_json(Path(job.scan))["provenance"]
-    # Since this run began, another may have claimed one of its folders. It then takes no other.
-    for folder in job.all_folders:
-        owner.check(locate(folder))
-    try:
-        table = _table(job)
-        if not job.overwrite and (earlier := _earlier_copy(job, provenance)):
-            manifest, made = earlier
-            if was_read_otherwise(made):
-                _check_same_reading(manifest, table, provenance["source"])
-            _check_class_numbers(manifest["classes"], provenance, table.schema.classes)
-        conversion = Conversion.prepare(
-            table, variant.format, locate(job.folder), _work(job), size, variant.options, owner
-        )
-    except Unsupported as refusal:
-        return _refused(job, refusal)
-    job.outdir.note_provenance(conversion.id, _work(job).name, provenance)
-    return {}
+    (copies := _Copies(job)).prepare()
+    return {"out": copies.out}
 
 
 def convert(job: ConvertParams) -> Receipt:
-    try:
-        if not _refusal(job):
-            Conversion(_table(job), _work(job)).write_part(job.part, job.parts)
-    except Unsupported as refusal:
-        return _refused(job, refusal)
-    return {}
+    (copies := _Copies(job, "prepared")).write()
+    return {"out": copies.out}
 
 
 def index(job: ConvertParams) -> Receipt:
-    if not _refusal(job):
-        Conversion(_table(job), _work(job)).write_indices()
-    return {}
+    (copies := _Copies(job, *(f"part{part}" for part in range(job.parts)))).index()
+    return {"out": copies.out}
 
 
 def verify_part(job: ConvertParams) -> Receipt:
-    if _refusal(job):
-        return {}
-    return {"seconds": Conversion(_table(job), _work(job)).verify_part(job.part, job.parts)}
+    seconds = (copies := _Copies(job, "indexed")).verify_part()
+    return {"out": copies.out, "seconds": seconds}
 
 
 def verify(job: ConvertParams) -> Receipt:
-    variant = job.variant
-    receipt = {
-        "storage": job.storage,
-        "format": variant.format,
-        "variant": variant.name,
-        "images": variant.encoding,
-        "lossy": variant.encoding not in LOSSLESS,
-        "folder": job.folder,
-    }
-    if refusal := _refusal(job):
-        return receipt | refusal
-    table = _table(job)
-    parts = (
-        _earlier_receipt(job, f"verified{part}")["seconds"] for part in range(job.verify_parts)
-    )
-    cost = Conversion(table, _work(job)).finish([*parts])
-    cost["write_s"] += sum(read_json(Path(path))["seconds"] for path in job.recoded)
-    say(f"{job.variant.folder}: {counted(len(table), 'record')} verified in {quoted(job.folder)}")
-    return receipt | cost
+    _Copies(job, "indexed", *(f"verified{part}" for part in range(job.verify_parts))).finish()
+    return {}
+
+
+def convert_all(job: ConvertParams) -> Receipt:
+    """For a small source, where starting a job would take longer than its step."""
+    copies = _Copies(job)
+    for step in (copies.prepare, copies.write, copies.index, copies.finish):
+        step()
+    return {}

@@ -1,5 +1,6 @@
 """The disk and the time that a run will take, judged from the source's listing before any work."""
 
+import math
 import os
 import shutil
 from collections import Counter
@@ -26,10 +27,10 @@ _BYTES_A_PIXEL = {"jpeg": 0.4, "png": 1.7, "pixels": 3.0}  # of photographs
 _USUAL = (500, 375, 107_000)  # ImageNet's width, height and bytes
 
 # One core of a recent server, and a local SSD.
-_DECODE_S, _DECODE_BYTES_PER_S = 0.0007, 45e6
-_READ_S, _READ_BYTES_PER_S = 0.00003, 600e6
-_COPY_S, _COPY_BYTES_PER_S = 0.0002, 100e6  # written, then verified
-_JOB_S, _PROCESS_S = 4.0, 0.3
+_DECODE_S, _DECODE_BYTES_PER_S = 0.0005, 75e6
+_READ_S, _READ_BYTES_PER_S = 0.00003, 1e9
+_COPY_S, _COPY_BYTES_PER_S = 0.0002, 150e6  # written, then verified
+_JOB_S, _PROCESS_S, _COMPARING_S = 3.0, 0.2, 0.4
 _CORES_OF_A_NODE = 64
 
 
@@ -119,10 +120,10 @@ def expected_options(run: Run) -> BenchOptions:
     )
     summary = run.scan.summary
     sizes = {v.encoding: summary.files * image_bytes(v, summary) for v in variants}
-    return run.bench.options.on_a_machine(machine.memory(), sizes)
+    return run.bench.options.on_a_machine(machine.cache_memory(), sizes)
 
 
-def _trial_s(run: Run, cell: Cell, size: float) -> tuple[float, float]:
+def _trial_s(run: Run, options: BenchOptions, cell: Cell, size: float) -> tuple[float, float]:
     """The time of a cell's check, and of one trial."""
     cores = _CORES_OF_A_NODE if run.cluster else run.cores
     samples = min(run.scan.record_count, enough_samples(cores, cell.batch_size))
@@ -134,8 +135,11 @@ def _trial_s(run: Run, cell: Cell, size: float) -> tuple[float, float]:
     name, value = swept(cell)
     timed = epoch * (value if name == "epochs" else 1)
     if cell.cache == WARM and name != "epochs":
-        timed = 1.5 * max(epoch, run.bench.options.budget.window_s)
-    return _PROCESS_S + 3 * epoch, (_PROCESS_S + timed) * min(cell.world_size, 2)
+        timed = 1.3 * max(epoch, options.budget.window_s)
+    if options.reads_whole(cell):
+        timed = max(epoch, 10 * options.budget.window_s)
+    check = _PROCESS_S + 2 * epoch + (0 if cell.workload == "raw" else _COMPARING_S)
+    return check, (_PROCESS_S + timed) * min(cell.world_size, 2)
 
 
 def _benchmark_s(run: Run, variant: Variant) -> _CopySeconds:
@@ -145,24 +149,32 @@ def _benchmark_s(run: Run, variant: Variant) -> _CopySeconds:
     for main in main_cells(options, ("", variant.format, variant.name), variant.encoding):
         if mismatch(main.format, main.loader):
             continue
-        check, trial = _trial_s(run, main, size)
-        tuning = max(budget.tuning_s, 3.5 * trial) if main.tuned else 0
-        total += check + tuning + trial * budget.rounds_of(main.workload)
+        (check, trial), rounds = (
+            _trial_s(run, options, main, size),
+            budget.least_rounds_of(main.cache),
+        )
+        trials = rounds + (budget.rounds - rounds) / 6  # few cells stay in the race
+        if options.reads_whole(main):
+            trials = budget.rounds
+        if main.tuned and (main.workload == "raw" or budget.full_load == math.inf):
+            trials += 4 if options.reads_whole(main) else 2.4
+        total += check + trials * trial
+        total += budget.tuning_s / 2 if main.tuned and budget.full_load == math.inf else 0
         longest = max(longest, trial)
         for side in side_cells(options, main):
-            check, trial = _trial_s(run, side, size)
-            rounds = budget.rounds_of(side.workload, defaults=not side.sweep)
-            total += (check + trial * rounds) * (1 if side.sweep else 0.7)  # or the search's best
-    return _CopySeconds(cells=total, final=1.3 * longest * budget.most_final_rounds)
+            check, trial = _trial_s(run, options, side, size)
+            rounds = budget.rounds if side.sweep else budget.default_rounds
+            total += (check + trial * rounds) * (1 if side.sweep else 0.5)  # or the search's best
+    return _CopySeconds(total, final=1.6 * longest * budget.final_rounds if budget.tuning_s else 0)
 
 
 def diagnosis_s(run: Run) -> float:
     options, size = expected_options(run), run.scan.record_bytes
     cells = main_cells(options, ("", run.formats[0], DEFAULT), ORIGINAL)
-    trial = max(_trial_s(run, cell, size)[1] for cell in cells)
+    trial = max(_trial_s(run, options, cell, size)[1] for cell in cells)
     ceilings = 6 * len(run.settings.storages) + 3 * len(options.loaders)
     total = _JOB_S + ceilings * (2 * _PROCESS_S + options.budget.ceiling_s / 2)
-    total += trial * (6 + 3 * options.budget.rounds)  # on fewer cores, and with changes
+    total += trial * (5 + options.budget.rounds)  # on fewer cores, and with changes
     return total + (4 * options.budget.paced_s if run.settings.target_rate else 0)
 
 
@@ -184,12 +196,13 @@ def _run_seconds(run: Run) -> float:
     total += 4 * decoding * len({v.encoding for v in variants if v.images != ORIGINAL})
     for variant in variants:
         copying = count * (_COPY_S + image_bytes(variant, run.scan.summary) / _COPY_BYTES_PER_S)
-        total += (_JOB_S + copying) / min(run.cores, run.convert.parts * len(variants))
+        total += _JOB_S / len(variants) + copying / run.convert.parts
     storages = len(run.settings.storages)
     for format in run.benchmarked:
         costs = [_benchmark_s(run, variant) for variant in run.settings.copies(format)]
         if _pending([run.bench.receipts[format]]):
-            total += _JOB_S + storages * sum(cost.cells for cost in costs)
+            total += _JOB_S / (len(run.bench.together) or 1)
+            total += storages * sum(cost.cells for cost in costs)
         if _pending(run.bench.required_final):
             total += storages * max(cost.final for cost in costs)
     return total + (diagnosis_s(run) if _pending(run.bench.required_diagnosis) else 0)
@@ -199,14 +212,14 @@ def _pending(receipts: list[str]) -> bool:
     return not all(Path(path).exists() for path in receipts)
 
 
-def check_and_estimate(run: Run) -> str:
-    """At the start, or in the job that lists. Gives the estimate, or "" if nothing is to do."""
+def check_and_estimate(run: Run) -> tuple[str, float]:
+    """At the start, or in the job that lists. Gives the estimate, if any, and its seconds."""
     replacement.check_mounted(run.settings, run.scan.summary, run.outdir, run.converted, run.kind)
     needs = _disk_needed(run)
     if run.invocation.executes and run.settings.disk_check:
         _refuse_small_disks(needs)
     if not (seconds := _run_seconds(run)):
-        return ""
+        return "", 0
     disks = (
         f"{console.size(need)} of the {console.size(shutil.disk_usage(folder).free)} free "
         f"at {quoted(folder)}"
@@ -214,8 +227,8 @@ def check_and_estimate(run: Run) -> str:
     )
     space = f"disk: {', '.join(disks) or 'no more than now'}"
     if run.cluster:  # the queue sets the time
-        return f"estimated {space}"
+        return f"estimated {space}", 0
     time = f"about {console.duration(max(10, seconds))} on {console.counted(run.cores, 'core')}"
     if run.bench.options.remote:
         time += ", and more for S3"
-    return f"estimated time: {time}; {space}"
+    return f"estimated time: {time}; {space}", seconds

@@ -13,7 +13,7 @@ from typing import Any
 
 from feedrate import config
 from feedrate.config import Settings
-from feedrate.console import say
+from feedrate.console import LIVE, say
 from feedrate.durable import read_json, write_json
 from feedrate.errors import FeedrateError, describe, quoted
 from feedrate.formats import format_names
@@ -21,12 +21,13 @@ from feedrate.native import build as kernels
 from feedrate.pipeline import description, guards, invocation, plan_file, replacement, slurm_status
 from feedrate.pipeline.estimate import check_and_estimate
 from feedrate.pipeline.invocation import SCAN_RULES, Invocation
+from feedrate.pipeline.live_display import LiveLine, MessageRelay, is_terminal
 from feedrate.pipeline.outdir import DIAGNOSE, FINAL, PROFILE, Outdir, trials_name
 from feedrate.pipeline.plan.bench import needs_gpu
 from feedrate.pipeline.plan.context import formats_for
 from feedrate.pipeline.plan.scan import needs_listing_job, source_is_remote
 from feedrate.pipeline.run import Run
-from feedrate.pipeline.terminal_output import MessageRelay, faults, filter_log, show_last_lines
+from feedrate.pipeline.terminal_output import faults, filter_log, show_last_lines
 from feedrate.sources import demo, folder
 from feedrate.sources.detection import detect
 from feedrate.sources.listing import missing_source
@@ -102,11 +103,12 @@ def _start(given: Mapping[str, Any], home: Path) -> Run:
     if scanned := read_json(Path(run.scan.receipt)):
         read_options(settings.source.options).choose(scanned["fields"])
         description.check_size(settings.view, scanned["subject"])
-    estimate = check_and_estimate(run) if run.scan.is_listed else ""
+    estimate, seconds = check_and_estimate(run) if run.scan.is_listed else ("", 0)
     for line in filter(None, (settings.line(), _listing_note(run), estimate)):
         say(f"feedrate: {line}")
     if asked.executes:
         _prepare_outdir(run, submits, last_plan.get("server"))
+        _take_over_terminal(run, seconds)
     return run
 
 
@@ -183,15 +185,22 @@ def _prepare_outdir(run: Run, submits: bool, server: str | None) -> None:
     if submits:
         os.environ.setdefault("SBATCH_MEM_PER_NODE", "0")  # see `resources`
         slurm_status.install()
-    failed = filter_log(outdir.state)
+
+
+def _take_over_terminal(run: Run, expected_s: float) -> None:
+    os.environ.pop(LIVE, None)
+    live = LiveLine(expected_s) if is_terminal() else None
+    failed = filter_log(run.outdir.state, live.clear if live else None)
     atexit.register(show_last_lines, run, failed.reports)  # after Snakemake's own
-    if run.cluster:
-        atexit.register(MessageRelay(outdir.messages).close)
+    if run.cluster or live:
+        atexit.register(MessageRelay(run.outdir.messages, live, run.cluster).close)
 
 
 def begin(run: Run) -> None:
     """Now that jobs will run, drop the trials that the user wants measured afresh."""
     forced = [name for name in format_names() if run.bench.is_forced(name)]
+    if forced and {*run.bench.reported} <= {*forced}:
+        run.outdir.cache_memory.unlink(missing_ok=True)
     if run.invocation.reaches_final:
         forced += filter(run.invocation.forces, (FINAL, DIAGNOSE))
     for name in forced:

@@ -16,6 +16,7 @@ from feedrate.formats import format_names
 
 _PATH_KEYS = ("source", "outdir", "storage")
 SCAN_RULES = ("list_source", "scan_part", "scan")
+CONVERT_RULES = ("recode", "prepare", "convert_part", "index", "verify_part", "verify")
 REPORT_RULES = ("aggregate", "report", "profile")  # they time no cell
 _RULES_OF_NO_FORMAT = (*SCAN_RULES, "try_transform", "final", "diagnose", *REPORT_RULES)
 # With any of these, Snakemake runs no job, and we write nothing.
@@ -101,7 +102,7 @@ def _refuse_unknown_profile(name: str | None, home: Path) -> None:
 def _refuse_unknown(targets: list[str]) -> None:
     public = ["all", "scan", "convert", "report", "profile", *format_names()]
     named = [f"{step}_{format}" for step in ("convert", "bench") for format in format_names()]
-    inner = [*"recode prepare convert_part index verify_part verify".split(), *_RULES_OF_NO_FORMAT]
+    inner = [*CONVERT_RULES, *_RULES_OF_NO_FORMAT]
     for target in targets:
         if target.isidentifier() and target not in (*public, *named, *inner):
             step, _, format = target.partition("_")

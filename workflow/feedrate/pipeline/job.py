@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import signal
 import sys
 from contextlib import suppress
@@ -10,30 +11,25 @@ from pathlib import Path
 from typing import get_type_hints
 
 from feedrate import machine
-from feedrate.console import divert_to_log, say
+from feedrate.console import LIVE, divert_to_log, say, status
 from feedrate.durable import write_json, write_text
 from feedrate.errors import FeedrateError, describe, log_traceback, quoted
 from feedrate.pipeline import plan_file
 from feedrate.pipeline.job_params import from_json
-from feedrate.pipeline.outdir import Outdir
+from feedrate.pipeline.outdir import Outdir, clear_other_receipts
 
 # A job imports only the module of its own step.
 _STEPS = {
     "scan_steps": ("list_source", "scan_part", "scan"),
-    "conversion_steps": ("recode", "prepare", "convert", "index", "verify_part", "verify"),
+    "conversion_steps": (
+        *("recode", "prepare", "convert", "index", "verify_part", "verify"),
+        "convert_all",
+    ),
     "transform_step": ("try_transform",),
     "timed_steps": ("bench",),
     "ranked_steps": ("final", "diagnose", "profile"),
     "report_steps": ("aggregate", "report"),
 }
-
-
-def _clear_other_receipts(receipt: Path) -> None:
-    """Receipts with other tokens describe what this job is about to replace."""
-    token = receipt.name.partition(".")[0]
-    for other in receipt.parent.iterdir():
-        if not other.name.lstrip(".").startswith(f"{token}."):
-            other.unlink(missing_ok=True)
 
 
 def _error_line(error: Exception, step: str, log: str) -> str:
@@ -55,11 +51,13 @@ def main(step: str, params_json: str, receipt: str, log: str, threads: str = "1"
     # A cancelled or preempted job clears up after itself.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
-        divert_to_log(Path(log), outdir.messages / error_file.name if cluster else None)
+        relayed = cluster or LIVE in os.environ
+        divert_to_log(Path(log), outdir.messages / error_file.name if relayed else None)
+        status(step.replace("_", " "), plain=False)
         outdir.lock("jobs", shared=True)
         plan_file.load()  # without locks, or after a wait in the queue, a later run may be at work
         error_file.unlink(missing_ok=True)  # that of an earlier attempt
-        _clear_other_receipts(Path(receipt))
+        clear_other_receipts(Path(receipt))
         module = next(module for module, steps in _STEPS.items() if step in steps)
         function = getattr(import_module(f"feedrate.pipeline.{module}"), step)
         write_json(Path(receipt), function(from_json(get_type_hints(function)["job"], params)))

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, is_dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_origin
 
 from feedrate.bench.plan import BenchOptions
 from feedrate.formats.variants import Variant
@@ -54,13 +54,23 @@ class RecodeParams(JobParams):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConvertParams(JobParams):
-    source: SourceParams
+class CopyParams:
     storage: str
     variant: Variant
     folder: str
-    all_folders: list[str]  # that the run writes
     recoded: list[str]  # the receipt of `recode`, if the variant needs it
+    receipt: str  # to write once it is finished
+
+    @property
+    def name(self) -> str:
+        return f"{self.storage}.{self.variant.folder}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvertParams(JobParams):
+    source: SourceParams
+    copies: list[CopyParams]
+    all_folders: list[str]  # that the run writes
     part: int
     parts: int
     verify_parts: int
@@ -76,8 +86,8 @@ class TimedParams(JobParams):
 
 @dataclass(frozen=True, kw_only=True)
 class BenchParams(TimedParams):
-    format: str
-    conversions: list[str]  # their receipts
+    conversions: dict[str, list[str]]  # their receipts, for each format that it times
+    receipts: dict[str, str]  # to write for each
     staged_from: str  # the storage that scratch is filled from
 
 
@@ -120,6 +130,8 @@ def from_json(cls: type[T], value: Any) -> T:
     """pydantic would do the same, but its import would slow every short job."""
     if cls is Path:
         return cls(value)  # type: ignore[call-arg]
+    if get_origin(cls) is list:
+        return [from_json(get_args(cls)[0], item) for item in value]  # type: ignore[return-value]
     if not is_dataclass(cls):
         return value
     return cls(**{f.name: from_json(f.type, value[f.name]) for f in fields(cls)})  # type: ignore[arg-type]

@@ -30,6 +30,14 @@ def trials_name(format: str) -> str:
     return f"benchmarks/{format}/trials.csv"
 
 
+def clear_other_receipts(receipt: Path) -> None:
+    """Receipts with other tokens describe what this job is about to replace."""
+    token = receipt.name.partition(".")[0]
+    for other in receipt.parent.glob("*"):
+        if not other.name.lstrip(".").startswith(f"{token}."):
+            other.unlink(missing_ok=True)
+
+
 def dataset_folders(locations: Iterable[Location]) -> list[Location]:
     """Each of our formats' folders, and those of plugins and variants that were made there."""
     folders = [location / name for location in locations for name in format_names()]
@@ -56,7 +64,8 @@ class Outdir:
         self.conversions = self.state / "conversions"
         self.loaders = self.state / "loaders.json"  # `feedrate loader` needs it and the summary
         self.errors = self.state / "errors"  # a file for each job that failed
-        self.messages = self.state / "said"  # what a cluster's jobs print, for the run to relay
+        self.messages = self.state / "said"  # what jobs print, for the run to relay
+        self.cache_memory = self.state / "cache_memory.json"  # as the first timed job found it
 
     def error(self, receipt: Path) -> Path:
         return self.errors / f"{receipt.parent.name}.{receipt.stem}"

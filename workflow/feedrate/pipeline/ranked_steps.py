@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from feedrate.bench.profile.profiler import NAMES, Folder, Profiler, ProfileResu
 from feedrate.bench.runner import Runner
 from feedrate.bench.session import Session
 from feedrate.bench.trials import TrialLog
-from feedrate.console import say
+from feedrate.console import say, status
 from feedrate.dataset.claim import is_in_place
 from feedrate.durable import read_json
 from feedrate.errors import FeedrateError, log_traceback, quoted
@@ -33,11 +34,12 @@ from feedrate.pipeline.conversion_steps import scanned_table
 from feedrate.pipeline.job_params import ProfileParams, RankedParams, Receipt
 from feedrate.pipeline.outdir import DIAGNOSE, FINAL, PROFILE, RECOMMENDATION, SUMMARY, trials_name
 from feedrate.pipeline.report_steps import read_results, source_size, target_for
-from feedrate.pipeline.timed_steps import closing_receipt, fitted_options, open_runner
+from feedrate.pipeline.timed_steps import fault_lines, fitted_options, open_runner, warn_of_load
 from feedrate.report import recommendation
+from feedrate.report.bottlenecks import raw_rate
 from feedrate.report.cell_lookup import find_cell
 from feedrate.report.diagnosis import failure_note
-from feedrate.report.statistics.drift import undecided
+from feedrate.report.statistics.racing import gain_is_open, undecided
 from feedrate.report.summary import Conversions, Summary, read_summary, summarise
 from feedrate.report.wording import pair, settings_text
 from feedrate.storage import locate
@@ -64,20 +66,25 @@ def _runner_for(
 ) -> Iterator[tuple[Runner, Summary]]:
     """A runner for these rows, and those of them whose copies could be staged."""
     needed = [copies[key] for key in dict.fromkeys(map(copy_key, rows))]
-    with open_runner(job, name, fitted_options(job, copies.values()), needed, data) as runner:
+    with open_runner(job, fitted_options(job, copies.values()), needed, {name: data}) as runner:
         yield runner, [row for row in rows if "refused" not in copies[copy_key(row)]]
 
 
 def final(job: RankedParams) -> Receipt:
-    """The formats were timed one after the other. Here their leaders take turns."""
+    """The leaders take turns until their differences are known."""
     trials, copies, cache = read_results(job, with_final=False)
-    rows = recommendation.finalists(_on_intact_copies(summarise(trials, copies, cache), copies))
-    data = [trials, [row["cell"] for row in rows]]
+    summary = summarise(trials, copies, cache)
+    rows = recommendation.finalists(_on_intact_copies(summary, copies))
+    cells, data = {row["cell"]: row for row in summary}, [trials, [row["cell"] for row in rows]]
+    decoding = (row for row in recommendation.unconverted(rows) if row["workload"] != "raw")
+    reading = {row["cell"]: rate for row in decoding if (rate := raw_rate(row, cells))}
     with _runner_for(job, FINAL, rows, copies, data) as (runner, rows):
         if rows:
-            say(f"final: {', '.join(dict.fromkeys(map(pair, rows)))}")
-        Session(runner).final({Cell.from_columns(r): r["settings"] for r in rows}, undecided)
-    return closing_receipt(runner.log)
+            status(f"final: {', '.join(dict.fromkeys(map(pair, rows)))}")
+        entered = {Cell.from_columns(row): row["settings"] for row in rows}
+        Session(runner).final(entered, partial(undecided, reading=reading))
+    warn_of_load(runner.log)
+    return {"faults": fault_lines(runner.log.faults)}
 
 
 def _pace(job: RankedParams, runner: Runner, rows: Summary, target: float) -> None:
@@ -87,11 +94,11 @@ def _pace(job: RankedParams, runner: Runner, rows: Summary, target: float) -> No
         trial = probing.paced(runner, row, target, full_epoch)
         row["utilisation"] = trial["utilisation"]
         found = trial["reason"] if trial["status"] != "ok" else f"{row['utilisation']:.0%}"
-        say(f"diagnose: utilisation with {pair(row)}: {found}")
+        status(f"diagnose: utilisation with {pair(row)}: {found}")
 
 
 def _chosen_cell(
-    job: RankedParams, choice: dict[str, Any], rows: Summary, copies: Conversions
+    job: RankedParams, choice: dict[str, Any], rows: Summary, copies: Conversions, memory: int
 ) -> changes.ChosenCell:
     scanned, table = read_json(Path(job.scan)), scanned_table(job)
     nearby = [row for row in rows if row["storage"] == choice["storage"]]
@@ -101,13 +108,13 @@ def _chosen_cell(
         table=table,
         split=next(s for s in table.splits if s.name == measured_split(scanned["splits"])),
         converted=not all(is_loose_files(row) or is_users_shards(row) for row in nearby),
-        fits_at=machine.memory() / scanned["source_files"] if job.options.cache == AUTO else 0.0,
+        fits_at=memory / scanned["source_files"] if job.options.cache == AUTO else 0.0,
         work=job.outdir.state / DIAGNOSE,
     )
 
 
 def _measure(job: RankedParams, runner: Runner, rows: Summary, copies: Conversions) -> None:
-    say("diagnose: the ceilings of storage, decoding and handing over")
+    status("diagnose: the ceilings of storage, decoding and handing over")
     probing.ceilings(runner, rows)
     if not (ranked := recommendation.deciding(rows)):
         return
@@ -115,12 +122,14 @@ def _measure(job: RankedParams, runner: Runner, rows: Summary, copies: Conversio
     if target and ranked[0]["workload"] != "raw":
         _pace(job, runner, ranked, target)
     choice, _ = recommendation.pick(ranked, target)
-    say(f"diagnose: {pair(choice)} on fewer cores, and with one thing changed")
+    status(f"diagnose: {pair(choice)} on fewer cores, and with one thing changed")
     probing.scaling(runner, choice)
     others = [row for row in ranked if row["loader"] != OURS]
     if others and runner.options.budget.rounds > 1:
         probing.scaling(runner, recommendation.pick(others, target)[0])
-    changes.try_changes(runner, _chosen_cell(job, choice, ranked, copies))
+    changes.try_changes(
+        runner, _chosen_cell(job, choice, ranked, copies, runner.options.memory), gain_is_open
+    )
 
 
 def _diagnose(job: RankedParams) -> None:
@@ -132,6 +141,7 @@ def _diagnose(job: RankedParams) -> None:
     with _runner_for(job, DIAGNOSE, rows, copies, trials) as (runner, rows):
         # Another target is a new question, and what failed gets another try.
         runner.log.keep(lambda t: t["stage"] != labels.PACED and t["status"] == "ok")
+        runner.log.save()
         _measure(job, runner, rows, copies)
         for trial in (trial for trial in runner.log.rows if trial["status"] in FAULTS):
             say(f"warning: {failure_note(trial)}")
@@ -191,7 +201,7 @@ def profile(job: ProfileParams) -> Receipt:
     folder.refuse_foreign()
 
     options = replace(fitted_options(job, copies.values()), nodes=1)
-    with open_runner(job, PROFILE, options, [copy], None) as runner:
+    with open_runner(job, options, [copy], {PROFILE: None}) as runner:
         if "refused" in copy:
             raise FeedrateError(f"{copy_name(copy)} cannot be staged: {copy['refused']}.")
         profiler = Profiler(options.budget.ceiling_s * _PROFILE_DURATION, runner.timeout)

@@ -142,6 +142,7 @@ def report(job: ReportParams) -> Receipt:
         "settings": functions | {"target_rate": answer["target_rate"]},
         "undecoded": _any_benchmark(job).get("undecoded", {}),
         "windows": _any_benchmark(job)["windows"],
+        "cache_memory": _any_benchmark(job).get("cache_memory", trials[-1]["memory_bytes"]),
         "findings": findings(summary, answer["cell"], diagnosis, speed, answer["target_rate"]),
         "waits": {t["cell"]: t["waits_ms"] for t in trials if t["waits_ms"]},
         "drift": drift(trials),

@@ -47,12 +47,14 @@ def _seconds(run: Run, step: str) -> float:
     if step == "scan":
         restaged = 0 if run.scan.summary.loose else records * size  # as text and ragged arrays are
         return run.scan.summary.files * _SERIAL_RECORD_S + restaged / _BYTES_PER_S
+    copies = len(run.convert.pending)
     if step in ("prepare", "index"):
         zips = any(variant.store == "zip" for variant in run.settings.variants.values())
-        return records * (_SERIAL_RECORD_S + (size / _BYTES_PER_S if zips else 0))
-    passes = {"recode": 1, "verify_part": 3 / run.convert.parts}.get(step, 1 / run.convert.parts)
+        return records * (copies * _SERIAL_RECORD_S + (size / _BYTES_PER_S if zips else 0))
+    share = copies / run.convert.parts
+    passes = {"recode": 1, "verify_part": 3 * share}.get(step, share)
     if step == "convert" and _has_plugins(run):
-        passes = 3  # one job writes all of a plugin's copy, and reads it back
+        passes += 3  # one job writes all of a plugin's copy, and reads it back
     return passes * records * (_RECORD_S + size / _BYTES_PER_S)
 
 

@@ -88,22 +88,22 @@ class Run(Context):
         """Snakemake does not remake a missing file in mid-chain unless a target lists it."""
         return [
             self.scan.receipt,
-            *self.convert.verified(*self.benchmarked),
-            *self.bench.required,
+            *self.convert.made(*self.benchmarked),
+            *self.bench.made,
             *self.bench.required_final,
             *self.bench.required_diagnosis,
             self.report_receipt("report"),
             *map(self.output, (REPORT, MARKDOWN, CONTACT_SHEET)),
         ]
 
-    def job(self, step: str, format: str = "") -> Callable[[Any], str]:
+    def job(self, step: str, *formats: str) -> Callable[[Any], str]:
         """A rule's `params`. A function, or Snakemake would take JSON's braces for wildcards."""
         params: dict[str, Callable[[Any], JobParams]] = {
             "scan": self.scan.params,
             "recode": self.convert.recode_params,
             "convert": self.convert.params,
             "try_transform": lambda _: self.bench.timed_params(),
-            "bench": lambda _: self.bench.params(format),
+            "bench": lambda _: self.bench.params(*formats),
             "final": lambda _: self.bench.ranked_params(),
             "diagnose": lambda _: self.bench.ranked_params(),
             "profile": lambda _: self.bench.profile_params(),

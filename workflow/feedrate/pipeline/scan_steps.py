@@ -92,8 +92,10 @@ def list_source(job: ScanParams) -> Receipt:
     summary = inventory.summary
     if receipt["downloaded"]:  # no dataset may point at our own download
         summary = replace(summary, loose=False)
-    if line := check_and_estimate(Run.from_json(plan_file.load(), summary)):
+    line, seconds = check_and_estimate(Run.from_json(plan_file.load(), summary))
+    if line:
         say(f"feedrate: {line}")
+        console.expect(seconds)
     return receipt | {"survey": summary.to_json()}
 
 

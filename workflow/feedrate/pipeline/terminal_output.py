@@ -1,13 +1,9 @@
-"""What Snakemake's own process shows: its log, the messages of cluster jobs, and the last lines."""
+"""What Snakemake's own process shows: what matters of its log, and the last lines."""
 
 import logging
 import os
 import re
-import shutil
-import threading
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from feedrate import console
@@ -19,14 +15,17 @@ from feedrate.pipeline.outdir import REPORT
 from feedrate.pipeline.run import Run
 from feedrate.records.filenames import MANIFEST
 
-# Four lines a job would bury the progress, and no option hides only those.
-_PROGRESS = ("Select jobs to execute", "Execute ", "Finished jobid", "No job memory")
+# These would bury our own progress, and no option hides only them.
+_ROUTINE = re.compile(
+    "Assuming unrestricted|Building DAG|Using shell|Provided |Rules claiming more|Job stats:"
+    "|Conda environments: ignored|Updating checkpoint|DAG of jobs will|No job memory"
+    "|Select jobs to execute|Execute |Finished jobid|Complete log|Elapsed time"
+)
 _AFTER_A_FAILURE = re.compile(
     r"Exiting because a job execution failed|Removing output files of failed job"
     r"|WorkflowError:\s+At least one job did not complete"
 )
 _OUR_COMMAND = re.compile(r"CalledProcessError.*\}; +step \w+ ", re.DOTALL)
-_RELAY_EVERY_S = 2.0
 
 
 class FailedJobs(logging.Filter):
@@ -51,12 +50,16 @@ class FailedJobs(logging.Filter):
         return True
 
     def is_shown(self, record: logging.LogRecord) -> bool:
+        from snakemake.logging import LogEvent
+
+        if vars(record).get("event") in (LogEvent.PROGRESS, LogEvent.WORKFLOW_STARTED):
+            return False
         text = str(record.msg)
         explained = _OUR_COMMAND.search(text) or (self.reports and _AFTER_A_FAILURE.match(text))
-        return not (explained or text.startswith(_PROGRESS))
+        return not (explained or _ROUTINE.match(text))
 
 
-def filter_log(receipts: Path) -> FailedJobs:
+def filter_log(receipts: Path, before_a_line: Callable[[], None] | None) -> FailedJobs:
     """Only on the terminal. Snakemake's log file keeps everything."""
     from snakemake.logging import logger
 
@@ -65,47 +68,18 @@ def filter_log(receipts: Path) -> FailedJobs:
         is_file = isinstance(handler, logging.FileHandler)
         if isinstance(handler, logging.StreamHandler) and not is_file:
             handler.addFilter(failed.is_shown)
+            if before_a_line:
+                handler.addFilter(lambda _: before_a_line() or True)
     return failed
-
-
-class MessageRelay:
-    """Each job of a cluster writes what it says to a file, which is followed here."""
-
-    def __init__(self, folder: Path) -> None:
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True, exist_ok=True)
-        self._folder, self._seen = folder, defaultdict[str, int](int)
-        self._ended = threading.Event()
-        self._thread = threading.Thread(target=self._follow, daemon=True)
-        self._thread.start()
-
-    def _follow(self) -> None:
-        while not self._ended.wait(_RELAY_EVERY_S):
-            self._show()
-        self._show()
-
-    def _show(self) -> None:
-        with suppress(OSError):
-            found = [(entry.stat(), entry.path) for entry in os.scandir(self._folder)]
-            for status, path in sorted(found, key=lambda pair: pair[0].st_mtime_ns):
-                if status.st_size > self._seen[path]:
-                    with open(path, "rb") as file:
-                        file.seek(self._seen[path])
-                        lines, end, _ = file.read().rpartition(b"\n")
-                    self._seen[path] += len(lines + end)
-                    if end:
-                        say(lines.decode(errors="replace"))
-
-    def close(self) -> None:
-        self._ended.set()
-        self._thread.join()
 
 
 def faults(run: Run) -> list[str]:
     receipts = (
         read_json(Path(path)) or {} for path in (*run.bench.required, *run.bench.required_final)
     )
-    return [fault for receipt in receipts for fault in receipt.get("faults", [])]
+    copies = (read_json(Path(path)) or {} for path in run.convert.verified(*run.converted))
+    failed = [f"{copy_name(copy)}: {copy['refused']}" for copy in copies if "failed" in copy]
+    return failed + [fault for receipt in receipts for fault in receipt.get("faults", [])]
 
 
 def _errors(run: Run, failed_jobs: Mapping[Path, str]) -> list[str]:
@@ -131,7 +105,7 @@ def show_last_lines(run: Run, failed_jobs: Mapping[Path, str]) -> None:
     lines = [*(report["lines"] if shown else ["", *_copies(run)]), *_stale(run, bool(report))]
     if failed := faults(run):
         lines += ["", *(f"feedrate: {fault}" for fault in failed)]
-        lines.append("The same command retries these cells.")
+        lines.append("The same command retries these.")
     if errors := _errors(run, failed_jobs):
         lines += ["", *errors]
     if shown:
@@ -143,6 +117,8 @@ def show_last_lines(run: Run, failed_jobs: Mapping[Path, str]) -> None:
 def _copies(run: Run) -> Iterator[str]:
     receipts = (read_json(Path(path)) for path in run.convert.verified(*run.converted))
     for receipt in filter(None, receipts):
+        if "failed" in receipt:
+            continue
         if "refused" in receipt:
             yield f"{copy_name(receipt)}: unsupported: {receipt['refused']}"
         else:

@@ -1,33 +1,34 @@
 """The step `bench`, and what all timed steps share. Each has its nodes and the storage alone."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from feedrate import console, machine
-from feedrate.bench.cells import CopyKey, copy_key, copy_name, describe
+from feedrate.bench.cells import CopyKey, copy_key, copy_name, describe, measured_split
 from feedrate.bench.plan import BenchOptions
 from feedrate.bench.ranks import RankCall, RankGroup
 from feedrate.bench.runner import Runner
 from feedrate.bench.scratch_copy import Staged, stage
 from feedrate.bench.session import Session
 from feedrate.bench.timing.usage import BUSY
-from feedrate.bench.trials import TrialLog, environment, hardware, other_load
+from feedrate.bench.trials import Trial, TrialLog, environment, hardware, other_load
 from feedrate.config import TIMEOUT_S
 from feedrate.console import say
-from feedrate.durable import fingerprint, read_json
+from feedrate.durable import fingerprint, read_json, write_json
 from feedrate.errors import FeedrateError, Unsupported
 from feedrate.pipeline import description
 from feedrate.pipeline.guards import check_outside
 from feedrate.pipeline.job_params import BenchParams, Receipt, TimedParams
-from feedrate.pipeline.outdir import TABLE, trials_name
+from feedrate.pipeline.outdir import TABLE, clear_other_receipts, trials_name
 from feedrate.plugins import environments
 from feedrate.plugins.registry import plugins
 from feedrate.records.table import Table
 from feedrate.records.windows import ReadOptions
+from feedrate.report.statistics.racing import may_win
 from feedrate.storage import Location, locate
 from feedrate.storage.scratch import Scratch
 
@@ -40,7 +41,18 @@ def fitted_options(job: TimedParams, copies: Iterable[Copy]) -> BenchOptions:
     files, frames = scanned["source_files"], view.frames if scanned["noun"] == "frame" else 0
     sizes = {c["images"]: files * c["record_bytes"] for c in copies if "record_bytes" in c}
     options = job.options.for_samples(scanned["bytes"] / scanned["records"], frames)
-    return options.on_a_machine(machine.memory(), sizes)
+    splits, scale = scanned["splits"], 1 + scanned["left_out"] / scanned["records"]
+    options = replace(options, source_records=round(scale * splits[measured_split(splits)]))
+    return options.on_a_machine(_cache_memory(job), sizes)
+
+
+def _cache_memory(job: TimedParams) -> int:
+    """It changes from moment to moment, and all jobs must agree on whether the source fits."""
+    key, noted = fingerprint(job.scan, hardware(environment())), read_json(job.outdir.cache_memory)
+    if key not in (noted := noted or {}):
+        noted[key] = machine.cache_memory()
+        write_json(job.outdir.cache_memory, noted)
+    return noted[key]
 
 
 def _stage(copy: Copy, staged: Staged, stagers: RankGroup | None) -> None:
@@ -60,15 +72,23 @@ def _stage(copy: Copy, staged: Staged, stagers: RankGroup | None) -> None:
         say(f"{copy['storage']}: {copy_name(copy)} staged in {console.duration(copy['stage_s'])}")
 
 
+def _open_log(job: TimedParams, data: Mapping[str, Any]) -> TrialLog:
+    device, names = job.options.device, job.options.loaders
+    loaders = [*map(environments.state, filter(None, map(plugins().get, names)))]
+    shared = (asdict(job.options), job.code, hardware(environment(device)), *loaders)
+    files = {n: (job.outdir.output(trials_name(n)), fingerprint(data[n], *shared)) for n in data}
+    log = TrialLog(*files.pop(next(iter(data))), device)
+    for format, file in files.items():
+        log.attach(format, *file)
+    return log
+
+
 @contextmanager
 def open_runner(
-    job: TimedParams, name: str, options: BenchOptions, copies: list[Copy], data: Any
+    job: TimedParams, options: BenchOptions, copies: list[Copy], data: Mapping[str, Any]
 ) -> Iterator[Runner]:
-    loaders = map(environments.state, filter(None, map(plugins().get, options.loaders)))
-    conditions = fingerprint(
-        data, asdict(job.options), job.code, hardware(environment(options.device)), *loaders
-    )
-    log = TrialLog(job.outdir.output(trials_name(name)), conditions, options.device)
+    """`data` has what the trials depend on, by the name of their log."""
+    log = _open_log(job, data)
     timeout = float(os.environ.get("FEEDRATE_TIMEOUT", TIMEOUT_S))
     folders: dict[CopyKey, Location | Staged] = {copy_key(c): locate(c["folder"]) for c in copies}
     to_stage = [c for c in copies if c["storage"] in job.scratches and "refused" not in c]
@@ -86,30 +106,40 @@ def open_runner(
         yield stack.enter_context(closing(Runner(log, folders, options, timeout)))
 
 
-def closing_receipt(log: TrialLog) -> Receipt:
+def warn_of_load(log: TrialLog) -> None:
     if (load := other_load(log.rows)) > BUSY:
         say(f"warning: other programs used {load:.0%} of the processors during these trials")
-    faults = (f"{describe(row)}: {row['status']}: {row['reason']}" for row in log.faults)
-    return {"faults": [*dict.fromkeys(faults)]}
+
+
+def fault_lines(faults: Iterable[Trial]) -> list[str]:
+    return [*dict.fromkeys(f"{describe(row)}: {row['status']}: {row['reason']}" for row in faults)]
 
 
 def bench(job: BenchParams) -> Receipt:
-    copies = [read_json(Path(path)) for path in job.conversions]
-    originals = [copy for copy in copies if copy["storage"] == job.staged_from]
-    copies += [copy | {"storage": name} for name in job.scratches for copy in originals]
-    data = [(copy_key(copy), copy["folder"], copy.get("writing")) for copy in copies]
-    options = fitted_options(job, copies)
-    table = Table(job.outdir.path / TABLE)
+    """Writes each format's receipt. For a job of one format, that is its own."""
+    by_format, data = dict[str, list[Copy]](), dict[str, Any]()
+    for format, paths in job.conversions.items():
+        clear_other_receipts(Path(job.receipts[format]))
+        own = by_format[format] = [read_json(Path(path)) for path in paths]
+        originals = [copy for copy in own if copy["storage"] == job.staged_from]
+        own += [copy | {"storage": name} for name in job.scratches for copy in originals]
+        data[format] = [[(copy_key(c), c["folder"], c.get("writing")) for c in own], job.scratches]
+    copies = [copy for own in by_format.values() for copy in own]
+    options, table = fitted_options(job, copies), Table(job.outdir.path / TABLE)
     description.check_decodable(table.schema, options)
-    with open_runner(job, job.format, options, copies, [data, job.scratches]) as runner:
+    with open_runner(job, options, copies, data) as runner:
         session = Session(runner)
         for copy in (copy for copy in copies if "refused" in copy):
             session.refuse(copy_key(copy), copy["images"], copy["refused"])
-        session.measure({copy_key(c): c["images"] for c in copies if "refused" not in c})
-    return {
-        "copies": copies,
+        session.measure({copy_key(c): c["images"] for c in copies if "refused" not in c}, may_win)
+    warn_of_load(runner.log)
+    shared = {
         "cache": options.cache,
+        "cache_memory": options.memory,
         "windows": description.windows(table, ReadOptions(**options.view)),
         "undecoded": description.undecoded(table.schema, options),
-        **closing_receipt(runner.log),
     }
+    for format, own in by_format.items():
+        faults = fault_lines(row for row in runner.log.faults if row["format"] == format)
+        write_json(Path(job.receipts[format]), shared | {"copies": own, "faults": faults})
+    return read_json(job.receipt) or {}

@@ -151,7 +151,8 @@ def blocks(
     fields = table.schema.fields if fields is None else fields
     payloads, step = [field for field in fields if field.payload], _VALUES // max(len(fields), 1)
     # On S3, requests must stay in flight from one read to the next.
-    remote = None if isinstance(table.root, Path) else table.records(start, stop, payloads)
+    is_local = isinstance(table.root, Path) and not table.spool
+    remote = None if is_local else table.records(start, stop, payloads)
     for group in table.blocks(start, stop, [name for f in fields for name in columns_of(f)]):
         for columns in (group.slice(first, step) for first in range(0, len(group), step)):
             source = remote or {

@@ -4,7 +4,7 @@ import builtins
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
@@ -125,6 +125,7 @@ class Table:
         self._prefix = os.fsencode(f"{root}/")  # spares making a Path for each payload
         self._last: tuple[Any, Any] = (None, None)  # small shards share a row group
         self.borrowed = False  # the root is our own download, which no dataset may point at
+        self.spool: Callable[[Origin], builtins.bytes] | None = None  # see `dataset/spool.py`
         with self._open() as file:
             self._footer = pq.read_metadata(file)
         about = json.loads(self._footer.metadata[b"feedrate"])
@@ -223,7 +224,7 @@ class Table:
                 if name in wanted
             }
 
-        return in_order(filled, self.rows(start, stop), concurrency(self.root))
+        return in_order(filled, self.rows(start, stop), 1 if self.spool else concurrency(self.root))
 
     def fetch(self, origin: Origin) -> builtins.bytes:
         """One payload, checked against the scan."""
@@ -233,7 +234,7 @@ class Table:
         elif isinstance(self.root, S3Path):
             path = self.root / os.fsdecode(origin.path)
         try:
-            data = _read(path, origin)
+            data = self.spool(origin) if self.spool else _read(path, origin)
         except OSError as error:
             problem = f"cannot be read any more ({error.strerror})"
         else:

@@ -8,7 +8,13 @@ from feedrate import console
 from feedrate.adapters.contract import BUFFER, PARALLELISM
 from feedrate.bench.cells import Row, copy_key, is_baseline, takes_shard_size
 from feedrate.bench.check.shuffling import LEAST_QUALITY
-from feedrate.report.bottlenecks import BOTTLENECKS, OVERHEAD, STORAGE_LIMITS, why_no_ceilings
+from feedrate.report.bottlenecks import (
+    BOTTLENECKS,
+    OVERHEAD,
+    STORAGE_LIMITS,
+    WASTE,
+    why_no_ceilings,
+)
 from feedrate.report.diagnosis import Findings, TriedChange
 from feedrate.report.recommendation import (
     LEAST_UTILISATION,
@@ -17,6 +23,7 @@ from feedrate.report.recommendation import (
     has_headroom,
     unconverted,
 )
+from feedrate.report.statistics.racing import LEAST_GAIN
 from feedrate.report.statistics.ties import CLOSE
 from feedrate.report.summary import WEAK, Summary
 from feedrate.report.wording import (
@@ -31,6 +38,8 @@ from feedrate.report.wording import (
 Reply = tuple[str, str] | tuple[str, str, bool]  # the fields of an `Answer` after its question
 
 _UNDIAGNOSED = "Not measured.", "A whole run with diagnose=true measures it."
+_CANNOT_TELL = "Cannot tell."
+_MEASURE_LONGER = "To decide, run preset=thorough on a quiet machine."
 _NOISY = 1.25  # a cell so far above its ceiling shows that one of them was disturbed
 
 
@@ -106,8 +115,7 @@ def _conversion(run: _Context) -> Reply:
             less = (choice["utilisation"] or 0) >= CLOSE * before
             short = "Yes: your model stalls less." if less else "Hardly."
             return short, f"{stalled} {_cost_text(cost)}"
-        sure = "Probably" if baseline["cell"] in run.recommendation["ties"] else "Yes"
-        return f"{sure}: {gain:.2f}× {copy_text(baseline)}.", _cost_text(cost)
+        return f"Yes: {gain:.2f}× {copy_text(baseline)}.", _cost_text(cost)
     if run.target and feeds(choice, run.target):
         already = f"{copy_text(choice)} already meet your target of {rate_text(run.target)}"
         return "No: do not convert.", _sentence(f"{already}, so a faster format would only wait")
@@ -115,9 +123,14 @@ def _conversion(run: _Context) -> Reply:
         return "No: do not convert.", "No format that was paced kept your model clearly busier."
     if others := [row for row in run.ranked if row["format"] != choice["format"]]:
         best = f"the best, {pair_text(others[0])}, gave {rate_text(others[0]['samples_per_s'])}"
+        gain = others[0]["samples_per_s"] / choice["samples_per_s"]
+        if gain >= LEAST_GAIN:
+            seems = f"{pair_text(others[0])} gave {gain:.2f}×, but that may be noise"
+            return _CANNOT_TELL, f"{_sentence(seems)} {_MEASURE_LONGER}"
         return "No.", f"No converted format was clearly faster: {best}."
     for tried in run.changes("format"):
         short = f"Yes: about {tried.gain:.2f}×." if tried.helps else "Hardly."
+        short = _CANNOT_TELL if tried.gain >= LEAST_GAIN and not tried.helps else short
         found = f"In a trial, {tried.words} gave {tried.gain:.2f}×."
         return short, f"{found} To rank it, use {tried.config}.", tried.helps
     return "Unknown.", "No converted format has a result here."
@@ -127,6 +140,8 @@ def _ceiling_text(row: Row) -> str:
     name = row["bottleneck"]
     if name == OVERHEAD:
         return f"{rate_text(row['samples_per_s'])} is under half of what its ceilings allow"
+    if name == WASTE:
+        return f"it reads {row['read_per_byte']:.1f} bytes for each that it delivers"
     if not (ceiling := row[f"{name}_per_s"]):
         return f"it gives {rate_text(row['samples_per_s'])}"
     alone = rate_text(ceiling)
@@ -167,6 +182,9 @@ def _speedups(run: _Context) -> tuple[str, str]:
         if others:
             detail += f" {_sentence(f'{others[0].words} gave {others[0].gain:.1f}×')}"
         return _sentence(f"{best.words}: {best.gain:.1f}×"), detail
+    for change in (change for change in findings.changes if change.gain >= LEAST_GAIN):
+        seems = f"{change.words} gave {change.gain:.2f}×, but that may be noise"
+        return _CANNOT_TELL, f"{_sentence(seems)} {_MEASURE_LONGER}"
     details, scales = list[str](), False
     if len(points) > 1:
         (fewer, _, slower), (cores, _, rate) = points[-2:]
@@ -174,7 +192,7 @@ def _speedups(run: _Context) -> tuple[str, str]:
         details.append(f"{cores} cores gave {rate / slower:.2f}× the rate of {fewer}{alone}.")
         scales = rate / slower >= (cores / fewer) ** 0.5
     if tried := "; ".join(f"{change.words} gave {change.gain:.2f}×" for change in findings.changes):
-        details.append(f"Too small or too unsure a gain: {tried}.")
+        details.append(f"Too small a gain: {tried}.")
     if not details:
         return ("Unknown.", "No change could be tried.") if findings.notes else _UNDIAGNOSED
     scales &= run.choice["bottleneck"] not in STORAGE_LIMITS

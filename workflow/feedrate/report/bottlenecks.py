@@ -22,7 +22,11 @@ Ceilings = dict[tuple[Any, ...], Trial]
 
 STORAGE_LIMITS = ("bandwidth", "requests")
 OVERHEAD = "overhead"  # the bottleneck of a cell that is far below all its limits
-BOTTLENECKS = LIMITS | {OVERHEAD: "the loader's own work for each sample"}
+WASTE = "waste"  # that of a cell whose reading is slow because it reads too much
+BOTTLENECKS = LIMITS | {
+    OVERHEAD: "the loader's own work for each sample",
+    WASTE: "reading bytes that are not delivered",
+}
 
 _NO_GPU_CEILINGS = (
     "Where the GPU does part of a loader's work, decoding and handing over cannot be timed apart, "
@@ -33,6 +37,7 @@ _NO_PLUGIN_CEILINGS = (
 )
 _NEAR = 0.5  # of a ceiling: from here on, it is what holds a cell back
 _NOT_BOUND = 1.25  # a cell so far above a storage's ceiling reads less than it delivers
+_WASTEFUL = 1.5  # bytes read for each that is delivered
 _WARM_SPEEDUP = 1.5  # past this, a cold read is waiting for the storage
 
 
@@ -69,7 +74,7 @@ def _storage_ceilings(row: Row, ceilings: Ceilings) -> dict[str, float]:
     return {k: v for k, v in limits.items() if one_node and row["samples_per_s"] < _NOT_BOUND * v}
 
 
-def _raw_rate(row: Row, cells: dict[str, Row], **changed: Any) -> float | None:
+def raw_rate(row: Row, cells: dict[str, Row], **changed: Any) -> float | None:
     """The rate of the same cell when it only reads."""
     twin = cells.get(replace(Cell.from_columns(row), workload="raw", device=CPU, **changed).id)
     return twin["samples_per_s"] if twin else None
@@ -77,11 +82,13 @@ def _raw_rate(row: Row, cells: dict[str, Row], **changed: Any) -> float | None:
 
 def _reading_bottleneck(row: Row, storage: dict[str, float], cells: dict[str, Row]) -> str:
     """Whether slow reading is the storage's doing, or the reader's."""
+    if (row["read_per_byte"] or 0) >= _WASTEFUL:
+        return WASTE
     if not storage:
         return "reading"
     lowest = min(storage, key=storage.__getitem__)
-    rate = _raw_rate(row, cells) or row["samples_per_s"]
-    waits = row["cache"] == COLD and (_raw_rate(row, cells, cache=WARM) or 0) > _WARM_SPEEDUP * rate
+    rate = raw_rate(row, cells) or row["samples_per_s"]
+    waits = row["cache"] == COLD and (raw_rate(row, cells, cache=WARM) or 0) > _WARM_SPEEDUP * rate
     # With a request for every sample, the wait for each sets the rate long before their ceiling.
     if (row["first_epoch_requests"] or 0) >= _NEAR * row["epoch_samples"] and "requests" in storage:
         waits = True
@@ -128,7 +135,7 @@ def add_bottlenecks(
         if not ceilings:
             continue
         limits = _storage_ceilings(row, ceilings)
-        if row["workload"] != "raw" and (reading := _raw_rate(row, cells)):
+        if row["workload"] != "raw" and (reading := raw_rate(row, cells)):
             limits["reading"] = reading
         # Handing over was measured with one consumer, and each rank is one.
         handed = hands_over(row) and row["world_size"] <= (row["nodes"] or 1)

@@ -10,14 +10,16 @@ from feedrate.adapters.contract import PARALLELISM
 from feedrate.bench.cells import FAULTS, UNKNOWN, Row
 from feedrate.bench.diagnosis import labels
 from feedrate.bench.diagnosis.probing import explained, labelled, trial_format
-from feedrate.bench.trials import Trial
+from feedrate.bench.trials import Trial, is_disturbed
 from feedrate.formats.variants import ORIGINAL
 from feedrate.report.bottlenecks import measured_ceilings, why_no_ceilings
 from feedrate.report.statistics import intervals
+from feedrate.report.statistics.drift import counted
+from feedrate.report.statistics.racing import LEAST_GAIN
+from feedrate.report.statistics.ties import BEYOND_LOAD, beats
 from feedrate.report.summary import Summary
 from feedrate.report.wording import pair
 
-_LEAST_GAIN = 1.1
 _CEILINGS = {
     labels.BANDWIDTH: ("Bandwidth of", "Large reads in order, on every core."),
     labels.OPENS: ("Opening files on", "Opens loose files at random, and reads 4 KB of each."),
@@ -113,7 +115,7 @@ def _changes(row: Row, diagnosis: Sequence[Trial]) -> Iterator[TriedChange]:
         if trial["stage"] == labels.CHANGE and trial["cell"] == labelled(row, trial["sweep"]).id:
             by_label[trial["sweep"]].append(trial)
     rounds = {
-        label: intervals.Rounds.of(trials)
+        label: intervals.Rounds.of(counted(trials))
         for label, trials in by_label.items()
         if all(trial["status"] == "ok" for trial in trials)
     }
@@ -125,6 +127,10 @@ def _changes(row: Row, diagnosis: Sequence[Trial]) -> Iterator[TriedChange]:
         gain = found[label].rate / unchanged.rate
         low, high = intervals.ratio_interval(found[label], unchanged) or (None, None)
         kind, words, config = describe_change(label, row)
+        both = counted(by_label[label]) + counted(by_label[labels.UNCHANGED])
+        disturbed = any(is_disturbed(trial, trial["cache"]) for trial in both)
+        sure = (low or 0) > (BEYOND_LOAD if disturbed else 1) and beats(found[label], unchanged)
+        sure &= all(trial["projected"] is not False for trial in both)
         yield TriedChange(
             kind=kind,
             words=words,
@@ -133,7 +139,7 @@ def _changes(row: Row, diagnosis: Sequence[Trial]) -> Iterator[TriedChange]:
             gain_ci_high=high,
             samples_per_s=gain * row["samples_per_s"],
             config=config,
-            helps=gain >= _LEAST_GAIN and (low or 0) > 1,
+            helps=gain >= LEAST_GAIN and sure,
             lossy=kind == "images",
         )
 

@@ -45,6 +45,8 @@ def _failures(summary: Summary) -> Iterator[str]:
 
 
 def _blocks(summary: Summary, verdict: Verdict, facts: dict[str, Any]) -> Iterator[str]:
+    if verdict.spoiled:
+        yield f"**{_text(verdict.spoiled)}**"
     yield f"## {_text(verdict.headline)}"
     source = "generated pictures" if facts["demo"] else facts["source"]
     yield _text(f"feedrate report on {source}: {wording.dataset_line(facts)}.")

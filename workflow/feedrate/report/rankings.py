@@ -7,7 +7,7 @@ from feedrate.adapters import CPU, NO_PAIR
 from feedrate.adapters.access import SEQUENTIAL, SHUFFLED, SINGLE
 from feedrate.bench.cells import UNKNOWN, Cell, Row, ranks_text
 from feedrate.bench.plan import CACHED
-from feedrate.report.summary import WEAK, Summary
+from feedrate.report.summary import UNPROJECTED, WEAK, Summary
 from feedrate.workloads import WORKLOAD_ORDER
 
 _TITLES = {"train": "Training", "eval": "Evaluation", "raw": "Reading alone"}
@@ -53,7 +53,11 @@ class Ranking:
         cell = Cell.from_columns(self.first)
         words = self.first["ranking"].removeprefix(f"{cell.storage}.{cell.work}").split(".")
         images = f"lossy {cell.images}" if cell.lossy else cell.images
-        names = {WEAK: "weakly shuffled", cell.images: images}
+        names = {
+            WEAK: "weakly shuffled",
+            UNPROJECTED: "not for the whole source",
+            cell.images: images,
+        }
         return ", ".join(names.get(word, word) for word in words if word)
 
     @property

@@ -14,7 +14,8 @@ from feedrate.bench.cells import (
     is_users_shards,
     is_yours,
 )
-from feedrate.report.statistics.ties import CLOSE, LARGE_LEAD, ties_with
+from feedrate.report.statistics.racing import LEAST_GAIN
+from feedrate.report.statistics.ties import CLOSE, LARGE_LEAD, is_sure_lead, ties_with
 from feedrate.report.summary import Summary
 
 LEAST_UTILISATION = 0.9  # MLPerf Storage's least utilisation of an accelerator
@@ -92,13 +93,15 @@ def _sufficient(rows: Summary, target: float) -> Summary:
 def pick(rows: Summary, target: float | None = None) -> tuple[Row, Summary]:
     """The fastest; among ties, no conversion, then less CPU, then less disk. And the other ties.
 
-    With a target, data that meets it as it stands wins, however fast the others are.
+    Data is converted only for a lead that is sure. With a target, data that meets it as it stands
+    wins, however fast the others are.
     """
     leader, tied = rows[0], [row for row in rows if ties_with(rows[0], row)]
     # Noisy rounds tie with anything, which is no reason to give up a large lead.
     near = [r for r in tied if r["samples_per_s"] > leader["samples_per_s"] / LARGE_LEAD]
-    as_is = {row["cell"] for row in unconverted(rows)}
-    choice = _cheapest([row for row in near if row["cell"] in as_is] or near or [leader])
+    as_is = unconverted(rows)
+    worth = [row for row in near or [leader] if not as_is or is_sure_lead(row, as_is[0])]
+    choice = _cheapest([row for row in near if row in as_is] or worth or as_is[:1])
     enough = _sufficient(rows, target) if target else []
     if enough and choice not in enough:
         choice = enough[0]
@@ -121,9 +124,21 @@ def contenders(rows: Summary) -> Summary:
 
 
 def finalists(summary: Summary) -> Summary:
-    chosen = [row for rows in by_storage(summary).values() for row in _finalists(rows)]
-    chosen += [row for row in summary if is_yours(row) and row["status"] == "ok"]
-    return chosen if len(chosen) > 1 else []
+    yours = [row for row in summary if is_yours(row) and row["status"] == "ok"]
+    storages = [*by_storage(summary).values()]
+    if all(rows[0]["tuned"] for rows in storages):
+        chosen = [row for rows in storages for row in _finalists(rows)]
+    elif any(map(_conversion_leads, storages)):
+        chosen = _unique([row for rows in storages for row in (rows[0], *unconverted(rows)[:1])])
+    else:
+        chosen = [(unconverted(rows) or rows)[0] for rows in storages] if yours else []
+    return chosen + yours if len(chosen + yours) > 1 else []
+
+
+def _conversion_leads(rows: Summary) -> bool:
+    """After single rounds, only a lead that would become advice is measured again."""
+    as_is = unconverted(rows)[:1]
+    return any(rows[0]["samples_per_s"] >= LEAST_GAIN * row["samples_per_s"] for row in as_is)
 
 
 def by_storage(summary: Summary) -> dict[str, Summary]:

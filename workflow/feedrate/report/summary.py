@@ -23,7 +23,7 @@ from feedrate.bench.cells import (
     is_yours,
 )
 from feedrate.bench.check import shuffling
-from feedrate.bench.trials import TRAFFIC, Trial, hardware
+from feedrate.bench.trials import TRAFFIC, Trial, hardware, is_disturbed
 from feedrate.durable import write_text
 from feedrate.formats.variants import ORIGINAL
 from feedrate.report.statistics import drift, intervals, ties
@@ -33,7 +33,7 @@ from feedrate.workloads import WORKLOAD_ORDER
 Summary = list[Row]
 Conversions = dict[CopyKey, dict[str, Any]]
 
-WEAK = "weak-shuffle"
+WEAK, UNPROJECTED = "weak-shuffle", "unprojected"  # each ends the name of a ranking apart
 # What can hold a cell back. The summary has a column `<name>_per_s` for each.
 LIMITS = {
     "bandwidth": "the storage's bandwidth",
@@ -49,7 +49,8 @@ _RESULTS = (
     "finalist mb_per_s cpu_ms_per_sample first_batch_s epoch_samples steady_samples conversion_s "
     "disk_bytes settings timed_per_s ties_with_fastest decides lossy shuffle_quality build_s "
     "wait_p50_s wait_p99_s wait_max_s peak_memory_bytes bytes_read resident "
-    "slowest_rank_per_s scaling_efficiency padding later_epoch_per_s stage_s"
+    "slowest_rank_per_s scaling_efficiency padding later_epoch_per_s stage_s "
+    "read_per_byte projected disturbed"
 ).split()
 _DIAGNOSIS = ["speedup_ci_low", "speedup_ci_high", "bottleneck"]
 _DIAGNOSIS += [*(f"{name}_per_s" for name in LIMITS), "utilisation", "converted"]
@@ -90,6 +91,9 @@ def _timed_columns(timed: list[Trial], estimate: intervals.Estimate) -> dict[str
         "cpu_ms_per_sample": 1000 * sum(known("cpu_s")) / sum(known("samples")),
         "bytes_read": int(median(known("bytes_read"))),
         "resident": worst(known("resident"), default=None),
+        "read_per_byte": median(known("read_per_byte") or [0]) or None,
+        "projected": all(known("projected")) if known("projected") else None,
+        "disturbed": any(is_disturbed(trial, trial["cache"]) for trial in timed),
     }
 
 
@@ -143,7 +147,10 @@ def summarise(trials: Sequence[Trial], conversions: Conversions, cache: str = WA
             row |= {name: fault[name] for name in ("status", "reason", "settings")}
         else:
             estimates[cell] = levelled[cell_trials[-1]["cell"], stage]
-            row |= _timed_columns([t for t in cell_trials if t["stage"] == stage], estimates[cell])
+            rounds = drift.counted([t for t in cell_trials if t["stage"] == stage])
+            row |= _timed_columns(rounds, estimates[cell])
+            if row["projected"] is False:
+                row["ranking"] += f".{UNPROJECTED}"
         rows.append(row)
     passed = [row for row in rows if row["status"] == "ok"]
     _place(passed, estimates)
@@ -166,6 +173,7 @@ def _compare_with_files(
     rows: Summary, machines: dict[str, str], estimates: dict[str, intervals.Estimate]
 ) -> None:
     """Re-encoded copies are ranked apart, but their ratio is to the user's own files too."""
+    rows = [row for row in rows if row["projected"] is not False]
 
     def work(row: Row) -> tuple[str, ...]:
         return row["storage"], Cell.from_columns(row).work, machines[row["cell"]]
@@ -213,8 +221,9 @@ def _mark_deciding(rows: Summary, cache: str) -> None:
         and (row["workload"] != "raw" or row["images"] == ORIGINAL)
     ]
 
-    def distance(row: Row) -> tuple[int, int, bool]:
-        return WORKLOAD_ORDER.index(row["workload"]), -row["world_size"], not row["tuned"]
+    def distance(row: Row) -> tuple[int, int, bool, bool]:
+        workload = WORKLOAD_ORDER.index(row["workload"])
+        return workload, -row["world_size"], not row["tuned"], row["projected"] is False
 
     nearest = min(map(distance, eligible), default=None)
     for row in eligible:
@@ -232,7 +241,7 @@ def write_summary(path: Path, summary: Summary) -> None:
 def read_summary(path: Path) -> Summary:
     dtypes: dict[str, Any] = dict.fromkeys(("cell", "storage", "variant", "reason", "ranking"), str)
     dtypes |= dict.fromkeys(_INTEGERS, "Int64")
-    dtypes |= dict.fromkeys(("indicative", "ties_with_fastest"), "boolean")
+    dtypes |= dict.fromkeys(("indicative", "ties_with_fastest", "projected"), "boolean")
     frame = pd.read_csv(path, dtype=dtypes, keep_default_na=False, na_values=[""])
     stored = frame.astype(object).where(frame.notna(), None).to_dict("records")
     rows = [{name: unguarded(value) for name, value in row.items()} for row in stored]

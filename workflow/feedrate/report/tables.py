@@ -104,6 +104,7 @@ def ranking_table(ranking: Ranking, partial: bool = False) -> Table:
     if first["access"] == SHUFFLED:
         columns.append(Column("Shuffle quality", "shuffle_quality", "{:.2f}".format))
     columns.append(Column("Scaling efficiency", "scaling_efficiency", percent))
+    columns.append(Column("Bytes read a byte", "read_per_byte", "{:.1f}".format))
     if partial and first["cache"] == COLD:
         columns.append(Column("Read from the device", "bytes_read", console.size))
     if ranking.is_latency:

@@ -16,6 +16,7 @@ def _columns(ranking: Ranking) -> list[Column]:
     if ranking.first["world_size"] > 1:
         columns.append(Column("slowest", "slowest_rank_per_s", number))
         columns.append(Column("scaling", "scaling_efficiency", percent))
+    columns.append(Column("read/byte", "read_per_byte", "{:.1f}".format))
     columns.append(Column("requests", "first_epoch_requests", number))
     columns.append(Column("defaults", ranking.rate_with_defaults, number))
     return Table(columns, ranking.passed).columns
@@ -42,7 +43,8 @@ def _table(ranking: Ranking) -> Iterator[str]:
 def closing_lines(summary: Summary, verdict: Verdict) -> list[str]:
     ranked = rankings(summary)
     shown = [ranking for ranking in ranked if ranking.decides] or ranked[:1]
-    lines = [line for ranking in shown for line in _table(ranking)]
+    lines = ["", verdict.spoiled] if verdict.spoiled else []
+    lines += [line for ranking in shown for line in _table(ranking)]
     if any(row["finalist"] for row in summary):
         lines.append("  * From the final.")
     if any(line.lstrip().startswith("†") for line in lines):

@@ -12,7 +12,6 @@ from feedrate.bench.cells import (
     WARM,
     Row,
     is_baseline,
-    is_loose_files,
     is_users_shards,
     is_yours,
     ranks_text,
@@ -21,8 +20,8 @@ from feedrate.bench.diagnosis.probing import works_on_gpu
 from feedrate.bench.timing.usage import BUSY
 from feedrate.report.answers import Answer, answers
 from feedrate.report.rankings import remark
-from feedrate.report.recommendation import by_storage, deciding, pick
-from feedrate.report.statistics.ties import CLOSE, LARGE_LEAD
+from feedrate.report.recommendation import by_storage, deciding, pick, unconverted
+from feedrate.report.statistics.ties import BEYOND_LOAD, CLOSE
 from feedrate.report.summary import Summary, does_other_work, is_users_files
 from feedrate.report.wording import (
     copy_text,
@@ -42,6 +41,7 @@ class Verdict:
     reasons: list[str]
     warnings: list[str]
     answers: list[Answer] = field(default_factory=list)
+    spoiled: str = ""  # it goes before all else
 
 
 def _headline(choice: Row, path: str, facts: dict[str, Any]) -> str:
@@ -55,11 +55,11 @@ def _headline(choice: Row, path: str, facts: dict[str, Any]) -> str:
     return f"Use {pair_text(choice)}"
 
 
-def _with_gain(headline: str, choice: Row) -> str:
+def _with_gain(headline: str, choice: Row, yours: Row) -> str:
     """It leads with the gain over the user's own loader, if that is beyond doubt."""
     gain, low = choice["speedup_vs_yours"], choice["speedup_vs_yours_ci_low"]
     advice = f"{headline[0].lower()}{headline[1:]}"
-    if low > CLOSE if low else gain >= LARGE_LEAD:
+    if (low or 0) > (BEYOND_LOAD if choice["disturbed"] or yours["disturbed"] else CLOSE):
         return f"{gain:.1f}× your loader: {advice}"
     if gain > CLOSE:
         return f"Cannot tell whether your loader is beaten. To try the fastest, {advice}"
@@ -133,7 +133,7 @@ def _reasons(
         busy = utilisation_text(row["utilisation"])
         yield f"Faster, but at only {busy} utilisation under your target: {pair_text(row)}."
     if ties := [cells[cell] for cell in recommendation["ties"]]:
-        yield f"Too close to it to tell apart: {_ties(choice, ties)}."
+        yield f"Not told apart from it: {_ties(choice, ties)}."
     if choice["loader"] == OURS and (other := recommendation["without_feedrate"]):
         rate, settings = rate_text(other["samples_per_s"]), settings_text(other["settings"])
         yield f"Without our loader, use {pair_text(other)}: {rate}. Settings: {settings or 'none'}."
@@ -158,6 +158,18 @@ def _other_storages(summary: Summary, choice: Row, facts: dict[str, Any]) -> Ite
             yield f"A job must first copy the dataset to {storage}, which took {took}."
 
 
+def _spoiled(summary: Summary, choice: Row) -> str:
+    """If other programs disturbed the rounds that the verdict rests on."""
+    rows = deciding(summary)
+    basis = [choice, *rows[:1], *unconverted(rows)[:1], *filter(is_yours, summary)]
+    if not any(row["disturbed"] for row in basis):
+        return ""
+    return (
+        "Other programs kept the processors busy, and spoiled this run: its rates are too low, and "
+        "small leads mean nothing. On a quiet machine, run again with -R all."
+    )
+
+
 def verdict(summary: Summary, recommendation: dict[str, Any], facts: dict[str, Any]) -> Verdict:
     warned = list(warnings_for(summary, recommendation, facts))
     answered = answers(summary, recommendation, facts)
@@ -175,7 +187,7 @@ def verdict(summary: Summary, recommendation: dict[str, Any], facts: dict[str, A
         headline = f"Try converting to tar. Until then, {headline[0].lower()}{headline[1:]}"
     yours = next(filter(is_yours, summary), None)
     if yours and choice.get("speedup_vs_yours"):
-        headline = _with_gain(headline, choice)
+        headline = _with_gain(headline, choice, yours)
     reasons = [
         *([_about_yours(choice, yours)] if yours else []),
         *_reasons(cells, choice, recommendation, facts),
@@ -183,7 +195,7 @@ def verdict(summary: Summary, recommendation: dict[str, Any], facts: dict[str, A
         *facts["windows"].get("lines", [])[1:],
         *_other_storages(summary, choice, facts),
     ]
-    return Verdict(f"{headline}.", reasons, warned, answered)
+    return Verdict(f"{headline}.", reasons, warned, answered, _spoiled(summary, choice))
 
 
 def warnings_for(
@@ -220,28 +232,29 @@ def _recommendation_warnings(
     if recommendation["path"] in facts["gone"]:
         target = f"convert_{recommendation['format']}"
         yield f"That dataset has been deleted. The target {target} renews it."
-    tied = [row for row in rows if row["cell"] in recommendation["ties"]]
-    converts = not (is_loose_files(recommendation) or is_users_shards(recommendation))
-    if converts and any(map(is_users_files, tied)):
-        yield (
-            "The rounds were too noisy to prove the lead over loose files. Before you convert "
-            "much data, run preset=thorough on a quiet machine."
-        )
     if any(row["cell"] == recommendation["cell"] and works_on_gpu(row) for row in rows):
         yield (
             "This loader may decode on the GPU, which it had to itself. In training, it shares "
             "the GPU with your model."
         )
-    if rows[0]["rounds"] < 2:
-        yield "Indicative: one round and no tuning. Use preset=standard to decide."
+    if not rows[0]["tuned"]:
+        yield "Indicative: few rounds and no tuning. Use preset=standard to decide."
+    if rows[0]["projected"] is False:
+        yield "No rate could be projected to the whole source: the ranking says why."
     if rows[0]["epoch_samples"] < (needed := max(row["steady_samples"] for row in rows)):
         yield (
             f"Indicative: with only {console.counted(rows[0]['epoch_samples'], 'sample')}, "
             f"starting an epoch weighs on the rates. A steady rate needs about {needed:,}."
         )
-    if recommendation["cache"] == WARM and facts["source_bytes"] > facts["machine"]["memory_bytes"]:
+    if recommendation["cache"] == WARM and facts["source_bytes"] > facts["cache_memory"]:
         yield (
             f"Rates are for data in the page cache, but your "
             f"{console.size(facts['source_bytes'])} do not fit in memory. "
             "Training will wait for the storage: set cache=auto to measure that."
+        )
+    if rows[0]["projected"]:
+        yield (
+            f"Your {console.size(facts['source_bytes'])} exceed the "
+            f"{console.size(facts['cache_memory'])} of memory that is free for them, so rates are "
+            "projected from the first part of an epoch."
         )

@@ -9,7 +9,7 @@ from feedrate.console import Progress
 from feedrate.durable import store
 from feedrate.sources.summary import SourceSummary
 
-SUMMARY = SourceSummary("demo 1", files=512, bytes=60_000_000)
+SUMMARY = SourceSummary("demo 2", files=192, bytes=23_000_000)
 
 _CLASSES = ("amber", "azure", "coral", "indigo", "lime", "olive", "plum", "teal")
 # Measured on 1,000 ImageNet training images, one from each class: the common dimensions by their

@@ -183,6 +183,8 @@ def choices(task: Task) -> dict[str, list[Any]]:
     elif native:
         # Mapping pays for shards, and costs for each of many small files.
         reading = {"mmap": [not loose, loose], "read_ahead": [False, True]}
+        if task.whole:  # it would read every shard before the first batch
+            reading["read_ahead"] = [False]
         # What matters most is tried first, as the budget may end early.
         settings = reading | settings if task.workload == "raw" else settings | reading
     if task.shuffle and in_order:

@@ -30,7 +30,7 @@ def _libraries(task: Task) -> list[str]:
         return []
     if manifest.compressed or is_users(manifest):
         return ["webdataset"]
-    return ["webdataset", "wids"] if task.remote else ["wids", "webdataset"]
+    return ["webdataset", "wids"] if task.remote or task.whole else ["wids", "webdataset"]
 
 
 def choices(task: Task) -> dict[str, list[Any]]:

@@ -17,7 +17,7 @@ from feedrate.bench.check.s3_meter import Meter
 from feedrate.bench.check.samples import ABSENT, Epoch, ExpectedSamples, Identity
 from feedrate.bench.isolation import PIXELS_DIFFER, heartbeat
 from feedrate.bench.trial_config import TrialConfig
-from feedrate.durable import checksum
+from feedrate.durable import checksum, fingerprint
 from feedrate.errors import FeedrateError, Unsupported, Wrong, quoted, some
 from feedrate.formats.plugin.records import is_pixels, pixel_checksum
 from feedrate.loader.batch import CHOSEN, INDEX, RESAMPLING_FILTER, STORED, STORED_LABELS, Batch
@@ -40,18 +40,21 @@ _CHECKS: dict[str, Callable[[Workload, Delivered], Likeness]] = {
 }
 
 
-def check(config: TrialConfig, epochs: int = 2) -> dict[str, Any]:
+def check(
+    config: TrialConfig, epochs: int = 2, known: dict[str, Likeness] | None = None
+) -> dict[str, Any]:
     """Raise `Wrong` unless every epoch is the table's samples, once each, as asked for.
 
     One of several ranks cannot tell that. It gives its `epochs`, for `check_ranks`.
+    `known` has the pictures that earlier checks compared. If given, it comes back with these too.
     """
     if config.loader == YOURS:
         return baseline.compare(config.task())
     task = config.task(proof=True)
-    checking = _Check(task)
+    checking = _Check(task, {} if known is None else known)
     try:
         with config.adapter.feed(task) as feed:
-            return checking.run(feed, epochs)
+            return checking.run(feed, epochs) | ({} if known is None else {"known": known})
     except FeedrateError:
         raise
     except Exception:
@@ -61,13 +64,13 @@ def check(config: TrialConfig, epochs: int = 2) -> dict[str, Any]:
 
 
 class _Check:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, known: dict[str, Likeness]) -> None:
         self._task, self._expected, folder = (
             task,
             ExpectedSamples(task),
             task.dataset.manifest.folder,
         )
-        self._names = self._expected.names
+        self._names, self._known = self._expected.names, known
         self._meter = Meter(folder) if isinstance(folder, S3Path) else None
         self._likeness: dict[str, float] = {}
         self._plain: dict[str, bool] = {}
@@ -169,13 +172,13 @@ class _Check:
                 return
             if digest not in self._names or (name := self._names[digest]) in self._plain:
                 continue  # an unknown sample is reported with the epoch
-            likeness = self._check_outputs(batch, position, name)
+            likeness = self._check_outputs(batch, position, name, digest)
             self._plain[name] = likeness.plain_colours
             if likeness.db is not None:
                 self._likeness[name] = likeness.db
             heartbeat()
 
-    def _check_outputs(self, batch: Batch, position: int, name: str) -> Likeness:
+    def _check_outputs(self, batch: Batch, position: int, name: str, digest: str) -> Likeness:
         """What was made of a sample. Raises `Wrong` for all but pictures that differ."""
         workload = self._workload
         names = (field.name for field in workload.inputs)
@@ -190,8 +193,17 @@ class _Check:
         for field in workload.passed_on:
             if not same(sample.output(field.name), stored_value(field, sample.stored[field.name])):
                 raise Wrong(f"the {field.name} of {sample.name} is not what is stored")
-        check = self._checks.get(workload.content)
-        return check(workload, sample) if check else Likeness()
+        if not (check := self._checks.get(workload.content)):
+            return Likeness()
+        made = sample.output(workload.decoded[0].name) if workload.content == PICTURES else None
+        if len(workload.decoded) > 1 or not isinstance(made, torch.Tensor):
+            return check(workload, sample)
+        # A loader makes the same pixels of the same crop, whichever format it read.
+        pixels = (made.dtype, made.shape, checksum(made.numpy().tobytes()))
+        key = fingerprint(digest, workload.ops, sample.choice, sample.resampling, pixels)
+        if key not in self._known:
+            self._known[key] = check(workload, sample)
+        return self._known[key]
 
 
 def _checksums(field: Field, data: Any) -> str:

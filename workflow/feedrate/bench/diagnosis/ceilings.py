@@ -32,9 +32,11 @@ from feedrate.bench.diagnosis.stand_ins import (
 )
 from feedrate.bench.isolation import Outcome, attempt, heartbeat
 from feedrate.bench.timing import cache
-from feedrate.bench.timing.trial import consume
+from feedrate.bench.timing.steps import consume
 from feedrate.bench.trial_config import TrialConfig
 from feedrate.errors import FeedrateError, Unsupported
+from feedrate.loader.buffers import BufferPool
+from feedrate.loader.read_ahead import reads_direct
 from feedrate.records.ranges import LARGEST
 from feedrate.records.spans import NO_FILE, SpanObjects
 from feedrate.storage import AT_ONCE
@@ -99,7 +101,12 @@ def _spans(task: Task) -> Any:
 
 
 def _read_rate(
-    task: Task, pieces: list[Piece], seconds: float, in_flight: int, opens: bool = False
+    task: Task,
+    pieces: list[Piece],
+    seconds: float,
+    in_flight: int,
+    opens: bool = False,
+    direct: bool = False,
 ) -> tuple[float, float]:
     """Pieces and bytes a second. No piece is read twice unless it is meant to be cached."""
     files, longest = task.dataset.files, max(length for *_, length in pieces)
@@ -107,13 +114,13 @@ def _read_rate(
     evicts = task.cold and not task.remote
 
     def steps(worker: int, workers: int) -> Iterator[float]:
-        room, own = memoryview(bytearray(longest)), pieces[worker::workers]
+        room, own = BufferPool(spare=0).take(longest).data, pieces[worker::workers]
         for file, offset, length in own if evicts else cycle(own):
             if opens and not isinstance(files, SpanObjects):
                 descriptor = os.open(files.path(file), os.O_RDONLY)
                 os.preadv(descriptor, [room[:length]], offset)
                 os.close(descriptor)
-            else:
+            elif not direct or files.read_direct(file, offset, room) < length:
                 files.read_into(file, offset, room[:length])
             yield length
 
@@ -142,7 +149,10 @@ def _bandwidth(task: Task, seconds: float) -> dict[str, Any]:
         for file, end in sorted(ends.items())
         for offset in range(0, end, size)
     ]
-    return {"mb_per_s": _read_rate(task, pieces, seconds, AT_ONCE // 4)[1] / 1e6}
+    # Reads that pass the page cache by are often faster, and our loader makes them.
+    ways = (False, True) if task.cold and reads_direct(task.samples) else (False,)
+    rates = (_read_rate(task, pieces, seconds, AT_ONCE // 4, direct=way)[1] for way in ways)
+    return {"mb_per_s": max(rates) / 1e6}
 
 
 def _requests(task: Task, seconds: float, opens: bool) -> dict[str, Any]:

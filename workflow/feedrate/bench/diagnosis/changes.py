@@ -3,7 +3,7 @@
 import math
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -38,7 +38,9 @@ from feedrate.storage import Location
 _MOST_COPIES = 3
 _FAIR = 16  # batches a core: starting an epoch then weighs little
 _SHORT_BATCH_S = 0.01  # under this, what a batch costs whatever its size may matter
-_PROMISING = 1.05  # what the first round must show, for a change to get more
+
+# From the trials of a change, and those of the cell as it is: whether its gain is still open.
+IsOpen = Callable[[Sequence[Trial], Sequence[Trial]], bool]
 
 
 @dataclass(frozen=True)
@@ -128,26 +130,26 @@ def _prepared(
     return cell, settings
 
 
-def _take_turns(runner: Runner, row: Row, ready: dict[str, tuple[Cell, Settings]]) -> None:
+def _take_turns(
+    runner: Runner, row: Row, ready: dict[str, tuple[Cell, Settings]], is_open: IsOpen
+) -> None:
     budget, trials = runner.options.budget, {label: list[Trial]() for label in ready}
     changes = [label for label in ready if label != labels.UNCHANGED]
 
-    def promises(label: str) -> bool:
+    def needs_more(label: str) -> bool:
         own, usual = trials[label], trials[labels.UNCHANGED]
-        if any(trial["status"] != "ok" for trial in own + usual):
-            return False
-        return own[0]["samples_per_s"] >= _PROMISING * usual[0]["samples_per_s"]
+        return all(trial["status"] == "ok" for trial in own + usual) and is_open(own, usual)
 
-    for number in range(1, max(2, budget.rounds) + 1):
+    for number in range(1, min(budget.most_final_rounds, 2 * budget.final_rounds) + 1):
         for label in [labels.UNCHANGED, *changes][:: 1 if number % 2 else -1] if changes else ():
             cell, settings = ready[label]
-            outcome = runner.proven(partial(runner.time, cell, settings, budget.window_s))
+            outcome = runner.proven(cell, partial(runner.time, cell, settings, budget.window_s))
             trial = runner.log.add(labelled(row, label), labels.CHANGE, settings, outcome)
             trials[label].append(trial)
-        changes = [*filter(promises, changes)]
+        changes = [*filter(needs_more, changes)]
 
 
-def try_changes(runner: Runner, at: ChosenCell) -> None:
+def try_changes(runner: Runner, at: ChosenCell, is_open: IsOpen) -> None:
     # Their rounds count only side by side, so those of an earlier job do not serve.
     runner.log.keep(lambda trial: trial["stage"] != labels.CHANGE)
     _clear({folder for own in runner.folders.values() for folder in _folders(own)})  # after a kill
@@ -161,7 +163,7 @@ def try_changes(runner: Runner, at: ChosenCell) -> None:
                 runner.log.add(labelled(at.row, change.label), labels.CHANGE, {}, found)
             else:
                 ready[change.label] = found
-        _take_turns(runner, at.row, ready)
+        _take_turns(runner, at.row, ready, is_open)
     finally:
         shutil.rmtree(at.work, ignore_errors=True)
         _clear(folders)

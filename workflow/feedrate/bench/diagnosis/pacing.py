@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from feedrate.adapters.contract import Feed, Task
-from feedrate.bench.isolation import enter_barrier
 from feedrate.bench.timing import usage
-from feedrate.bench.timing.trial import LONG, Clock, steps_of, values_of
+from feedrate.bench.timing.steps import LONG, Clock, steps_of, values_of, wait_for_ranks
 from feedrate.errors import Unsupported
 
 _LEAST_STEPS, _LEAST_S = 4, 1.0
@@ -67,9 +66,8 @@ class PacedConsumer:
         epochs = samples * task.world_size / max(len(task.indices), self.full_epoch)
         waited = sum(waits) - sum(starts) + epochs * fmean(starts or [0])
         values = values_of(samples, [0.0, *np.cumsum(waits)], used)
-        seconds, all_done = self.clock() - began, enter_barrier()
-        while not all_done(0):  # or the slower ranks would end with the storage to themselves
-            advance()
+        seconds = self.clock() - began
+        wait_for_ranks(advance)
         return values | {
             "samples_per_s": samples / (busy + waited),
             "seconds": seconds,

@@ -23,6 +23,7 @@ from feedrate.errors import Unsupported
 from feedrate.formats import spec_of
 
 _MOST_POINTS = 5
+_CEILING_TRIES, _CEILING_NOISE = (1, 2, 3), 1.05  # each try takes longer
 
 
 def labelled(row: Row, label: str, alone: bool = False) -> Cell:
@@ -37,7 +38,7 @@ def _logged(
     """From the log, if a job that was cut off got so far."""
     if done := runner.log.of(cell, stage):
         return done[0]
-    return runner.log.add(cell, stage, settings, runner.proven(run))
+    return runner.log.add(cell, stage, settings, runner.proven(cell, run))
 
 
 def explained(summary: Sequence[Row]) -> list[Row]:
@@ -90,6 +91,16 @@ def _for_cores(row: Row, cores: int) -> Settings:
     }
 
 
+def _is_exceeded(name: str, ceiling: dict[str, Any], rows: Sequence[Row]) -> bool:
+    """Whether a cell that decodes delivered more. Reading may pass a ceiling in its own ways."""
+    if name not in (labels.DECODING, labels.HANDOVER):
+        return False
+    rates = (
+        row["samples_per_s"] for row in rows if row["world_size"] == 1 and row["workload"] != "raw"
+    )
+    return _CEILING_NOISE * ceiling["samples_per_s"] < max(rates, default=0)
+
+
 def ceilings(runner: Runner, rows: Sequence[Row]) -> None:
     """Each is measured on the fastest cell that it applies to."""
     chosen: dict[tuple[Any, ...], Row] = {}
@@ -111,8 +122,16 @@ def ceilings(runner: Runner, rows: Sequence[Row]) -> None:
     for (name, *_), row in sorted(chosen.items(), key=lambda item: item[0][0]):
         cell, settings = labelled(row, name, alone=True), _for_cores(row, machine.cores())
         seconds = runner.options.budget.ceiling_s / (1 if name == labels.DECODING else 2)
-        run = partial(runner.run, entry.ceiling, cell, settings, name, seconds)
-        _logged(runner, cell, labels.CEILING, settings, run)
+        if runner.log.of(cell, labels.CEILING):  # by a job that was cut off
+            continue
+        bound = [other for other in rows if work_of(other, name) == work_of(row, name)]
+        bound = [*filter(hands_over, bound)] if name == labels.HANDOVER else bound
+        for longer in _CEILING_TRIES:
+            run = partial(runner.run, entry.ceiling, cell, settings, name, longer * seconds)
+            outcome = runner.proven(cell, run)
+            if outcome.status != "ok" or not _is_exceeded(name, outcome.value, bound):
+                break
+        runner.log.add(cell, labels.CEILING, settings, outcome)
 
 
 def paced(runner: Runner, row: Row, target: float, full_epoch: float) -> Trial:

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from feedrate import machine
 from feedrate.adapters.contract import Task
 from feedrate.bench.timing import cache, trial, usage
+from feedrate.bench.timing.steps import Start, consume
 from feedrate.bench.trial_config import TrialConfig
 from feedrate.errors import FeedrateError
 from feedrate.loader.batch import Batch
@@ -108,7 +109,7 @@ def timed(config: TrialConfig, seconds: float) -> Window:
         nonlocal last
         return (last := time.perf_counter())
 
-    start = trial.Start(usage.snapshot(), clock())
+    start = Start(usage.snapshot(), clock())
     with config.adapter.feed(task) as feed:
         if task.cold:
             values = trial.from_start(feed, task, 1, start, clock)
@@ -126,7 +127,7 @@ def endless(config: TrialConfig) -> Iterator[Iterator[Batch]]:
     def epochs(feed: Any) -> Iterator[Batch]:
         while True:
             for batch in feed:
-                trial.consume(batch)
+                consume(batch)
                 yield batch
                 del batch  # so that the loader may use its memory again
             if task.cold:

@@ -7,18 +7,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
-import psutil
 
 from feedrate.bench.cells import COLD, WARM
 from feedrate.bench.isolation import heartbeat
 from feedrate.bench.timing import usage
+from feedrate.storage.mounts import file_system, is_served
 
 MOST_WHEN_COLD, LEAST_WHEN_WARM = 0.01, 0.95  # the resident share of the data
 FROM_THE_DEVICE = 0.99  # the least share of a cold trial's data
+_MOST_READS = 3
 _IN_MEMORY = ("tmpfs", "ramfs")
-# Behind these a server or a program keeps a cache of its own.
-_SERVED = """nfs cifs smb lustre gpfs beegfs ceph wekafs panfs glusterfs afs dvs pvfs2 9p virtiofs
-vboxsf fuse""".split()
 _LIBC = ctypes.CDLL(None)
 
 Paths = Sequence[bytes]
@@ -60,17 +58,28 @@ def size(paths: Paths) -> int:
     return sum({(s.st_dev, s.st_ino): s.st_size for s in map(os.stat, paths)}.values())
 
 
-def warm(paths: Paths) -> float | None:
+def _read(paths: Paths) -> None:
     block = bytearray(1 << 20)
     for path in paths:
         with open(path, "rb", buffering=0) as file:
             while file.readinto(block):
                 heartbeat()
-    return resident(paths)
 
 
-def evict(paths: Paths) -> float | None:
-    """Gives the share that stayed. Dirty pages stay, so a second try writes them out first."""
+def warm(paths: Paths) -> float | None:
+    """Gives the share that stayed. A full cache may make room only for pages that come again."""
+    for _ in range(_MOST_READS):
+        _read(paths)
+        if (share := resident(paths)) is None or share >= LEAST_WHEN_WARM:
+            break
+    return share
+
+
+def evict(paths: Paths, probed: Paths | None = None) -> float | None:
+    """Gives the share that stayed, of all or of those `probed`.
+
+    Dirty pages stay, so a second try writes them out first.
+    """
     for flush in (False, True):
         for path in paths if hasattr(os, "posix_fadvise") else ():
             with open(path, "rb", buffering=0) as file, suppress(OSError):
@@ -78,17 +87,9 @@ def evict(paths: Paths) -> float | None:
                     os.fsync(file.fileno())
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             heartbeat()
-        if (share := resident(paths)) == 0:
+        if (share := resident(paths if probed is None else probed)) == 0:
             break
     return share
-
-
-def file_system(path: bytes) -> str:
-    real = os.fsdecode(os.path.realpath(path)) + "/"
-    mounts = psutil.disk_partitions(all=True)
-    above = [mount for mount in mounts if real.startswith(mount.mountpoint.rstrip("/") + "/")]
-    # Of two on one folder, the later hides the earlier.
-    return max(reversed(above), key=lambda mount: len(mount.mountpoint)).fstype if above else ""
 
 
 def doubts(paths: Paths) -> dict[str, str]:
@@ -96,12 +97,12 @@ def doubts(paths: Paths) -> dict[str, str]:
     kind = file_system(paths[0]) if paths else ""
     stayed, start = evict(paths), usage.snapshot()
     held, middle = warm(paths), usage.snapshot()
-    warm(paths)
+    _read(paths)
     first, second = middle.bytes_read - start.bytes_read, usage.snapshot().bytes_read
     total, found = size(paths), {COLD: "", WARM: ""}
     if kind in _IN_MEMORY:
         found[COLD] = f"{kind} keeps its files in memory"
-    elif kind.startswith(tuple(_SERVED)):
+    elif is_served(kind):
         found[COLD] = f"the cache behind this {kind} mount can be neither emptied nor seen"
     elif (stayed or 0) >= MOST_WHEN_COLD:
         found[COLD] = f"{stayed:.0%} of the data stayed in the page cache when it was evicted"

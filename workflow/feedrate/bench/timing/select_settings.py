@@ -13,16 +13,18 @@ from feedrate.adapters.contract import (
     SMOOTH_CHROMA,
     Settings,
 )
-from feedrate.bench.cells import Cell
+from feedrate.bench.cells import UNKNOWN, Cell
 from feedrate.bench.check import shuffling
 from feedrate.bench.isolation import PIXELS_DIFFER, Outcome
 from feedrate.bench.plan import CACHED, swept
 from feedrate.bench.runner import Runner
 from feedrate.bench.trial_config import SearchSpace
+from feedrate.bench.trials import Trial
 
 _WORTH_A_CHANGE = 1.05  # anything less may be noise
 _WORTH_OVERTIME = 1.15  # a gain that is confirmed even when the budget has ended
 _BEYOND_DOUBT = 1.5
+_UNPROJECTED = 1e-3  # so that a setting which wins only on a subset loses to any other
 _OF_THE_WORKLOAD = (*PARALLELISM, "prefetch", BUFFER, DIRECT)  # the others are the reader's
 # Shrinking a JPEG while decoding it blurs fine lines, and nvJPEG coarsens the edges of colours.
 # Neither suits all data.
@@ -38,10 +40,12 @@ def tune(
     effective: Callable[[Settings], Settings] = dict,
     clock: Callable[[], float] = time.monotonic,
     known: Container[str] = (),
+    futile: Callable[[str], bool] = lambda name: False,
 ) -> Settings:
     """Start from each setting's first value. `rate_of` gives 0 for settings that fail.
 
-    However long that takes, each setting is changed once, unless a good value is already `known`.
+    However long that takes, each setting is changed once, unless a good value is already `known`,
+    or the first trial has shown that to be `futile`.
     """
     best = {name: values[0] for name, values in choices.items()}
     rates: dict[str, float] = {}
@@ -57,7 +61,7 @@ def tune(
     # Every setting gets a first try before any gets a second.
     for position in range(1, max(map(len, choices.values()), default=0)):
         for name in (name for name, values in choices.items() if position < len(values)):
-            if clock() >= deadline and (position > 1 or name in known):
+            if futile(name) or (clock() >= deadline and (position > 1 or name in known)):
                 continue
             candidate = best | {name: choices[name][position]}
             gain = rate(candidate) / (rate(best) or math.ulp(1))
@@ -87,11 +91,32 @@ def best(runner: Runner, cell: Cell, space: SearchSpace, reading: Settings) -> S
         values = choices.pop(name)  # so that it is changed last
         choices[name] = [reading[name], *(value for value in values if value != reading[name])]
 
-    def rate_of(settings: Settings) -> float:
-        return runner.trial(cell, "tuning", settings)["samples_per_s"] or 0.0
+    budget, trials = runner.options.budget, list[Trial]()
 
-    budget_s = runner.options.budget.tuning_s if cell.tuned else 0
-    fastest = tune(choices, rate_of, budget_s, space.effective, known=known)
+    def rate_of(settings: Settings) -> float:
+        trials.append(trial := runner.trial(cell, "tuning", settings))
+        return (trial["samples_per_s"] or 0.0) * (
+            _UNPROJECTED if trial["projected"] is False else 1
+        )
+
+    # A cell of `raw` that decides nothing gets only the likeliest changes.
+    is_brief = budget.full_load < math.inf and cell.workload == "raw"
+    is_brief &= len(runner.options.workloads) > 1 or cell.cache not in (
+        runner.options.cache,
+        UNKNOWN,
+    )
+
+    def futile(name: str) -> bool:
+        """Where decoding keeps the cores busy, neither more workers nor reading can gain much."""
+        if cell.workload == "raw":
+            return is_brief and name in ("prefetch", BUFFER)
+        first = trials[0]
+        load = first["cpu_s"] / first["seconds"] / first["cores"] / cell.nodes
+        is_full = load >= budget.full_load and first["projected"] is not False
+        return is_full and (name in known or name in _OF_THE_WORKLOAD)
+
+    budget_s = (math.ulp(1) if is_brief else budget.tuning_s) if cell.tuned else 0
+    fastest = tune(choices, rate_of, budget_s, space.effective, known=known, futile=futile)
     # The search sees only speed. If it has spoilt the shuffle, step back.
     first = space.effective(space.first_guess)
     steps = [fastest, first, first]

@@ -1,105 +1,41 @@
 """One timing of one loader."""
 
-import itertools
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from feedrate import console
-from feedrate.adapters.contract import BUFFER, BUFFERS_IN_A_TRIAL, Feed, Task
-from feedrate.bench import batches
+from feedrate.adapters.contract import Feed, Task
 from feedrate.bench.cells import COLD, WARM
-from feedrate.bench.isolation import barrier, enter_barrier, heartbeat
-from feedrate.bench.timing import cache, memory, usage
+from feedrate.bench.isolation import barrier
+from feedrate.bench.timing import cache, memory, projection, usage
+from feedrate.bench.timing.steps import (
+    Clock,
+    Start,
+    steady_batches,
+    steps_of,
+    values_of,
+    wait_for_ranks,
+)
 from feedrate.bench.trial_config import TrialConfig, enough
-from feedrate.errors import Wrong
-from feedrate.loader.batch import Batch
-from feedrate.stages import TRANSFERRING
 
-# A window of this many queues is off by at most one part in that many, however full the queue is
-# at either end. Short epochs are timed whole, from a batch to the same batch of a later epoch:
-# the queue is then in the same state at both ends.
-LONG = 8
-_WARM_UP_S = 0.2
+_WARM_UP_S = 0.1
 _WAITED_S = 0.05  # handing over a batch that is ready takes far less
-_WAITS_KEPT = 200
 # How the values of several ranks are combined.
 _SUMMED = "samples cpu_s bytes_read peak_memory_bytes".split()
 _WORST = "seconds build_s first_batch_s wait_p50_s wait_p99_s wait_max_s later_epoch_s".split()
+_WORST.append("read_per_byte")
 
-Clock = Callable[[], float]
 Consumer = Callable[[Feed, Task], dict[str, Any]]
-
-
-class _Step(NamedTuple):
-    samples: int
-    epoch: int
-    position: int  # the batch's number in its epoch, from 1
-    last: bool
-
-
-class Start(NamedTuple):
-    """The moment before a loader is built, since building may read."""
-
-    used: usage.Snapshot
-    time: float
-
-
-def consume(batch: Batch) -> int:
-    """Every clock is read after this, so no batch counts before it has arrived."""
-    with TRANSFERRING:
-        batches.touch(batch)
-    heartbeat()
-    return batches.count(batch)
-
-
-def steps_of(feed: Feed, task: Task) -> Iterator[_Step]:
-    """The batches of endless epochs. The next epoch starts only when it is asked for."""
-    for epoch in itertools.count():
-        if own_batches := feed.own_batches:
-            for position, size in enumerate(map(consume, feed), 1):
-                yield _Step(size, epoch, position, position == own_batches)
-            continue
-        count = position = 0
-        expected = task.own if task.world_size > 1 else len(task.indices)
-        for batch in feed:
-            size = consume(batch)
-            count, position = count + size, position + 1
-            del batch  # a consumer that is done with a batch lets the loader have its memory
-            if count > expected:
-                break
-            yield _Step(size, epoch, position, count == expected)
-        if count != expected:
-            raise Wrong(f"a timed epoch gave {count:,} samples for {expected:,}")
-
-
-def _window(feed: Feed, task: Task) -> int:
-    """The batches that a steady rate needs."""
-    buffered = BUFFERS_IN_A_TRIAL * task.settings.get(BUFFER, 0)
-    return max(LONG * max(feed.queue, 1), -(-buffered // task.batch_size))
-
-
-def values_of(samples: int, times: list[float], used: usage.Snapshot) -> dict[str, Any]:
-    seconds, waits = times[-1] - times[0], np.diff(times)
-    return usage.between(used, usage.snapshot()) | {
-        "peak_memory_bytes": usage.peak_memory(),
-        "samples_per_s": samples / seconds,
-        "samples": samples,
-        "seconds": seconds,
-        "wait_p50_s": float(np.median(waits)),
-        "wait_p99_s": float(np.percentile(waits, 99)),
-        "wait_max_s": float(waits.max()),
-        "waits_ms": [float(f"{1000 * wait:.3g}") for wait in waits[:_WAITS_KEPT]],
-    }
 
 
 def steady(
     feed: Feed, task: Task, window_s: float, clock: Clock = time.perf_counter
 ) -> dict[str, Any]:
     """The rate after a warm-up."""
-    window = _window(feed, task)
+    window = steady_batches(feed, task)
     # Starting an epoch costs time. A small dataset pays that in training too, so all its loaders
     # must. For a subset it would be an artefact, so the window lies inside an epoch if it can.
     small = len(task.indices) / task.world_size < enough(task.samples, task.cores, task.batch_size)
@@ -130,9 +66,8 @@ def steady(
             done = len(times) > window
         if done and times[-1] - times[0] >= window_s:
             break
-    values, all_done = values_of(samples, times, used), enter_barrier()
-    while not all_done(0):  # or the slower ranks would end with the storage to themselves
-        next(steps)
+    values = values_of(samples, times, used)
+    wait_for_ranks(steps.__next__)
     return values | {"first_batch_s": first_batch_s}
 
 
@@ -197,17 +132,19 @@ def run_trial(
 
     A `consumer` takes the batches in its own way, and may stop within an epoch.
     """
-    task, adapter = config.task(), config.adapter
+    task, adapter = config.task(timed=True), config.adapter
     adapter.prepare(task)
     records = task.samples.records(task.indices)
     payload, stored = task.samples.bytes_of(records), task.samples.bytes_of(np.unique(records))
-    paths = data_files(task)
-    least_read = 1.0  # how far some samples shrank is not known, so for them any read has to do
-    manifest = task.dataset.manifest
-    if config.cache == COLD and not (manifest.compressed or manifest.plugged or consumer):
-        least_read = cache.FROM_THE_DEVICE * min(stored, cache.size(paths))
-    resident = None if task.remote else cache.evict(paths) if task.cold else cache.warm(paths)
-    if epochs or task.cold:  # room for the page cache's copy, the loader's own, and its processes
+    paths = [] if task.whole else data_files(task)
+    manifest, mean_bytes = task.dataset.manifest, payload / len(task.indices)
+    if task.whole:
+        resident = projection.evict(task)
+    else:
+        resident = None if task.remote else cache.evict(paths) if task.cold else cache.warm(paths)
+    if task.whole:
+        memory.reclaim_for_cache(task.world_size)
+    elif epochs or task.cold:  # room for the page cache's copy, the loader's own, and its processes
         memory.reclaim(2 * stored + (32 << 20), task.world_size)
     barrier()
     start = Start(usage.snapshot(), time.perf_counter())
@@ -215,21 +152,26 @@ def run_trial(
         build_s = time.perf_counter() - start.time
         if consumer:
             values = consumer(feed, task)
+        elif task.whole:
+            values = projection.first_part(feed, task, config, start, window_s)
         elif (epochs or task.cold) and not feed.own_batches:
             values = from_start(feed, task, epochs or 1, start, later=config.caches)
+            if task.cold and not task.remote and task.world_size == 1:
+                values["read_per_byte"] = values["bytes_read"] / max(payload, 1)
         else:
             barrier()
             values = steady(feed, task, window_s)
     needed = min(
-        _window(feed, task) * task.batch_size, enough(task.samples, task.cores, task.batch_size)
+        steady_batches(feed, task) * task.batch_size,
+        enough(task.samples, task.cores, task.batch_size),
     )
     values |= {
-        "mb_per_s": values["samples_per_s"] * payload / len(task.indices) / 1e6,
+        "mb_per_s": values["samples_per_s"] * mean_bytes / 1e6,
         "build_s": build_s,
         "epoch_samples": len(task.indices),
         "steady_samples": 0 if task.on_demand else needed * task.world_size,
         "resident": resident,
-        "note": feed.note,
+        "note": "; ".join(filter(None, (feed.note, values.get("note")))),
     }
     if feed.own_batches:  # it reads files that we know nothing of
         return values | {"doubt": "", "resident": None}
@@ -239,6 +181,12 @@ def run_trial(
         values["note"] = (
             f"it sends one request at a time, so it was timed on {len(task.indices):,} samples"
         )
+    least_read = 1.0  # how far some samples shrank is not known, so for them any read has to do
+    if config.cache == COLD and not (manifest.compressed or manifest.plugged or consumer):
+        least_read = cache.FROM_THE_DEVICE * min(stored, cache.size(paths))
+        if task.whole:  # a clip's frames serve its neighbours too
+            taken = values["samples"] * mean_bytes * stored / max(payload, 1)
+            least_read = projection.FROM_THE_DEVICE * taken
     if task.world_size > 1:  # one rank's reading may serve another, so only their sum tells
         return values | {"doubt": doubt(config.cache, values, 0), "least_read": least_read}
     return values | {"doubt": doubt(config.cache, values, least_read)}
@@ -266,6 +214,7 @@ def combine(ranks: Sequence[dict[str, Any]], whole_epochs: bool) -> dict[str, An
         "samples_per_s": total,
         "mb_per_s": first["mb_per_s"] * total / rates[0],
         "slowest_rank_per_s": min(rates),
+        "projected": first.get("projected") and all(rank["projected"] for rank in ranks),
         "other_load": None,  # to each rank, the others look like other programs
         **{name: next(filter(None, (r[name] for r in ranks)), "") for name in ("note", "doubt")},
     }

@@ -22,5 +22,4 @@ SPEC = FormatSpec(
     default=True,
     compressions=COMPRESSIONS,
     chunked=True,
-    direct_reads=False,
 )

@@ -39,7 +39,9 @@ class BenchPlan:
     def __init__(self, run: Context, scan: ScanPlan, convert: ConvertPlan) -> None:
         self._run, self._scan, self._convert, settings = run, scan, convert, run.settings
         self.options = BenchOptions(
-            **run.values("loaders", "workloads", "batch_size", "seed", "cache"),
+            **run.values("loaders", "workloads", "seed", "cache"),
+            batch_size=settings.batch,
+            memory=settings.memory or 0,
             **run.values("access", "sweep", "nodes"),
             device=settings.device if needs_gpu(settings) else CPU,
             preset=settings.preset_name,
@@ -64,6 +66,25 @@ class BenchPlan:
         }
         self.receipts = {format: self._receipt(format) for format in format_names()}
         self.required = [self.receipts[format] for format in run.benchmarked]
+        self.together: list[str] = run.decide("timed together", self._together)
+        self.joint = run.receipt("bench", fingerprint(self.required))
+
+    def _together(self) -> list[str]:
+        """The formats that take turns in one job.
+
+        A cluster's jobs have a time limit, and scratch would need room for all copies at once.
+        """
+        run = self._run
+        missing = [name for name in run.benchmarked if not Path(self.receipts[name]).exists()]
+        return missing if len(missing) > 1 and not (run.cluster or run.settings.scratches) else []
+
+    @property
+    def made(self) -> list[str]:
+        """What a rule that needs the benchmarks waits for."""
+        paths = (
+            self.joint if f in self.together else self.receipts[f] for f in self._run.benchmarked
+        )
+        return [*dict.fromkeys(paths)]
 
     @cached_property
     def tried(self) -> list[str]:
@@ -75,11 +96,10 @@ class BenchPlan:
         key = fingerprint(self._scan.receipt, *given, run.decide("machine", self._machine))
         return [run.receipt("try_transform", key)]
 
-    def tried_before(self, wildcards: Any) -> list[str]:
-        """A copy that is yet to be converted waits for that. A finished one must not be redone."""
-        receipt = self._convert.pattern("done").format(**dict(wildcards.items()))
-        converted = self._run.decide(f"had {receipt}", Path(receipt).exists)
-        return self.tried if self.required and not converted else []
+    @property
+    def tried_before(self) -> list[str]:
+        """Conversion waits for that, so that a transform that fails wastes no time."""
+        return self.tried if self.required else []
 
     def is_forced(self, format: str) -> bool:
         """Whether the user asked for new trials, in place of those that could be kept."""
@@ -132,8 +152,7 @@ class BenchPlan:
 
     @property
     def required_final(self) -> list[str]:
-        wanted = self.options.budget.final_rounds and self._run.invocation.reaches_final
-        return [self.final] if wanted else []
+        return [self.final] if self._run.invocation.reaches_final else []
 
     @property
     def has_final(self) -> bool:
@@ -167,12 +186,12 @@ class BenchPlan:
     def timed_params(self) -> TimedParams:
         return TimedParams(**self._scan.job_params, **self._timed)
 
-    def params(self, format: str) -> BenchParams:
+    def params(self, *formats: str) -> BenchParams:
         return BenchParams(
             **self._scan.job_params,
             **self._timed,
-            format=format,
-            conversions=self._convert.verified(format),
+            conversions={format: self._convert.verified(format) for format in formats},
+            receipts={format: self.receipts[format] for format in formats},
             staged_from=next(iter(self._run.settings.locations)),
         )
 

@@ -1,5 +1,7 @@
-"""The plan of the rules from `recode` to `verify`, for each storage, format and variant."""
+"""The plan of the rules from `recode` to `verify`, which make all of a run's copies together."""
 
+import os
+import secrets
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,12 +10,16 @@ from feedrate.dataset.claim import is_in_place
 from feedrate.durable import fingerprint
 from feedrate.formats import format_names
 from feedrate.formats.variants import DEFAULT, ORIGINAL, Variant
-from feedrate.pipeline.job_params import ConvertParams, Receipt, RecodeParams
-from feedrate.pipeline.outdir import TABLE
+from feedrate.pipeline.invocation import CONVERT_RULES, SCAN_RULES
+from feedrate.pipeline.job_params import ConvertParams, CopyParams, Receipt, RecodeParams
+from feedrate.pipeline.outdir import SKIPPED, TABLE
 from feedrate.pipeline.plan.context import Context
 from feedrate.pipeline.plan.scan import ScanPlan
 from feedrate.pipeline.replacement import written_by
 from feedrate.storage import Location
+
+_ONE_JOB_BYTES = 700_000_000  # of all copies together
+_RECORD_BYTES = 3000  # what a record costs besides its bytes
 
 
 class ConvertPlan:
@@ -31,9 +37,43 @@ class ConvertPlan:
             if variant.images != ORIGINAL
         }
         self.recode_pattern = run.receipt("recode_{encoding}", "{token}")
+        names = run.decide("pending copies", self._pending_names)
+        self.pending = [
+            (s, variant) for s, variant in self.receipts if f"{s}.{variant.folder}" in names
+        ]
+        self.in_one_job: bool = run.decide("one conversion job", self._is_small)
+        self._token = run.decide("conversion", lambda: secrets.token_hex(8))
 
-    def pattern(self, stage: str) -> str:
-        return self._run.receipt("{storage}.{dataset}", "{token}", stage)
+    def _pending_names(self) -> list[str]:
+        """The copies that this run makes: those with no receipt, or one that the scan outdates."""
+        run = self._run
+        scanned = [self._scan.receipt, run.output(TABLE), run.output(SKIPPED)]
+        redo = run.invocation.forces(*SCAN_RULES, *CONVERT_RULES) or not all(
+            map(os.path.exists, scanned)
+        )
+
+        def is_current(receipt: str) -> bool:
+            return os.path.exists(receipt) and os.path.getmtime(receipt) >= os.path.getmtime(
+                scanned[0]
+            )
+
+        return [
+            f"{storage}.{variant.folder}"
+            for (storage, variant), receipt in self.receipts.items()
+            if variant.format in run.converted and (redo or not is_current(receipt))
+        ]
+
+    def _is_small(self) -> bool:
+        asked = {*self._run.invocation.targets, *self._run.invocation.forced}
+        # A step that is named runs by itself, and would meet the one job at the same work.
+        if self._run.cluster or not self._scan.is_listed or asked & {*CONVERT_RULES}:
+            return False
+        size = self._scan.record_count * (self._scan.record_bytes + _RECORD_BYTES)
+        return size * len(self.pending) <= _ONE_JOB_BYTES
+
+    def stage(self, name: str) -> str:
+        """The receipt of a step, which it takes for all pending copies."""
+        return self._run.receipt("convert", self._token, name)
 
     def folder(self, storage: str, variant: Variant) -> Location:
         return self._run.settings.locations[storage] / variant.folder
@@ -42,10 +82,19 @@ class ConvertPlan:
         """The last receipts of these formats' copies."""
         return [path for (_, variant), path in self.receipts.items() if variant.format in formats]
 
-    def recoded(self, wildcards: Any) -> list[str]:
+    def made(self, *formats: str) -> list[str]:
+        """What a rule that needs those copies waits for."""
+        copies = (copy for copy in self.receipts if copy[1].format in formats)
+        paths = (self.stage("done") if c in self.pending else self.receipts[c] for c in copies)
+        return [*dict.fromkeys(paths)]
+
+    def _recoded(self, variant: Variant) -> list[str]:
         """The receipt of the images that a copy is made from, unless they are the source's."""
-        receipt = self._recode_receipts.get(self._variants[wildcards.dataset].encoding)
-        return [receipt] if receipt else []
+        return [*filter(None, [self._recode_receipts.get(variant.encoding)])]
+
+    @property
+    def recoded(self) -> list[str]:
+        return sorted({path for _, variant in self.pending for path in self._recoded(variant)})
 
     def outdated(self) -> list[tuple[Location, Variant]]:
         """The copies that have not been converted from the source as it is now."""
@@ -57,12 +106,15 @@ class ConvertPlan:
 
     @property
     def parts(self) -> int:
-        return self._scan.data_parts
+        if self.in_one_job:
+            return 1
+        wanted = self._scan.parts_for(max(1, len(self.pending)))
+        return wanted if self._run.cluster else min(wanted, self._run.cores)
 
     @property
     def verify_parts(self) -> int:
-        """0 where the job that finishes a dataset can verify it too."""
-        return self.parts if self.parts > (1 if self._run.cluster else 2) else 0
+        """0 where the job that finishes the datasets can verify them too."""
+        return self.parts if self.parts > 1 else 0
 
     def _recode_receipt(self, encoding: str) -> str:
         table, key = self._run.outdir.recoded(encoding) / TABLE, fingerprint(self._scan.receipt)
@@ -74,7 +126,7 @@ class ConvertPlan:
         def is_valid(_: Path, receipt: Receipt) -> bool:
             if format not in run.converted:  # its results stay in the report without its data
                 return True
-            if run.invocation.forces("convert", f"convert_{format}"):
+            if run.invocation.forces("convert", f"convert_{format}") or "failed" in receipt:
                 return False
             return "refused" in receipt or is_in_place(folder, receipt["seal"], run.cluster)
 
@@ -90,15 +142,22 @@ class ConvertPlan:
         return RecodeParams(**self._scan.job_params, encoding=wildcards.encoding)
 
     def params(self, wildcards: Any) -> ConvertParams:
-        run, variant = self._run, self._variants[wildcards.dataset]
+        run = self._run
+        copies = [
+            CopyParams(
+                storage=storage,
+                variant=variant,
+                folder=str(self.folder(storage, variant)),
+                recoded=self._recoded(variant),
+                receipt=self.receipts[storage, variant],
+            )
+            for storage, variant in self.pending
+        ]
         return ConvertParams(
             **self._scan.job_params,
             source=self._scan.source,
-            storage=wildcards.storage,
-            variant=variant,
-            folder=str(self.folder(wildcards.storage, variant)),
+            copies=copies,
             all_folders=[*map(str, written_by(run.settings, run.converted))],
-            recoded=self.recoded(wildcards),
             part=int(wildcards.get("part", 0)),
             parts=self.parts,
             verify_parts=self.verify_parts,

@@ -100,20 +100,19 @@ class ScanPlan:
         """Their mean size."""
         return self.summary.bytes / self.summary.files
 
-    @property
-    def data_parts(self) -> int:
-        """The jobs to share a pass over the data among. Fewer on a cluster, where each queues."""
+    def parts_for(self, passes: int) -> int:
+        """The jobs to share so many passes over the data. Fewer on a cluster, where each queues."""
         if not self.is_listed:
             return 1
-        share = self.record_count / self.summary.files
+        share = passes * self.record_count / self.summary.files
         work = share * max(self.summary.bytes / _PART_BYTES, self.summary.files / _PART_FILES)
         return min(_MAX_PARTS, int(work ** (1 / 3 if self._run.cluster else 1 / 2) + 1))
 
     @property
     def parts(self) -> int:
         """0 where the rule `scan` checks the records itself. Never on a cluster."""
-        in_parts = self.listing and (self._run.cluster or self.data_parts > 1)
-        return self.data_parts if in_parts else 0
+        in_parts = self.listing and (self._run.cluster or self.parts_for(1) > 1)
+        return self.parts_for(1) if in_parts else 0
 
     @property
     def source(self) -> SourceParams:

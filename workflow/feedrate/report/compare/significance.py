@@ -119,7 +119,7 @@ def _deltas(pairs: Mapping[Cell, Pair], load_spread: float) -> Iterable[_Delta]:
         yield _Delta(
             cell=cell,
             timed_as=pair.later[0]["cell"],
-            job=job_of(pair.later[0]),
+            job=f"{job_of(pair.earlier[0])} {job_of(pair.later[0])}",
             change=change,
             unlevelled=speed - (timed[1] - timed[0] - change),
             variance=total,
@@ -148,7 +148,7 @@ def _net(delta: _Delta, same_work: Sequence[_Delta]) -> tuple[float, float]:
     measured = [_job_drift(delta, same_work)]
     if delta.cell.cache != WARM:  # a slower disk shows only in loaders that are fast enough to wait
         same_loader = (other for other in same_work if other.cell.loader == delta.cell.loader)
-        measured.append(_mean_change(other for other in same_loader if other.job != delta.job))
+        measured.append(_mean_change(o for o in same_loader if o.cell.format != delta.cell.format))
     unbounded = [(-math.inf, 0.0), (math.inf, 0.0)]
     drifts = [drift for known in measured for drift in ([known] if known else unbounded)]
     (least, of_least), (most, of_most) = min(drifts), max(drifts)

@@ -18,6 +18,10 @@ _CACHES = {
     WARM: "Warm: from the page cache, after a warm-up.",
     UNKNOWN: "Timed as if cold, but the cache's state could not be proven.",
 }
+_FIRST_PART = (
+    "The source exceeds memory, so the first part of an epoch over all shards was timed, and "
+    "projected to two epochs with the building of the loader."
+)
 _JITTERS = {"clip": "one colour jitter for the clip, ", "frame": "colour jitter for each frame, "}
 _DECODERS = "torch decodes with Pillow, and dali and feedrate with their own decoders."
 _CHECKS = {
@@ -80,7 +84,7 @@ def describe_timing(ranking: Ranking) -> str:
         access += " Rates are totals over the ranks."
     if row["device"] != CPU:
         access += " A batch counts once it has arrived on the GPU."
-    return f"{access} {_CACHES[row['cache']]}"
+    return f"{access} {_CACHES[row['cache']] if row['projected'] is None else _FIRST_PART}"
 
 
 def describe_cold_cache(ranking: Ranking) -> Iterator[str]:

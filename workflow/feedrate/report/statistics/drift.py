@@ -4,10 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import geometric_mean
 
-from feedrate.bench.cells import Cell
-from feedrate.bench.trials import Trial, hardware
+from feedrate.bench.trials import Trial, hardware, is_disturbed
 from feedrate.report.statistics.intervals import Estimate, Rounds, estimates
-from feedrate.report.statistics.ties import CLOSE, places
 
 Series = tuple[str, str]  # a cell's id, and the stage
 
@@ -18,7 +16,13 @@ def _timed(trials: Sequence[Trial]) -> list[Trial]:
 
 def job_of(trial: Trial) -> str:
     """Cells of one job took turns."""
-    return "final" if trial["stage"] == "final" else trial["format"]
+    return "final" if trial["stage"] == "final" else trial["job"] or trial["format"]
+
+
+def counted(rounds: Sequence[Trial]) -> list[Trial]:
+    """Those that no other program disturbed, if they are enough for an interval."""
+    calm = [trial for trial in rounds if not is_disturbed(trial, trial["cache"])]
+    return calm if len(calm) >= 2 else [*rounds]
 
 
 def level(trials: Sequence[Trial]) -> dict[Series, Estimate]:
@@ -32,7 +36,7 @@ def level(trials: Sequence[Trial]) -> dict[Series, Estimate]:
         references[hardware(trial)].append(trial["reference_per_s"])
     found: dict[Series, Estimate] = {}
     for (machine, *_), series in by_work.items():
-        rounds = {key: Rounds.of(group, job_of(group[0])) for key, group in series.items()}
+        rounds = {key: Rounds.of(counted(own), job_of(own[0])) for key, own in series.items()}
         found |= estimates(rounds, geometric_mean(references[machine]))
     return found
 
@@ -40,21 +44,6 @@ def level(trials: Sequence[Trial]) -> dict[Series, Estimate]:
 def usual_speed(trials: Sequence[Trial]) -> float:
     """The reference trial's rate that results are levelled to."""
     return geometric_mean([trial["reference_per_s"] for trial in _timed(trials)] or [1])
-
-
-def undecided(trials: Sequence[Trial]) -> set[str]:
-    """The cells of a final that share a place with one that is over 5% faster or slower."""
-    found = {cell: estimate for (cell, _), estimate in level(trials).items()}
-    rankings = {trial["cell"]: Cell.from_columns(trial).ranking for trial in trials}
-    shared: defaultdict[tuple[str, int], dict[str, float]] = defaultdict(dict)
-    for ranking in set(rankings.values()):
-        ranked = {cell: estimate for cell, estimate in found.items() if rankings[cell] == ranking}
-        for cell, place in places(ranked).items():
-            shared[ranking, place][cell] = found[cell].rate
-    wide = (
-        group for group in shared.values() if max(group.values()) >= CLOSE * min(group.values())
-    )
-    return {cell for group in wide for cell in group}
 
 
 def drift(trials: Sequence[Trial]) -> float:

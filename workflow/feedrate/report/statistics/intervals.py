@@ -37,6 +37,7 @@ class Estimate:
     freedom: int  # degrees of freedom; 0 if there is no spread to judge by
     reference: float  # the mean logarithm of the machine's speed in these rounds
     job: str
+    rounds: int
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -81,13 +82,15 @@ def estimates(cells: Mapping[Key, Rounds], usual: float) -> dict[Key, Estimate]:
             freedom=min(freedom, _POOLED_ROUNDS + own_freedom),
             reference=float(x.mean()),
             job=cells[key].job,
+            rounds=len(y),
         )
     return found
 
 
 def drift_between(one: Estimate, other: Estimate) -> float:
-    """How far the machine's speed differed. Cells of one job took turns, so they met the same."""
-    return 0.0 if one.job == other.job else abs(one.reference - other.reference)
+    """How far the machine's speed differed. Cells that took turns have met the same."""
+    took_turns = one.job == other.job and min(one.rounds, other.rounds) > 1
+    return 0.0 if took_turns else abs(one.reference - other.reference)
 
 
 def ratio_interval(one: Estimate, other: Estimate) -> tuple[float, float] | None:

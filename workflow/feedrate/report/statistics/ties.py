@@ -9,13 +9,14 @@ from feedrate.report.statistics.intervals import Estimate, Key, drift_between, t
 CLOSE = 1.05  # a lead under this is not worth a change of format
 LARGE_LEAD = 1.2  # one that counts even after a single round, or noisy ones
 _SURE, _LIKELY = 0.995, 0.95  # one-sided. A ranking makes many comparisons, so a lead needs 99%.
+BEYOND_LOAD = 2.0  # a lead that counts although other programs disturbed its rounds
 _ASSUMED_FREEDOM = 1000  # after one round, whose variance is assumed
-_WIDEST = 1.6  # neighbours extend a place no further than this factor
+_WIDEST = 1.6  # no place spans a larger factor
 
 
-def beats(one: Estimate, other: Estimate) -> bool:
+def beats(one: Estimate, other: Estimate, confidence: float = _SURE) -> bool:
     """By 5% or more, beyond the noise and the machine's drift. Cells tie if neither beats."""
-    return _ahead(one, other, _SURE, drift_between(one, other))
+    return _ahead(one, other, confidence, drift_between(one, other))
 
 
 def _ahead(one: Estimate, other: Estimate, confidence: float, drift: float = 0.0) -> bool:
@@ -29,14 +30,15 @@ def places(cells: Mapping[Key, Estimate]) -> dict[Key, int]:
 
     So do those between them. And a place does not end between near neighbours: which of the two
     came first would be chance, and the next run would put them the other way round. Only a place
-    that would grow too wide for that is cut, at its widest gap.
+    that would grow too wide is cut, at its widest gap. Nor can noise put a far slower cell in it.
     """
     keys = sorted(cells, key=lambda key: -cells[key].rate)
     ordered = [cells[key] for key in keys]
     found: dict[Key, int] = {}
     while (first := len(found)) < len(keys):
         leader = ordered[first]
-        last = tied = max(n for n in range(first, len(keys)) if not beats(leader, ordered[n]))
+        near = (n for n in range(first, len(keys)) if leader.rate <= _WIDEST * ordered[n].rate)
+        last = tied = max(n for n in near if not beats(leader, ordered[n]))
         while last + 1 < len(keys) and not _ahead(ordered[last], ordered[last + 1], _LIKELY):
             if leader.rate > _WIDEST * ordered[last + 1].rate:
                 ends = range(tied, last + 1)
@@ -60,3 +62,14 @@ def ties_with(leader: Mapping[str, Any], row: Mapping[str, Any]) -> bool:
     near = leader["samples_per_s"] < least_lead * row["samples_per_s"]
     overlaps = (row["ci_high"] or 0) > (leader["ci_low"] or math.inf)
     return same_work and (near or overlaps)
+
+
+def is_sure_lead(leader: Mapping[str, Any], row: Mapping[str, Any]) -> bool:
+    """For two rows of the summary: whether the lead is one to advise a change on."""
+    if not (leader["ci_low"] and row["ci_low"]) or ties_with(leader, row):
+        return False
+    if leader["disturbed"] or row["disturbed"]:
+        return leader["ci_low"] > BEYOND_LOAD * row["ci_high"]
+    lead = leader["samples_per_s"] / row["samples_per_s"]
+    noise = math.hypot(*(math.log(own["ci_high"] / own["ci_low"]) / 2 for own in (leader, row)))
+    return lead >= CLOSE and math.log(lead) > noise
