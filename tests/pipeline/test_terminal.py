@@ -12,6 +12,8 @@ from contextlib import suppress
 import pytest
 
 from feedrate.cli import main
+from feedrate.console import LIVE, STATUS
+from feedrate.pipeline.live_display import LiveLine
 from making import class_folders
 from running import BRIEF, SNAKEMAKE, snakemake
 
@@ -22,6 +24,15 @@ def test_the_usage_of_run_is_our_own_and_fits_a_screen(capsys):
     assert main(["run", "--help"]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) <= 24 and any("source=PATH" in line for line in lines)
+
+
+def test_the_live_line_has_the_stage_its_rate_and_the_time_left(capsys, monkeypatch):
+    monkeypatch.setenv(LIVE, "")  # so that it is restored
+    live = LiveLine(expected_s=3000)
+    live.take(f"{STATUS}tar + dali, train: 900 samples/s")
+    live.draw()
+    live.close()
+    assert ", about 50 min left] tar + dali, train: 900 samples/s" in capsys.readouterr().err
 
 
 @pytest.mark.slow
@@ -45,7 +56,7 @@ def test_on_a_terminal_progress_is_one_line_that_leaves_nothing_behind(tmp_path,
             while piece := os.read(ours, 4096):
                 shown += piece
     os.close(ours)
-    assert re.search(rb"\r\[00:\d\d, about \d+ s left\] \w+", shown)
+    assert re.search(rb"\r\[\d\d:\d\d[^]]*\] \w+", shown)
     lines = [line.rpartition("\r")[2] for line in shown.decode().split("\r\n")]
     assert any(line.startswith("tar: 24 records verified") for line in lines)
     assert not [line for line in lines if line.startswith(("[", "tar + feedrate"))]
