@@ -88,6 +88,11 @@ def _with_parameters(change: Callable[..., Any]) -> Callable[[torch.Tensor, Any]
     return lambda pixels, step: _in_pillow(pixels, change, *step)
 
 
+def _posterised(pixels: Any, step: steps.Posterise) -> Any:
+    """At its strongest, timm keeps no bit and gives black. Pillow refuses that."""
+    return _in_pillow(pixels, functional.posterize, *step) if step.bits else pixels * 0
+
+
 _PICTURE_STEPS: dict[type, Callable[[torch.Tensor, Any], torch.Tensor]] = {
     steps.CropStep: _crop,
     ResizeStep: _resize,
@@ -102,7 +107,7 @@ _PICTURE_STEPS: dict[type, Callable[[torch.Tensor, Any], torch.Tensor]] = {
     steps.Blur: lambda pixels, step: functional.gaussian_blur(pixels, [*step[:2]], [step.sigma]),
     steps.Solarise: _with_parameters(functional.solarize),
     steps.SolariseAdd: _solarise_add,
-    steps.Posterise: _with_parameters(functional.posterize),
+    steps.Posterise: _posterised,
     steps.Autocontrast: _with_parameters(functional.autocontrast),
     steps.Equalise: _with_parameters(functional.equalize),
 }
