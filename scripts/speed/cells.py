@@ -1,6 +1,5 @@
 """Cells as the pipeline treats them: tuned, checked, and timed in a fresh process."""
 
-import math
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -30,7 +29,7 @@ def _options(bench: Bench, cell: Cell, view: dict[str, Any]) -> BenchOptions:
         @property
         def budget(self) -> Preset:
             usual = PRESETS["standard"]
-            return replace(usual, window_s=1.0, tuning_s=bench.tuning_s, full_load=math.inf)
+            return replace(usual, window_s=1.0, tuning_s=bench.tuning_s, tunes_all=True)
 
     return Tuned([cell.loader], [cell.workload], "standard", cell.batch_size, view=view)
 
@@ -59,7 +58,8 @@ class Rival:
         self.cell, self.runner = cell, Runner(log, {cell.copy: folder}, options, _TIMEOUT_S)
         space = self.sound(self.runner.search_space(cell))
         space = replace(space, choices=space.choices | {name: [v] for name, v in fixed.items()})
-        self.settings, checked = select_settings.best(self.runner, cell, space, {})
+        candidates = select_settings.search(self.runner, cell, space, {})
+        self.settings, checked = select_settings.first_to_pass(self.runner, cell, candidates)
         if not fixed.items() <= self.settings.items():  # the search gave one up to pass the check
             self.settings |= fixed
             checked = self.runner.check(cell, self.settings)

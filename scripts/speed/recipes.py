@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from feedrate.bench.isolation import preload_too
+from feedrate.bench.isolation import start_fork_server
 from feedrate.records.table import Table
 from feedrate.sources.kinds import list_source
 from feedrate.sources.reading import Reading
@@ -83,7 +83,7 @@ def _table(bench: Bench, source: str) -> Table:
 
 
 def measure(bench: Bench) -> Iterator[Ratio | Figure]:
-    preload_too(["torchvision.transforms.v2", "timm.data"])
+    start_fork_server(["torchvision.transforms.v2", "timm.data"])
     wanted = os.environ.get("FEEDRATE_RECIPES", "").split()
     for what, recipe in _RECIPES.items():
         if wanted and not any(word in what for word in wanted):

@@ -73,7 +73,8 @@ def test_the_search_does_not_trade_the_shuffle_for_speed(hundred_and_three, tmp_
     )
     (cell,) = main_cells(job.options, COPY, "original")
     space = SearchSpace({"fault": [None, "same batches"]}, {}, 10, {})
-    assert select_settings.best(job, cell, space, {})[0] == {"fault": None}
+    candidates = select_settings.search(job, cell, space, {})
+    assert select_settings.first_to_pass(job, cell, candidates)[0] == {"fault": None}
 
 
 def test_defaults_stand_beside_settings_that_are_measured_afresh(hundred_and_three, tmp_path):

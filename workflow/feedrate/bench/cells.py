@@ -1,6 +1,5 @@
 """A cell is one way to read one copy of the data. A preset says how long to spend on each."""
 
-import math
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -32,7 +31,7 @@ class Preset:
     tuning_s: float  # spent on a cell's settings
     ceiling_s: float = 0.25  # spent on each ceiling
     paced_s: float = 4  # the most that a paced consumer runs
-    full_load: float = math.inf  # a loader that keeps the cores so busy is not tuned further
+    tunes_all: bool = True  # also tries the changes that can alter no answer
 
     def least_rounds_of(self, cache: str) -> int:
         """A device's speed varies more than the processor's, so it gets one more."""
@@ -41,7 +40,7 @@ class Preset:
 
 PRESETS = {
     "quick": Preset(1, 1, 0, 3, 6, window_s=0.15, tuning_s=0),
-    "standard": Preset(1, 3, 1, 3, 16, 0.25, tuning_s=2, ceiling_s=0.6, paced_s=10, full_load=0.85),
+    "standard": Preset(1, 3, 1, 3, 20, 0.25, 2, ceiling_s=0.6, paced_s=10, tunes_all=False),
     "thorough": Preset(5, 9, 3, 9, 25, window_s=5.0, tuning_s=120, ceiling_s=5, paced_s=60),
 }
 

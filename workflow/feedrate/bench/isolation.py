@@ -1,6 +1,6 @@
 """Runs a function in a fresh process, and ends that process's whole tree afterwards."""
 
-import multiprocessing
+import multiprocessing.forkserver
 import os
 import signal
 import threading
@@ -64,10 +64,10 @@ def _context() -> Any:
     return context
 
 
-def preload_too(modules: Sequence[str]) -> None:
-    """For the fork server, unless it runs already. It passes over those that are not installed."""
-    if modules:
-        _context().set_forkserver_preload([*modules, _PRELOAD])
+def start_fork_server(modules: Sequence[str]) -> None:
+    """Unless it runs already. It imports these too, if they are installed, while we go on."""
+    _context().set_forkserver_preload([*modules, _PRELOAD])
+    multiprocessing.forkserver.ensure_running()
 
 
 def isolated(

@@ -75,7 +75,8 @@ class BenchOptions:
     def libraries(self) -> list[str]:
         """Those that the user's code may import, which would take seconds in each trial."""
         used = self.baseline or {"transform", "eval_transform"} & {*self.view}
-        return ["torchvision.transforms.v2", "timm.data"] if used else []
+        is_safe = self.device == CPU  # what they import may start CUDA, which a fork would break
+        return ["torchvision.transforms.v2", "timm.data"] if used and is_safe else []
 
     def function(self, workload: str) -> str:
         """The user's function for this workload. `raw` reads the same fields as `train`."""

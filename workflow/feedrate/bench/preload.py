@@ -16,6 +16,8 @@ _LIBRARIES = (
 _OURS = (
     "feedrate.bench.entry",
     "feedrate.bench.check.delivery",
+    "feedrate.bench.timing.trial",
+    "feedrate.bench.diagnosis.probing",
     "feedrate.bench.diagnosis.ceilings",
     "feedrate.adapters.readers.tfrecord",
     "feedrate.storage.bucket",

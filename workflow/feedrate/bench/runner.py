@@ -1,19 +1,19 @@
 """Runs one check or one trial of a cell in fresh processes, one a rank, and logs it."""
 
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from feedrate import machine
-from feedrate.adapters import CPU, OURS, TORCH, mismatch, plugin_of
+from feedrate.adapters import CPU, OURS, YOURS, mismatch, plugin_of
 from feedrate.adapters.contract import Settings
 from feedrate.bench import entry
 from feedrate.bench.cells import COLD, FAULTS, WARM, Cell, CopyKey
 from feedrate.bench.check.samples import check_ranks
-from feedrate.bench.isolation import LOST, Outcome, preload_too
+from feedrate.bench.isolation import LOST, Outcome, start_fork_server
 from feedrate.bench.plan import BenchOptions, swept
 from feedrate.bench.plugin_hosts import isolated
 from feedrate.bench.ranks import RankCall, RankGroup
@@ -30,6 +30,12 @@ _ATTEMPTS = 3  # at a trial whose cache state was not proven
 _TUNING_TIMEOUT = 0.1  # of the usual: a setting may read all of a large dataset before a batch
 
 
+def _check_key(cell: Cell, settings: Settings) -> str:
+    """Cells that build the same pipeline share a check."""
+    work = (cell.loader, cell.workload, cell.access, cell.batch_size, cell.world_size)
+    return repr((cell.copy, work, cell.device, sorted(settings.items())))
+
+
 class Runner:
     def __init__(
         self,
@@ -40,8 +46,6 @@ class Runner:
     ) -> None:
         self.log, self.folders, self.options, self.timeout = log, folders, options, timeout
         self._cores = machine.cores()
-        if options.device == CPU:  # what they import may start CUDA, which a fork would break
-            preload_too(options.libraries)
         self._steadier = Steadier(self._cores)
         self._spaces: dict[Cell, Outcome] = {}
         self._checks: dict[str, Outcome] = {}
@@ -62,6 +66,7 @@ class Runner:
         self, cell: Cell, settings: Settings, rank: int = 0, cores: int = 0
     ) -> TrialConfig:
         """Unless its `cores` are given, that of several ranks starts their `RankGroup`."""
+        start_fork_server(self.options.libraries)
         cores = cores or (self._group(cell).cores if cell.world_size > 1 else self._cores)
         plugin, whole = plugin_of(cell.format, cell.loader), self.options.reads_whole(cell)
         return TrialConfig(
@@ -95,29 +100,20 @@ class Runner:
             folder.reach()
         return outcome
 
-    def _orders(
-        self, count: int, function: Any, cell: Cell, settings: Settings, *arguments: Any
-    ) -> list[RankCall]:
-        configs = [self.trial_config(cell, settings, rank) for rank in range(count)]
-        timeout = self.timeout
-        if function is run_trial and configs[0].source_records:
-            # With a new order, it does not meet what earlier trials left in the page cache.
-            seed = secrets.randbits(31)
-            configs = [replace(config, seed=seed) for config in configs]
-            if self.log.of(cell, "tuning") and not self.log.of(cell, "check"):
-                timeout *= _TUNING_TIMEOUT
-        return [RankCall(function, (config, *arguments), timeout) for config in configs]
-
     def run(self, function: Any, cell: Cell, settings: Settings, *arguments: Any) -> Outcome:
-        (order,) = self._orders(1, function, cell, settings, *arguments)
-        call = partial(isolated, function, *order.arguments, timeout=order.timeout or self.timeout)
-        return self._retried_on_s3(cell, call)
+        config = self.trial_config(cell, settings)
+        return self._alone(cell, RankCall(function, (config, *arguments), self.timeout))
 
-    def _on_ranks(
-        self, count: int, function: Any, cell: Cell, settings: Settings, *arguments: Any
-    ) -> Outcome:
-        orders = self._orders(count, function, cell, settings, *arguments)
-        return self._retried_on_s3(cell, lambda: self._group(cell).run(orders))
+    def _alone(self, cell: Cell, call: RankCall) -> Outcome:
+        timeout = call.timeout or self.timeout
+        run = partial(isolated, call.function, *call.arguments, timeout=timeout)
+        return self._retried_on_s3(cell, run)
+
+    def _on_ranks(self, cell: Cell, calls: list[RankCall]) -> Outcome:
+        return self._retried_on_s3(cell, lambda: self._group(cell).run(calls))
+
+    def _rank_configs(self, cell: Cell, settings: Settings) -> list[TrialConfig]:
+        return [self.trial_config(cell, settings, rank) for rank in range(cell.world_size)]
 
     def search_space(self, cell: Cell) -> Outcome:
         if reason := mismatch(cell.format, cell.loader):
@@ -147,47 +143,66 @@ class Runner:
         epochs: int = 0,
         scaling: bool = False,
         consumer: Consumer | None = None,
+        searching: bool = False,
     ) -> Outcome:
         """For `scaling`, one rank then does its part again, with the others at rest."""
-        work = (run_trial, cell, settings, window_s, epochs, consumer)
+
+        def calls() -> list[RankCall]:
+            configs, timeout = self._rank_configs(cell, settings), self.timeout
+            if self.options.reads_whole(cell):
+                # With a new order, it does not meet what earlier trials left in the page cache.
+                seed = secrets.randbits(31)
+                configs = [replace(config, seed=seed) for config in configs]
+                timeout *= _TUNING_TIMEOUT if searching else 1
+            return [RankCall(run_trial, (c, window_s, epochs, consumer), timeout) for c in configs]
+
         if cell.world_size == 1:
-            return self.run(*work)
-        if (ranks := self._on_ranks(cell.world_size, *work)).status != "ok":
+            return self._alone(cell, *calls())
+        if (ranks := self._on_ranks(cell, calls())).status != "ok":
             return ranks
         one_epoch = cell.cache != WARM and not self.options.reads_whole(cell)
         values = combine(ranks.value, whole_epochs=bool(epochs) or one_epoch)
         least_read = values.pop("least_read")
         values["doubt"] = values["doubt"] or doubt(cell.cache, values, least_read)
         if scaling:
-            if (alone := self._on_ranks(1, *work)).status != "ok":
+            if (alone := self._on_ranks(cell, calls()[:1])).status != "ok":
                 return alone
             values["alone_per_s"] = alone.value[0]["samples_per_s"]
             values["doubt"] = values["doubt"] or alone.value[0]["doubt"]
         return Outcome("ok", value=values)
 
     def check(self, cell: Cell, settings: Settings) -> Outcome:
-        """Cells that build the same pipeline share a check."""
-        work = (cell.loader, cell.workload, cell.access, cell.batch_size, cell.world_size)
-        key = repr((cell.copy, work, cell.device, sorted(settings.items())))
-        if key not in self._checks:
+        if (key := _check_key(cell, settings)) not in self._checks:
             if cell.world_size == 1:
                 known = self._compared.setdefault((cell.loader, cell.workload), {})
                 if (outcome := self.run(entry.check, cell, settings, {**known})).value:
                     known |= outcome.value.pop("known", {})
-            elif (outcome := self._on_ranks(cell.world_size, entry.check, cell, settings)).value:
-                outcome = self.run(check_ranks, cell, settings, outcome.value)
+            else:
+                configs = self._rank_configs(cell, settings)
+                calls = [RankCall(entry.check, (config,), self.timeout) for config in configs]
+                if (outcome := self._on_ranks(cell, calls)).value:
+                    outcome = self.run(check_ranks, cell, settings, outcome.value)
             if outcome.status == "ok" and (chosen := self._check_choices(cell)).status != "ok":
                 outcome = chosen
             self._checks[key] = outcome
         return self._checks[key]
 
-    def check_defaults_together(self, cells: Iterable[Cell]) -> None:
-        """A DataLoader with no workers leaves all cores but one idle, so such checks overlap."""
-        usual = (c for c in cells if c.loader == TORCH and not plugin_of(c.format, c.loader))
-        alone = [c for c in usual if (c.world_size, c.device, c.sweep) == (1, CPU, "")]
-        spaces = {c: space for c in alone if (space := self.search_space(c).value)}
-        with ThreadPoolExecutor(self._cores) as pool:
-            [*pool.map(self.check, spaces, (s.effective(s.defaults) for s in spaces.values()))]
+    def check_together(self, cells: Mapping[Cell, Settings]) -> None:
+        """Checks are not timed, so they may overlap. One that fails so is repeated alone."""
+        shares: dict[bool, dict[str, Cell]] = {True: {}, False: {}}
+        for cell, settings in cells.items():
+            is_usual = cell.loader != YOURS and not plugin_of(cell.format, cell.loader)
+            if is_usual and (cell.world_size, cell.device) == (1, CPU):
+                shares[settings.get("workers") == 0][_check_key(cell, settings)] = cell
+        for on_one_core, own in shares.items():
+            new = {key: cell for key, cell in own.items() if key not in self._checks}
+            if (width := min(len(new), self._cores, len(new) if on_one_core else 2)) < 2:
+                continue
+            with ThreadPoolExecutor(width) as pool:
+                [*pool.map(self.check, new.values(), map(cells.__getitem__, new.values()))]
+            for key in new:
+                if self._checks[key].status in ("failed", "timeout"):
+                    del self._checks[key]
 
     def _check_choices(self, cell: Cell) -> Outcome:
         """Our loader draws a transform's random choices itself, and alike for every copy."""
@@ -216,7 +231,9 @@ class Runner:
         # is also its last, that is the cell's first round.
         searching = stage == "tuning" and bool(self.log.of(cell, stage))
         window_s = self.options.budget.window_s / (2 if searching else 1)
-        run = partial(self.time, cell, settings, window_s, epochs, scaling=not searching)
+        run = partial(
+            self.time, cell, settings, window_s, epochs, not searching, searching=searching
+        )
         outcome = self.proven(cell, run, referenced=not searching)
         if searching and outcome.value:
             outcome.value.pop("waits_ms")

@@ -1,5 +1,6 @@
 """A timed job: settles its cells, and times them in interleaved rounds."""
 
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -14,10 +15,16 @@ from feedrate.bench.runner import Runner
 from feedrate.bench.scratch_copy import NO_ROOM
 from feedrate.bench.timing import select_settings
 from feedrate.bench.trials import Trial
-from feedrate.console import say, status
+from feedrate.console import counted, say, status
+from feedrate.errors import Unsupported
 
 # From the trials of some cells in one stage, the ids of those that need another round.
 Race = Callable[[Sequence[Trial]], set[str]]
+_UNCHECKED_S = 60  # a job that is cut off repeats the searches that no check has followed
+
+
+def _reader(cell: Cell) -> tuple[CopyKey, str, str, str]:
+    return cell.copy, cell.loader, cell.access, cell.cache
 
 
 class Session:
@@ -58,12 +65,8 @@ class Session:
         for _, group in groupby(sorted(plan, key=work), work):
             cells = [*group]
             unchecked = any(not self._log.of(cell) for cell in cells if not plan[cell])
-            for cell in (cell for cell in cells if not plan[cell]):
-                self._settle(cell, plan, settled)
-            beside = (c for c in cells if (main := plan[c]) and settled.get(main) is not None)
-            self._runner.check_defaults_together(c for c in beside if not self._log.of(c))
-            for cell in cells:
-                self._settle(cell, plan, settled)
+            self._settle([cell for cell in cells if not plan[cell]], plan, settled)
+            self._settle(cells, plan, settled)
             passed = {cell: found for cell in cells if (found := settled[cell]) is not None}
             least = {cell: self._least_rounds(cell, plan[cell], settled) for cell in passed}
             most = {cell: self._options.budget.rounds for cell in passed if not plan[cell]}
@@ -106,36 +109,60 @@ class Session:
         return plan
 
     def _settle(
-        self, cell: Cell, plan: dict[Cell, Cell | None], settled: dict[Cell, Settings | None]
+        self, cells: list[Cell], plan: dict[Cell, Cell | None], settled: dict[Cell, Settings | None]
     ) -> None:
-        """Note the cell's settings, once they have passed the check; or None, if it is out."""
-        if cell in settled:
-            return
-        if main := plan[cell]:
-            self._settle(main, plan, settled)
-        reader = (cell.copy, cell.loader, cell.access, cell.cache)
-        if self._log.is_out(cell) or (main and settled[main] is None):
-            settled[cell] = None
-            return
-        if not (checks := self._log.of(cell, "check")):
-            self._log.keep(lambda row: row["cell"] != cell.id)
-            settings: Settings = {}
-            status(f"{self._name(cell.columns())}: tuning and checking", plain=False)
-            if (outcome := self._runner.search_space(cell)).status == "ok":
-                find = select_settings.for_side_cell if main else select_settings.best
-                start = settled[main] if main else self._reading.get(reader)
-                settings, outcome = find(self._runner, cell, outcome.value, start or {})
+        """Note each cell's settings, once they have passed the check; or None, if it is out.
+
+        Searches are timed, so they take turns. Their checks wait, and then run side by side.
+        """
+        searched, since = dict[Cell, list[Settings]](), time.monotonic()
+        for cell in cells:
+            if (main := plan[cell]) and main not in settled:
+                self._settle([main], plan, settled)
+            start = settled[main] if main else self._reading.get(_reader(cell), {})
+            if start is not None and cell not in settled and not self._log.of(cell, "check"):
+                searched |= self._search(cell, start, is_side_cell=bool(main))
+            if time.monotonic() - since > _UNCHECKED_S:
+                self._check(searched)
+                searched, since = {}, time.monotonic()
+        self._check(searched)
+        for cell in (cell for cell in cells if cell not in settled):
+            main, checks = plan[cell], self._log.of(cell, "check")
+            is_out = self._log.is_out(cell) or (main and settled[main] is None)
+            settled[cell] = None if is_out else checks[0]["settings"]
+            if cell.workload == "raw" and not main and not is_out:
+                self._reading[_reader(cell)] = checks[0]["settings"]
+
+    def _search(
+        self, cell: Cell, start: Settings, is_side_cell: bool
+    ) -> dict[Cell, list[Settings]]:
+        """The cell with the settings to check; or nothing, if it is out."""
+        self._log.keep(lambda row: row["cell"] != cell.id)
+        status(f"{self._name(cell.columns())}: tuning", plain=False)
+        if (outcome := self._runner.search_space(cell)).status == "ok":
+            if not is_side_cell:
+                return {cell: select_settings.search(self._runner, cell, outcome.value, start)}
+            try:
+                return {cell: select_settings.for_side_cell(cell, outcome.value, start)}
+            except Unsupported as refusal:
+                outcome = Outcome("unsupported", str(refusal))
+        self._tell(self._log.add(cell, "check", start if is_side_cell else {}, outcome))
+        return {}
+
+    def _check(self, searched: dict[Cell, list[Settings]]) -> None:
+        if searched:
+            status(f"checking {counted(len(searched), 'cell')}", plain=False)
+        self._runner.check_together({cell: own[0] for cell, own in searched.items()})
+        for cell, candidates in searched.items():
+            settings, outcome = select_settings.first_to_pass(self._runner, cell, candidates)
             if outcome.status == "ok" and cell in self._remarks:
                 notes = filter(None, (self._remarks[cell], outcome.value["note"]))
                 outcome = replace(outcome, value=outcome.value | {"note": "; ".join(notes)})
-            checks = [self._log.add(cell, "check", settings, outcome)]
+            row = self._log.add(cell, "check", settings, outcome)
             if outcome.status != "ok":
-                self._tell(checks[0])
-            elif [row["settings"] for row in self._log.of(cell, "tuning")] == [settings]:
+                self._tell(row)
+            elif [trial["settings"] for trial in self._log.of(cell, "tuning")] == [settings]:
                 self._count_as_round(cell)
-        settled[cell] = checks[0]["settings"] if checks[0]["status"] == "ok" else None
-        if cell.workload == "raw" and not main:
-            self._reading[reader] = checks[0]["settings"]
 
     def _count_as_round(self, cell: Cell) -> None:
         """The search's only trial. Nothing was chosen for its rate, so it holds no luck."""

@@ -1,6 +1,5 @@
 """The disk and the time that a run will take, judged from the source's listing before any work."""
 
-import math
 import os
 import shutil
 from collections import Counter
@@ -156,10 +155,10 @@ def _benchmark_s(run: Run, variant: Variant) -> _CopySeconds:
         trials = rounds + (budget.rounds - rounds) / 6  # few cells stay in the race
         if options.reads_whole(main):
             trials = budget.rounds
-        if main.tuned and (main.workload == "raw" or budget.full_load == math.inf):
+        if main.tuned and (main.workload == "raw" or budget.tunes_all):
             trials += 4 if options.reads_whole(main) else 2.4
         total += check + trials * trial
-        total += budget.tuning_s / 2 if main.tuned and budget.full_load == math.inf else 0
+        total += budget.tuning_s / 2 if main.tuned and budget.tunes_all else 0
         longest = max(longest, trial)
         for side in side_cells(options, main):
             check, trial = _trial_s(run, options, side, size)

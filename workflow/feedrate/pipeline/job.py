@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import get_type_hints
 
 from feedrate import machine
+from feedrate.bench.isolation import start_fork_server
+from feedrate.bench.plan import BenchOptions
 from feedrate.console import LIVE, divert_to_log, say, status
 from feedrate.durable import write_json, write_text
 from feedrate.errors import FeedrateError, describe, log_traceback, quoted
@@ -58,6 +60,8 @@ def main(step: str, params_json: str, receipt: str, log: str, threads: str = "1"
         plan_file.load()  # without locks, or after a wait in the queue, a later run may be at work
         error_file.unlink(missing_ok=True)  # that of an earlier attempt
         clear_other_receipts(Path(receipt))
+        if step in ("bench", "diagnose"):  # its imports take longer than the step's own
+            start_fork_server(BenchOptions(**params["options"]).libraries)
         module = next(module for module, steps in _STEPS.items() if step in steps)
         function = getattr(import_module(f"feedrate.pipeline.{module}"), step)
         write_json(Path(receipt), function(from_json(get_type_hints(function)["job"], params)))

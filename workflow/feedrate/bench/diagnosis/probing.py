@@ -23,7 +23,7 @@ from feedrate.errors import Unsupported
 from feedrate.formats import spec_of
 
 _MOST_POINTS = 5
-_CEILING_TRIES, _CEILING_NOISE = (1, 2, 3), 1.05  # each try takes longer
+_CEILING_TRIES, _CEILING_NOISE = (1, 3), 1.05  # the second try takes longer
 
 
 def labelled(row: Row, label: str, alone: bool = False) -> Cell:

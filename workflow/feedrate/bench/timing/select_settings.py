@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from feedrate.adapters.contract import (
@@ -20,10 +20,12 @@ from feedrate.bench.plan import CACHED, swept
 from feedrate.bench.runner import Runner
 from feedrate.bench.trial_config import SearchSpace
 from feedrate.bench.trials import Trial
+from feedrate.errors import Unsupported
 
 _WORTH_A_CHANGE = 1.05  # anything less may be noise
 _WORTH_OVERTIME = 1.15  # a gain that is confirmed even when the budget has ended
 _BEYOND_DOUBT = 1.5
+_FULL_LOAD = 0.85  # of the cores
 _UNPROJECTED = 1e-3  # so that a setting which wins only on a subset loses to any other
 _OF_THE_WORKLOAD = (*PARALLELISM, "prefetch", BUFFER, DIRECT)  # the others are the reader's
 # Shrinking a JPEG while decoding it blurs fine lines, and nvJPEG coarsens the edges of colours.
@@ -41,6 +43,7 @@ def tune(
     clock: Callable[[], float] = time.monotonic,
     known: Container[str] = (),
     futile: Callable[[str], bool] = lambda name: False,
+    confirm: bool = True,
 ) -> Settings:
     """Start from each setting's first value. `rate_of` gives 0 for settings that fail.
 
@@ -68,7 +71,7 @@ def tune(
             if gain <= (_WORTH_A_CHANGE if clock() < deadline else _WORTH_OVERTIME):
                 continue
             # The trials that suggested a gain cannot also prove it.
-            if gain < _BEYOND_DOUBT:
+            if confirm and gain < _BEYOND_DOUBT:
                 gain = rate(candidate, afresh=True) / (rate(best, afresh=True) or math.ulp(1))
             if gain > _WORTH_A_CHANGE:
                 best = candidate
@@ -83,8 +86,20 @@ def _checked(runner: Runner, cell: Cell, settings: Settings) -> Settled:
     return settings, outcome
 
 
-def best(runner: Runner, cell: Cell, space: SearchSpace, reading: Settings) -> Settled:
-    """`reading` is what the search found for `raw`, whose reader's settings it starts from."""
+def first_to_pass(runner: Runner, cell: Cell, candidates: Sequence[Settings]) -> Settled:
+    """The first whose shuffle is good enough, or else the last; and its check."""
+    for candidate in candidates:
+        settings, outcome = _checked(runner, cell, candidate)
+        if shuffling.admitted((outcome.value or {}).get("shuffle_quality")):
+            break
+    return settings, outcome
+
+
+def search(runner: Runner, cell: Cell, space: SearchSpace, reading: Settings) -> list[Settings]:
+    """The fastest settings, and then those to step back to if they spoil the shuffle.
+
+    `reading` is what the search found for `raw`, whose reader's settings it starts from.
+    """
     choices = dict(space.choices)
     known = [name for name in reading if name in choices and name not in _OF_THE_WORKLOAD]
     for name in known:
@@ -100,53 +115,46 @@ def best(runner: Runner, cell: Cell, space: SearchSpace, reading: Settings) -> S
         )
 
     # A cell of `raw` that decides nothing gets only the likeliest changes.
-    is_brief = budget.full_load < math.inf and cell.workload == "raw"
-    is_brief &= len(runner.options.workloads) > 1 or cell.cache not in (
-        runner.options.cache,
-        UNKNOWN,
-    )
+    decides = len(runner.options.workloads) == 1 and cell.cache in (runner.options.cache, UNKNOWN)
+    is_brief = not budget.tunes_all and cell.workload == "raw" and not decides
 
     def futile(name: str) -> bool:
-        """Where decoding keeps the cores busy, neither more workers nor reading can gain much."""
-        if cell.workload == "raw":
-            return is_brief and name in ("prefetch", BUFFER)
+        """On busy cores more workers gain little, and so does faster reading for a decoder."""
         first = trials[0]
         load = first["cpu_s"] / first["seconds"] / first["cores"] / cell.nodes
-        is_full = load >= budget.full_load and first["projected"] is not False
+        is_full = not budget.tunes_all and load >= _FULL_LOAD and first["projected"] is not False
+        if cell.workload == "raw":
+            return is_brief and (name in ("prefetch", BUFFER) or (is_full and name == "threads"))
         return is_full and (name in known or name in _OF_THE_WORKLOAD)
 
     budget_s = (math.ulp(1) if is_brief else budget.tuning_s) if cell.tuned else 0
-    fastest = tune(choices, rate_of, budget_s, space.effective, known=known, futile=futile)
-    # The search sees only speed. If it has spoilt the shuffle, step back.
+    limits: dict[str, Any] = {"known": known, "futile": futile, "confirm": not is_brief}
+    fastest = tune(choices, rate_of, budget_s, space.effective, **limits)
     first = space.effective(space.first_guess)
     steps = [fastest, first, first]
     if BUFFER in fastest:
         steps[1] = fastest | {BUFFER: space.choices[BUFFER][0]}
     if BUFFER in first:
         steps.append(first | {BUFFER: space.largest_buffer})
-    for settings in steps:
-        settings, outcome = _checked(runner, cell, settings)
-        if shuffling.admitted((outcome.value or {}).get("shuffle_quality")):
-            break
-    return settings, outcome
+    return steps
 
 
-def for_side_cell(runner: Runner, cell: Cell, space: SearchSpace, main: Settings) -> Settled:
+def for_side_cell(cell: Cell, space: SearchSpace, main: Settings) -> list[Settings]:
     """The library's defaults; or for a sweep, the main cell's settings with one changed."""
     name, value = swept(cell)
     if not name:
-        return _checked(runner, cell, space.effective(space.defaults))
+        return [space.effective(space.defaults)]
     settings = space.first_guess | main
     if name == CACHED:
         settings |= space.caching
         if any(settings[key] not in space.choices[key] for key in space.caching):
-            return main, Outcome("unsupported", "the library that caches cannot read this copy")
+            raise Unsupported("the library that caches cannot read this copy")
     if name == "workers":
         name = next((setting for setting in PARALLELISM if setting in settings), name)
         if name == "threads" and not value:
-            return main, Outcome("unsupported", "it needs at least one thread")
+            raise Unsupported("it needs at least one thread")
     if name in (*PARALLELISM, "prefetch"):
         settings[name] = value
         if name not in space.effective(settings) or name not in space.choices:
-            return main, Outcome("unsupported", f"{name} has no effect with its other settings")
-    return _checked(runner, cell, space.effective(settings))
+            raise Unsupported(f"{name} has no effect with its other settings")
+    return [space.effective(settings)]

@@ -3,13 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from types import MappingProxyType
 
 from feedrate.bench.cells import Cell
 from feedrate.bench.trials import Trial
 from feedrate.report.statistics.drift import counted, level
 from feedrate.report.statistics.intervals import Estimate, Rounds, estimates, ratio_interval
-from feedrate.report.statistics.ties import CLOSE, beats
+from feedrate.report.statistics.ties import CLOSE, beats, places
 
 LEAST_GAIN = 1.1  # of a change that is worth advising, and of a lead that a final must find
 _OUT_AT_ONCE = 1.5  # the lead that ends a cell's race after a single round
@@ -72,7 +73,18 @@ def undecided(
                 is_open |= best.rate * (1 / estimate.rate - 1 / reading[cell]) > CLOSE
             if is_open:
                 found |= {leader, cell}
+        found |= _unplaced(leader, {leader: best} | field)
     return found
+
+
+def _unplaced(leader: str, field: Field) -> set[str]:
+    """A beaten cell stays in first place until it is also told from its faster neighbour."""
+    place, cells = places(field), sorted(field, key=lambda cell: -field[cell].rate)
+    for above, cell in pairwise(cells):
+        if place[cell] == 1 and beats(field[leader], field[cell]):
+            lead = field[leader].rate / field[above].rate
+            return {above, cell} if lead < CLOSE else set()
+    return set()
 
 
 def gain_is_open(changed: Sequence[Trial], usual: Sequence[Trial]) -> bool:
