@@ -49,6 +49,7 @@ class Proxy:
         self.fail = fail
         self.requests = 0
         self.failed = 0
+        self.sent = 0  # bytes of replies
         self._target_port = target_port
         self._random = random.Random(seed)
         self._lock = threading.Lock()
@@ -105,6 +106,10 @@ class Proxy:
             self.failed += 1
             return self._random.choice(list(Fault))
 
+    def _count(self, size: int) -> None:
+        with self._lock:
+            self.sent += size
+
     def _serve(self, client: socket.socket) -> None:
         with (
             suppress(OSError, ValueError),
@@ -112,7 +117,7 @@ class Proxy:
             self._tracked(self._connect()) as server,
             client.makefile("rb") as requests,
         ):
-            replies = spawn(pass_replies, server, client)
+            replies = spawn(pass_replies, server, client, self._count)
             try:
                 self._pass_requests(requests, client, server)
             finally:
@@ -230,23 +235,27 @@ def start_of_reply(reply: BufferedReader, request: bytes) -> bytes:
     return head[: len(b"HTTP/1.")]
 
 
-def pass_replies(server: socket.socket, client: socket.socket) -> None:
+def pass_replies(
+    server: socket.socket, client: socket.socket, count: Callable[[int], None]
+) -> None:
     with suppress(OSError):
         if hasattr(os, "splice"):
-            splice(server.fileno(), client.fileno())
+            splice(server.fileno(), client.fileno(), count)
         else:
             while block := server.recv(BLOCK):
+                count(len(block))
                 client.sendall(block)
     hang_up(client)
     hang_up(server)
 
 
-def splice(source: int, target: int) -> None:
+def splice(source: int, target: int, count: Callable[[int], None]) -> None:
     outlet, inlet = os.pipe()
     try:
         with suppress(OSError):
             fcntl.fcntl(inlet, fcntl.F_SETPIPE_SZ, BLOCK)
         while size := os.splice(source, inlet, BLOCK):
+            count(size)
             while size:
                 size -= os.splice(outlet, target, size)
     finally:

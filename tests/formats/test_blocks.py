@@ -75,7 +75,11 @@ def test_a_source_on_s3_gives_the_bytes_that_its_folder_gives(source, out, prefi
 @given(st.sampled_from([0, 10**9 - 1]), st.lists(st.integers(0, 8**11 - 1), min_size=2, max_size=2))
 def test_headers_made_together_are_those_of_tarfile(first, sizes):
     numbers, endings = range(first, first + 2), np.frombuffer(b"jpg\0webp", "u1").reshape(2, 4)
-    made = ustar.Members(ustar.keys_of(numbers), endings, np.array(sizes)).headers(b"").content
+    made = (
+        ustar.Members(ustar.keys_of(np.array(numbers)), endings, np.array(sizes))
+        .headers(b"")
+        .content
+    )
     for row, number, ending, size in zip(made, numbers, ("jpg", "webp"), sizes, strict=True):
         member = tarfile.TarInfo.frombuf(row.tobytes().ljust(512, b"\0"), "ascii", "strict")
         assert (member.name, member.size) == (f"{stored_key(number)}.{ending}", size)

@@ -11,7 +11,7 @@ from feedrate.dataset.convert import Conversion
 from feedrate.durable import read_json, write_text
 from feedrate.formats.variants import Options
 from feedrate.pipeline.outdir import Outdir
-from feedrate.records.filenames import CLAIM, INDEX
+from feedrate.records.filenames import CLAIM, OWN_FOLDER
 from feedrate.storage import S3Path, names_under
 from making import contents, convert, jpeg, table_of
 
@@ -110,6 +110,6 @@ def test_a_run_that_was_killed_while_it_claimed_goes_on(storage, tmp_path):
     a, folder = Writer(tmp_path / "a", 0), storage / "tar"
     name = a.outdir.owner(False).id
     lock = f".lock-{name}" if isinstance(folder, S3Path) else ".lock"
-    write_text(folder / INDEX / lock, name)
+    write_text(folder / OWN_FOLDER / lock, name)
     complete(a.prepare(folder))
-    assert contents(folder) == a.records and not (folder / INDEX / lock).exists()
+    assert contents(folder) == a.records and not (folder / OWN_FOLDER / lock).exists()

@@ -82,8 +82,6 @@ def test_the_rank_is_found_when_a_pass_starts(tar, monkeypatch):
     [*islice(stated, 2)]
     early, restored = feedrate.Loader(tar, 8, "raw"), resumed(stated, tar)
     batches = iter(early)
-    with pytest.raises(ValueError, match="world_size=2, not 1"):
-        order(restored)
     monkeypatch.setenv("RANK", "1")
     monkeypatch.setenv("WORLD_SIZE", "2")
     whole = order(two_ranks(tar)[1])

@@ -107,8 +107,8 @@ def test_a_saved_state_resumes_with_the_same_batches(tar):
     for one, other in zip(batches, resumed, strict=True):
         assert torch.equal(one["image"], other["image"])
     assert order(loader) == order(resumed)
-    with pytest.raises(ValueError, match="batch_size=16"):
-        feedrate.Loader(tar, 8).load_state_dict(state)
+    with pytest.raises(ValueError, match="seed=0"):
+        feedrate.Loader(tar, 16, seed=1).load_state_dict(state)
 
 
 @pytest.mark.parametrize("last_batch", ["partial", "pad", "drop"])

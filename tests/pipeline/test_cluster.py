@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from feedrate import config
+from feedrate.durable import write_json
 from feedrate.pipeline import plan_file, resources
 from feedrate.pipeline.invocation import Invocation
 from feedrate.pipeline.run import Run
@@ -89,7 +90,7 @@ def test_the_scan_runs_on_the_login_node_only_if_that_sees_the_source(tmp_path, 
 def test_a_timed_job_has_its_nodes_and_the_storage_to_itself(tmp_path):
     asked = resources.of(plan(tmp_path, 100, nodes=4, world_size=8), "bench")
     assert (asked["slurm_extra"], asked["nodes"]) == ("--exclusive", 4)
-    assert asked["machine"] == resources.MACHINE
+    assert asked["machine"](None) == resources.MACHINE
 
 
 def test_only_timed_jobs_ask_for_gpus_and_a_device_converts_nothing_again(tmp_path):
@@ -115,11 +116,11 @@ def test_only_timed_jobs_ask_for_gpus_and_a_device_converts_nothing_again(tmp_pa
 def test_a_job_gets_its_runs_plan_and_refuses_a_later_ones(tmp_path, monkeypatch):
     run = plan(tmp_path, 100, variants={"v": {"formats": "tar", "shard_size": "1MB"}})
     monkeypatch.setenv("FEEDRATE_PLAN", "")
-    plan_file.save(tmp_path / "plan.json", run.to_json())
-    assert Run.from_json(plan_file.load()).everything == run.everything
-    (tmp_path / "plan.json").write_text(json.dumps(plan_file.load() | {"name": "later"}))
+    write_json(run.outdir.plan, saved := plan_file.export(run.to_json(), None))
+    assert Run.from_json(plan_file.load(run.outdir, False)).everything == run.everything
+    write_json(run.outdir.plan, saved | {"name": "later"})
     with pytest.raises(Exception, match="earlier run"):
-        plan_file.load()
+        plan_file.load(run.outdir, False)
 
 
 @pytest.mark.slow

@@ -49,18 +49,23 @@ def test_labels_change_only_with_overwrite(tmp_path, source):
     data = tmp_path / "results/data"
     snakemake(tmp_path, "convert_tar", config=["source=source"])
     before = snapshot(data)
-    for number in (1, 2, 5, 9):
-        shutil.move(source / f"class{number}", tmp_path)
+    (source / "class1").rename(source / "renamed")
     result = snakemake(tmp_path, "convert_tar", "convert_recordio", check=False)
     assert snapshot(data) == before
-    assert 'lost the classes "class1", "class2", "class5", "class9"' in the_error(result)
-    assert '1 was "class1", and would be "class3"' in the_error(result)
+    assert 'lost the classes "class1" and gained the classes "renamed"' in the_error(result)
+    assert '1 was "class1", and would be "class2"' in the_error(result)
+
+    def labels():
+        return [label for _, (_, label) in sorted(contents(data / "tar").items())]
 
     snakemake(tmp_path, "convert_tar", config=["overwrite=true"])
-    write_files(source, ["last/a.jpg"])  # which moves no other class
+    assert labels() == [*range(10)]
+    for number in (2, 5):
+        shutil.move(source / f"class{number}", tmp_path)
     snakemake(tmp_path, "convert_tar")
-    labels = [label for _, (_, label) in sorted(contents(data / "tar").items())]
-    assert labels == [*range(7)]
+    write_files(source, ["a first one/a.jpg"])
+    snakemake(tmp_path, "convert_tar")
+    assert labels() == [10, 0, 2, 3, 5, 6, 7, 8, 9]
 
 
 @pytest.mark.slow
@@ -69,11 +74,11 @@ def test_a_class_that_sorts_first_shifts_no_label_of_a_table(tmp_path, source):
     rows = "file,label\na.jpg,cat\nb.jpg,dog\nc.jpg,dog\n"
     (source / "labels.csv").write_text(rows + "d.jpg,cat\n")
     snakemake(tmp_path, "convert_tar", config=["source=source/labels.csv"])
-    before = snapshot(tmp_path / "results/data")
     (source / "labels.csv").write_text(rows + "d.jpg,ant\n")
-    result = snakemake(tmp_path, "convert_tar", check=False)
-    assert snapshot(tmp_path / "results/data") == before
-    assert '0 was "cat", and would be "ant"' in the_error(result)
+    snakemake(tmp_path, "convert_tar")
+    dataset = feedrate.open(tmp_path / "results/data/tar")
+    assert dataset.classes == ["cat", "dog", "ant"]
+    assert [label for _, label in sorted((r["name"], r["label"]) for r in dataset)] == [0, 1, 1, 2]
 
 
 @pytest.mark.slow
@@ -134,3 +139,19 @@ def test_an_outdir_on_cray_dvs_works_without_locks(tmp_path, monkeypatch):
 
     monkeypatch.setattr(fcntl, "flock", flock)
     os.close(Outdir(tmp_path).lock("run"))
+
+
+@pytest.mark.slow
+def test_labels_follow_the_live_version_and_outlast_its_manifest(tmp_path, source):
+    def classes_after(*arguments):
+        snakemake(tmp_path, *arguments, config=["source=source", "formats=tar"])
+        return feedrate.open(tmp_path / "results/data/tar").classes
+
+    write_files(source, ["b/1.jpg", "d/1.jpg"])
+    classes_after("convert")
+    write_files(source, ["c/1.jpg"])
+    assert classes_after("index") == ["b", "d"]  # an update that is cut off before it is verified
+    write_files(source, ["a/1.jpg"])
+    assert classes_after("convert") == ["b", "d", "a", "c"]
+    (tmp_path / "results/data/tar/dataset.json").unlink()
+    assert classes_after("convert", "-R", "scan") == ["b", "d", "a", "c"]

@@ -3,17 +3,19 @@
 import csv
 import json
 import re
+import runpy
 import shutil
 from dataclasses import replace
 
 import pytest
 
+import feedrate
 import generated
 from feedrate.cli import main
 from feedrate.pipeline import report_steps
 from feedrate.pipeline.outdir import Outdir
 from feedrate.pipeline.run import Run
-from making import snapshot
+from making import jpeg, snapshot, write_files
 from released.archives import RELEASES, at_home, notes
 from running import BRIEF, snakemake, stamps
 
@@ -98,3 +100,20 @@ def test_a_new_run_rewrites_no_data(results, tmp_path):
     assert re.findall(r"(\w+): 64 records verified", text) in (["files", "tar"], ["tar", "files"])
     assert text.endswith(f"Report: {results}/report.html\n")
     assert not [*results.glob("*.edited-*")]
+
+
+@pytest.mark.slow
+def test_its_datasets_can_be_appended_to(unpacked, release, results, tmp_path):
+    source, tar = results.parent / "sources/images", results / "data/tar"
+    before, shards = {s: [*feedrate.open(tar, s)] for s in ("train", "val")}, stamps(tar)
+    write_files(source, {"train/0 first/new.jpg": jpeg(1)})
+    snakemake(tmp_path, "convert", config=[f"outdir={results}"])
+    for format in ("files", "tar"):
+        train, val = (feedrate.open(results / "data" / format, split) for split in before)
+        new = {"name": "train/0 first/new.jpg", "image": jpeg(1), "label": len(train.classes) - 1}
+        assert [*train] == [*before["train"], new] and [*val] == before["val"]
+    assert all(own in stamps(tar).items() for own in shards.items() if own[0].suffix == ".tar")
+    # It takes a sample's key for its row's number, so it must stop before it gives a wrong label.
+    code = runpy.run_path(unpacked(release) / "exported/tar+dali.py")
+    with pytest.raises(KeyError):
+        code["make_loader"]("val")

@@ -1,7 +1,6 @@
 """Datasets and sources on a real S3 server, behind a proxy that counts and fails requests."""
 
 import os
-import time
 from itertools import islice
 
 import pytest
@@ -209,7 +208,6 @@ def test_damage_is_named_and_converting_again_mends_it(table, out, prefix, capfd
 
 def test_a_dataset_that_is_replaced_under_an_open_loader_raises(out, prefix):
     folder = convert(table_of(out, [b"one", b"two"]), "tar", out, 10**6, storage=prefix)
-    time.sleep(1.1)  # the server's clock has whole seconds
     loader = feedrate.Loader(str(folder), workload="raw")
     convert(table_of(out, [b"six", b"ten"]), "tar", out, 10**6, storage=prefix)
     with pytest.raises(feedrate.FeedrateError, match="converted anew"):

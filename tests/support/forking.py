@@ -27,12 +27,13 @@ _WORKFLOW = str(Path(__file__).parents[2] / "workflow")
 def prepare_snakemake(folder):
     from snakemake.cli import get_argument_parser
 
-    from feedrate.pipeline import hooks
+    from feedrate.pipeline import run
 
     get_argument_parser()  # which imports the plugins
     import_module("smart_open")
-    prefix = hooks.shell_prefix
-    hooks.shell_prefix = lambda *given: prefix(*given).replace(sys.executable, f"{folder}/jobs")
+    import_module("feedrate.pipeline.hooks")
+    launcher = run.launcher
+    run.launcher = lambda conda: [f"{folder}/jobs", *launcher(conda)[1:]]
 
 
 def prepare_jobs(folder):

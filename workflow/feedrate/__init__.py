@@ -1,6 +1,7 @@
 """Read the datasets that the feedrate pipeline writes: `feedrate.open` and `feedrate.Loader`."""
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from feedrate.errors import FeedrateError
@@ -11,7 +12,11 @@ if TYPE_CHECKING:
     from feedrate.loader.loader import Loader
 
 __version__ = "0.1.0"
-__all__ = ["FeedrateError", "Loader", "open", "plugin_loader"]
+__all__ = ["SNAKEFILE", "FeedrateError", "Loader", "open", "plugin_loader"]
+
+_PACKAGE = Path(__file__).parent
+_HOME = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parents[1]
+SNAKEFILE = str(_HOME / "workflow" / "Snakefile")  # for Snakemake's `module`
 
 # Loaded on first use, so that parsing the Snakefile does not import torch.
 _HOMES = {"open": "feedrate.dataset.reader", "Loader": "feedrate.loader.loader"}

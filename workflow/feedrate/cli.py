@@ -21,7 +21,7 @@ Converts a dataset, times loaders on each copy, and says which to use. With no s
 targets (with none, everything):
   scan, convert, report     stop after the scan, or the conversion; or only write the report
   FORMAT                    one of files, tar, tfrecord, recordio, zarr, tiledb
-  convert_FORMAT, bench_FORMAT, profile
+  convert_FORMAT, bench_FORMAT, profile; or a file, such as results/data/tar/dataset.json
 
 the usual keys of --config (all are in {keys}):
   source=PATH               a folder, a file, s3://bucket/prefix or module:function
@@ -38,9 +38,7 @@ the usual options (all are Snakemake's: see snakemake --help):
 
 
 def _snakefile() -> Path:
-    package = Path(feedrate.__file__).parent
-    installed = package / "bundled" / "Snakefile"
-    return installed if installed.exists() else package.parents[1] / "Snakefile"
+    return Path(feedrate.SNAKEFILE).parents[1] / "Snakefile"  # beside `profiles`
 
 
 def targets_first(arguments: Sequence[str]) -> list[str]:

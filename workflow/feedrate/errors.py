@@ -28,6 +28,10 @@ class BadSample(FeedrateError):
     """One sample cannot be used, and the rest can. The message is only the reason."""
 
 
+class SourceChanged(FeedrateError):
+    """A payload is no longer what the scan found."""
+
+
 class StorageError(FeedrateError):
     """A server is out of reach, or turns us away. That says nothing about the data on it."""
 

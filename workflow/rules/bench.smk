@@ -18,11 +18,13 @@ if plan.bench.tried:
         params:
             job=plan.job("try_transform"),
         shell:
-            "step try_transform {params.job:q} {output.receipt:q} {log:q}"
+            "{params.job:q} {output.receipt:q} {log:q}"
 
 
-# Formats that are timed together have one job, and their own rules only wait for it.
-TIMED_JOBS = {f"bench_{name}": [name] for name in format_names() if name not in plan.bench.together}
+# Formats that are timed together have one job. Their own rules, and those of formats that have
+# been timed, only ask for the receipt.
+ALONE = [name for name in plan.bench.due if name not in plan.bench.together]
+TIMED_JOBS = {f"bench_{name}": [name] for name in ALONE}
 if plan.bench.together:
     TIMED_JOBS["bench"] = plan.bench.together
 
@@ -34,9 +36,10 @@ for name, formats in TIMED_JOBS.items():
         input:
             plan.scan.receipt,
             plan.bench.tried,
-            plan.convert.made(*formats),
+            plan.convert.verified(*formats),
         output:
             receipt=plan.bench.joint if name == "bench" else plan.bench.receipts[formats[0]],
+            each=[plan.bench.receipts[format] for format in formats if name == "bench"],
         log:
             plan.outdir.log(name),
         conda:
@@ -47,21 +50,21 @@ for name, formats in TIMED_JOBS.items():
         params:
             job=plan.job("bench", *formats),
         shell:
-            "step bench {params.job:q} {output.receipt:q} {log:q}"
+            "{params.job:q} {output.receipt:q} {log:q}"
 
 
-for name in plan.bench.together:
+for name in sorted({*format_names()} - {*ALONE}):
 
     rule:
         name:
             f"bench_{name}"
         input:
-            plan.bench.joint,
+            plan.bench.receipts[name],
 
 
 rule final:
     input:
-        plan.bench.made,
+        plan.bench.required,
     output:
         receipt=plan.bench.final,
     log:
@@ -74,12 +77,12 @@ rule final:
     params:
         job=plan.job("final"),
     shell:
-        "step final {params.job:q} {output.receipt:q} {log:q}"
+        "{params.job:q} {output.receipt:q} {log:q}"
 
 
 rule diagnose:
     input:
-        plan.bench.made,
+        plan.bench.required,
         plan.bench.required_final,
     output:
         receipt=plan.bench.diagnosis,
@@ -93,4 +96,4 @@ rule diagnose:
     params:
         job=plan.job("diagnose"),
     shell:
-        "step diagnose {params.job:q} {output.receipt:q} {log:q}"
+        "{params.job:q} {output.receipt:q} {log:q}"

@@ -1,5 +1,5 @@
-# The data itself is no rule's output: Snakemake would delete it before a rerun, and a killed
-# conversion could not keep its finished shards. The priority puts all conversions first, so that
+# The shards are no rule's outputs: Snakemake would delete them before a rerun, and a killed
+# conversion could not keep those that it had finished. The priority puts all conversions first, so that
 # the timed jobs run close together.
 
 
@@ -37,7 +37,7 @@ rule recode:
     params:
         job=plan.job("recode"),
     shell:
-        "step recode {params.job:q} {output.receipt:q} {log:q} {threads}"
+        "{params.job:q} {output.receipt:q} {log:q} {threads}"
 
 
 rule prepare:
@@ -53,9 +53,9 @@ rule prepare:
     resources:
         **needs.of(plan, "prepare"),
     params:
-        job=plan.job("convert"),
+        job=plan.job("prepare"),
     shell:
-        "step prepare {params.job:q} {output.receipt:q} {log:q}"
+        "{params.job:q} {output.receipt:q} {log:q}"
 
 
 rule convert_part:
@@ -73,7 +73,7 @@ rule convert_part:
     params:
         job=plan.job("convert"),
     shell:
-        "step convert {params.job:q} {output.receipt:q} {log:q}"
+        "{params.job:q} {output.receipt:q} {log:q}"
 
 
 rule index:
@@ -89,9 +89,9 @@ rule index:
     resources:
         **needs.of(plan, "index"),
     params:
-        job=plan.job("convert"),
+        job=plan.job("index"),
     shell:
-        "step index {params.job:q} {output.receipt:q} {log:q}"
+        "{params.job:q} {output.receipt:q} {log:q}"
 
 
 rule verify_part:
@@ -107,9 +107,9 @@ rule verify_part:
     resources:
         **needs.of(plan, "verify_part"),
     params:
-        job=plan.job("convert"),
+        job=plan.job("verify_part"),
     shell:
-        "step verify_part {params.job:q} {output.receipt:q} {log:q}"
+        "{params.job:q} {output.receipt:q} {log:q}"
 
 
 # For a small source, this job takes all the steps above too.
@@ -118,6 +118,7 @@ rule verify:
         *(BEFORE_CONVERTING if plan.convert.in_one_job else AFTER_CONVERTING),
     output:
         receipt=plan.convert.stage("done"),
+        copies=plan.convert.pending_receipts,
     log:
         plan.outdir.log("convert/verify"),
     priority: 1
@@ -127,7 +128,6 @@ rule verify:
     resources:
         **needs.of(plan, "verify"),
     params:
-        job=plan.job("convert"),
-        step="convert_all" if plan.convert.in_one_job else "verify",
+        job=plan.job("convert_all" if plan.convert.in_one_job else "verify"),
     shell:
-        "step {params.step} {params.job:q} {output.receipt:q} {log:q}"
+        "{params.job:q} {output.receipt:q} {log:q}"

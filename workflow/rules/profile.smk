@@ -17,4 +17,4 @@ rule profile:
     params:
         job=plan.job("profile"),
     shell:
-        "step profile {params.job:q} {output.receipt:q} {log:q}"
+        "{params.job:q} {output.receipt:q} {log:q}"

@@ -1,15 +1,16 @@
-# For `snakemake --report`. Trials are no rule's outputs, so a run that executes cannot ask for them.
+# For `snakemake --report`.
 ATTACHED = [report(ancient(plan.output(outdir.SKIPPED)), category="Results")]
 for name in [*plan.bench.reported, outdir.FINAL, outdir.DIAGNOSE]:
     trials = plan.output(outdir.trials_name(name))
-    if not plan.invocation.executes and Path(trials).exists():
+    if plan.invocation.flag == "report" and Path(trials).exists():
         ATTACHED.append(report(ancient(trials), category="Trials", labels={"step": name}))
 
 
 rule aggregate:
     input:
+        rerun_without(plan.report_receipt("aggregate"), plan.output(outdir.SUMMARY)),
         plan.scan.receipt,
-        plan.bench.made,
+        plan.bench.required,
         plan.bench.required_final,
         plan.bench.required_diagnosis,
     output:
@@ -17,6 +18,7 @@ rule aggregate:
         summary=report(plan.output(outdir.SUMMARY), category="Results"),
         recommendation=report(plan.output(outdir.RECOMMENDATION), category="Results"),
         loader=report(plan.output(outdir.LOADER), category="Results"),
+        other_names=other_names(outdir.SUMMARY, outdir.RECOMMENDATION, outdir.LOADER),
     log:
         plan.outdir.log("aggregate"),
     localrule: True
@@ -25,13 +27,14 @@ rule aggregate:
     resources:
         **needs.of(plan, "aggregate"),
     params:
-        job=plan.job("report"),
+        job=plan.job("aggregate"),
     shell:
-        "step aggregate {params.job:q} {output.receipt:q} {log:q}"
+        "{params.job:q} {output.receipt:q} {log:q}"
 
 
 rule report:
     input:
+        rerun_without(plan.report_receipt("report"), plan.output(outdir.REPORT)),
         rules.aggregate.output,
         ATTACHED,
     output:
@@ -39,6 +42,7 @@ rule report:
         page=report(plan.output(outdir.REPORT), category="Results"),
         markdown=report(plan.output(outdir.MARKDOWN), category="Results"),
         sheet=plan.output(outdir.CONTACT_SHEET),  # it holds samples, so no report packs it
+        other_names=other_names(outdir.REPORT, outdir.MARKDOWN, outdir.CONTACT_SHEET),
     log:
         plan.outdir.log("report"),
     localrule: True
@@ -49,4 +53,4 @@ rule report:
     params:
         job=plan.job("report"),
     shell:
-        "step report {params.job:q} {output.receipt:q} {log:q}"
+        "{params.job:q} {output.receipt:q} {log:q}"

@@ -19,9 +19,9 @@ if plan.scan.listing:
         resources:
             **needs.of(plan, "list_source"),
         params:
-            job=plan.job("scan"),
+            job=plan.job("list_source"),
         shell:
-            "step list_source {params.job:q} {output.receipt:q} {log:q} {threads}"
+            "{params.job:q} {output.receipt:q} {log:q} {threads}"
 
     rule scan_part:
         input:
@@ -35,19 +35,21 @@ if plan.scan.listing:
         resources:
             **needs.of(plan, "scan_part"),
         params:
-            job=plan.job("scan"),
+            job=plan.job("scan_part"),
         shell:
-            "step scan_part {params.job:q} {output.receipt:q} {log:q}"
+            "{params.job:q} {output.receipt:q} {log:q}"
 
 
 rule scan:
     input:
+        rerun_without(plan.scan.receipt, plan.output(outdir.TABLE)),
         plan.scan.listing or [],
         each_part(plan.scan.part_receipt, lambda: plan.scan.parts) if plan.scan.listing else [],
     output:
         receipt=plan.scan.receipt,
         table=plan.output(outdir.TABLE),
         skipped=plan.output(outdir.SKIPPED),
+        other_names=other_names(outdir.TABLE, outdir.SKIPPED),
     log:
         plan.outdir.log("scan"),
     conda:
@@ -58,4 +60,4 @@ rule scan:
     params:
         job=plan.job("scan"),
     shell:
-        "step scan {params.job:q} {output.receipt:q} {log:q} {threads}"
+        "{params.job:q} {output.receipt:q} {log:q} {threads}"

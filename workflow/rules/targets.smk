@@ -4,7 +4,8 @@
 rule convert:
     input:
         rules.scan.output,
-        plan.convert.made(*plan.formats),
+        plan.convert.verified(*plan.formats),
+        plan.finished(plan.formats),
 
 
 for name in format_names():
@@ -14,7 +15,8 @@ for name in format_names():
             f"convert_{name}"
         input:
             rules.scan.output,
-            plan.convert.made(name),
+            plan.convert.verified(name),
+            plan.finished([name]),
 
     rule:
         name:

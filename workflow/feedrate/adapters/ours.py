@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ from feedrate.workloads.blobs import by_clip
 from feedrate.workloads.decoder import Decoder
 from feedrate.workloads.recipes import loader_arguments
 
+CACHE = "cache"
+
 
 class TimedLoader(Loader):
     """The diagnosis puts other `samples` in place of the storage, and another `decoder`."""
@@ -41,6 +44,9 @@ class TimedLoader(Loader):
         dataset = task.dataset.reopened() if task.remote else task.dataset
         schema, custom = dataset.manifest.schema, bool(task.custom)
         options = loader_arguments(schema, task.samples.view, task.workload, custom)
+        if (settings := {**task.settings}).get(CACHE):
+            self._scratch = TemporaryDirectory(prefix="cache-")
+            settings[CACHE] = self._scratch.name
         super().__init__(
             dataset,
             task.batch_size,
@@ -51,7 +57,7 @@ class TimedLoader(Loader):
             world_size=task.world_size,
             last_batch=task.last_batch,
             device=task.device,
-            **task.settings,
+            **settings,
             **options,
         )
         if samples:
@@ -136,4 +142,11 @@ def feed(task: Task) -> AbstractContextManager[Feed]:
 
 
 _IDLE = dict.fromkeys((BUFFER, REQUESTS), (DIRECT, False))
-ADAPTER = Adapter(feed=feed, choices=choices, defaults=defaults, prepare=prepare, idle=_IDLE)
+ADAPTER = Adapter(
+    feed=feed,
+    choices=choices,
+    defaults=defaults,
+    prepare=prepare,
+    idle=_IDLE,
+    caching={CACHE: True},
+)

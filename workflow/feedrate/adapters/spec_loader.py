@@ -56,7 +56,6 @@ class SpecLoader(Resumable):
             "dataset": self.dataset.manifest["id"],
             "split": self.dataset.name,
             "frames": spec.workload.frames,
-            "batch_size": spec.batch_size,
             "shuffle": spec.shuffle,
             "seed": spec.seed,
             "last_batch": self._last_batch,
@@ -70,25 +69,43 @@ class SpecLoader(Resumable):
         """Between two epochs, the settings and the ranks may change."""
         if not 0 < state["batches"] < state["steps"]:
             state = state | self._identity() | {"dataset": state["dataset"]}
-            state["world_size"] = self._share().world_size
+            state |= {"world_size": self._share().world_size, "batch_size": self.batch_size}
             state["batches"] = len(self) if state["batches"] else 0
         super().load_state_dict(state)
 
     def _batches(self, share: Share, start: Position) -> Generator[Batch, None, None]:
-        self._check_restored_ranks(share)
         if start.batches >= share.steps:
             return
-        process = os.getpid()
+        process, done = os.getpid(), start.batches
         known, engine = self._idle.pop(process, (None, None))  # a nested pass gets its own
-        if not engine or known != share:
-            engine = self._engine(share)
-        batches = engine.batches(start.epoch, start.batches)
+        engine, batches, split = engine if known == share else None, None, self.dataset
         try:
-            for _ in range(start.batches, share.steps - 1):
-                yield next(batches)
-            last = [next(batches)]
+            while done < share.steps:
+                try:
+                    engine = engine or self._engine(share)
+                    batches = batches or engine.batches(start.epoch, done)
+                    held = [next(batches)]
+                except Exception:
+                    if split.version.refresh(now=True) is split.moved:
+                        raise
+                if split.version.refresh() is not split.moved:  # so it may have read other bytes
+                    engine, batches, split = None, None, self._follow_update(split)
+                    continue
+                if (done := done + 1) == share.steps:
+                    self._keep(process, share, engine, split)  # now, as a loop may ask for no more
+                yield held.pop()
         except GeneratorExit:
-            self._idle[process] = share, engine
+            if done < share.steps:
+                self._keep(process, share, engine, split)
             raise
-        self._idle[process] = share, engine  # now, as a loop that counts its steps asks no more
-        yield last.pop()
+
+    def _keep(self, process: int, share: Share, engine: Any, split: Split) -> None:
+        if split is self.dataset:
+            self._idle[process] = share, engine
+
+    def _follow_update(self, outdated: Split) -> Split:
+        """The same version of the dataset, at the places to which an update has moved it."""
+        if self.dataset is outdated:
+            self.close()
+            self.dataset = Split(self.spec, outdated.manifest)
+        return self.dataset

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from feedrate.adapters.spec import Spec
 from feedrate.errors import FeedrateError, quoted
 from feedrate.loader.batch import INDEX, STORED_LABELS, Batch
+from feedrate.records.filenames import SHARDS_KEYS
+from feedrate.records.versions import Version
 from feedrate.records.windows import window_starts
 from feedrate.sequences import in_order
 from feedrate.workloads.blobs import by_clip
@@ -24,15 +26,18 @@ Numbers = NDArray[np.int64]
 class Split:
     """Its records are numbered from 0. A sample is a record, or a window of them."""
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, manifest: dict[str, Any] | None = None) -> None:
+        """With `manifest`, it stays with that version of the dataset."""
         self.spec, self.files, self.frames = spec, spec.files(), spec.workload.frames
-        self.manifest = manifest = json.loads(self.files.read(f"{spec.path}/dataset.json"))
-        if manifest["version"] != 1:
+        manifest = manifest or json.loads(self.files.read(f"{spec.path}/dataset.json"))
+        if manifest["version"] not in SHARDS_KEYS:
             raise FeedrateError(f"{quoted(spec.path)} is newer than this loader. Export it again.")
+        self.manifest, self.version = manifest, Version(spec.path, manifest["id"], self.files.read)
+        self.moved = self.version.refresh()
         self.name = spec.split if spec.split in manifest["splits"] else spec.split.lower()
         if self.name not in manifest["splits"]:
             raise ValueError(f"no split is named {self.name!r}. There are: {[*manifest['splits']]}")
-        shards, self.layout = manifest["shards"], manifest["layout"]
+        shards, self.layout = manifest[SHARDS_KEYS[manifest["version"]]], manifest["layout"]
         own = [n for n, shard in enumerate(shards) if shard["split"] == self.name][: spec.shards]
         self.shard_numbers, self.shards = own, [shards[n]["name"] for n in own]
         self.edges = np.cumsum([0, *(shards[n]["records"] for n in own)])  # of the shards
@@ -45,6 +50,10 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.starts)
+
+    def path(self, name: str) -> str:
+        """Of one of the dataset's files."""
+        return f"{self.spec.path}/{self.version.place(name)}"
 
     @property
     def read_fraction(self) -> float:
@@ -61,7 +70,7 @@ class Split:
         return (index[:, None] + np.arange(self.frames)).ravel() if self.frames else index
 
     def array(self, name: str, rows: slice | None = None) -> NDArray[Any]:
-        return self.files.array(f"{self.spec.path}/_feedrate/{name}.npy", rows or self.rows)
+        return self.files.array(self.path(f"_feedrate/{name}.npy"), rows or self.rows)
 
     def lengths(self, field: Input) -> Numbers:
         """Of each record's stored bytes, or -1 where it has none."""
@@ -78,7 +87,7 @@ class Split:
             names = (f"{shard}.{extension}" for shard in self.shards)
             compression, stored = self.layout.get("compression"), self.manifest["checksums"]
             return [
-                {"path": f"{self.root}/{name}", "compression": compression} | stored[name]
+                {"path": self.path(name), "compression": compression} | stored[name]
                 for name in names
             ]
         files = [self.layout["files"][number] for number in self.shard_numbers]
@@ -101,6 +110,18 @@ class Split:
             columns += ["name", "label"] if self.spec.labelled else ["name"]
         return self._read_columns(columns)
 
+    def records_with(self, ids: Numbers) -> Numbers:
+        """From the ids that the shards hold."""
+        if self.manifest["version"] == 1:
+            return ids - self.rows.start
+        order, known = self._sorted_ids
+        return order[known.searchsorted(ids)]
+
+    @cached_property
+    def _sorted_ids(self) -> tuple[Numbers, Numbers]:
+        ids = self._read_columns(["record-id"])[0].to_numpy()
+        return (order := ids.argsort()), ids[order]
+
     def name_of(self, record: int) -> str:
         return self._read_columns(["name"])["name"][record].as_py()
 
@@ -108,7 +129,7 @@ class Split:
         """Only the row groups of this split."""
         import pyarrow.parquet as pq
 
-        with self.files.stream(f"{self.spec.path}/_feedrate/samples.parquet") as stream:
+        with self.files.stream(self.path("_feedrate/samples.parquet")) as stream:
             file = pq.ParquetFile(stream, pre_buffer=False)
             sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
             edges = np.cumsum([0, *sizes])

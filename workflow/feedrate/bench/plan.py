@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
-from feedrate.adapters import CPU, YOURS
+from feedrate.adapters import CPU, OURS, TORCH, YOURS
 from feedrate.adapters.access import SHUFFLED, request_size
 from feedrate.bench.cells import COLD, PRESETS, WARM, Cell, CopyKey, Preset
 from feedrate.formats.variants import ORIGINAL
@@ -124,7 +124,7 @@ def side_cells(options: BenchOptions, cell: Cell) -> Iterator[Cell]:
     if cell.tuned:
         yield replace(cell, tuned=False)
     if cell.access == SHUFFLED and cell.cache == options.state(cell.images):
-        if cell.storage in options.remote and (cell.format, cell.loader) == ("tar", "torch"):
+        if cell.storage in options.remote and cell.format == "tar" and cell.loader in (TORCH, OURS):
             yield replace(cell, sweep=f"{CACHED}=1")
         for name, values in options.sweep.items():
             for value in values:

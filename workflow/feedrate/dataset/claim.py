@@ -1,6 +1,7 @@
 """Which outdir owns a dataset's folder, and which files in it. No other file is ever changed."""
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -9,7 +10,8 @@ from typing import Any
 from feedrate.durable import UNFINISHED, read_json, write_json
 from feedrate.errors import FeedrateError, quoted
 from feedrate.formats.footprint import Footprint, release
-from feedrate.records.filenames import CLAIM, INDEX, MANIFEST
+from feedrate.records.filenames import CLAIM, MANIFEST, OWN_FOLDER
+from feedrate.records.versions import CLAIM_HOLDS_S
 from feedrate.storage import Location, S3Path, names_under, sizes
 from feedrate.storage.locks import LOCK, locked
 from feedrate.storage.uploads import abort_leftovers
@@ -86,20 +88,20 @@ def is_in_place(folder: Location, seal: str, glance: bool = False) -> bool:
 def _is_free(folder: Location) -> bool:
     """A crash may have come between taking the lock and writing the claim."""
     if isinstance(folder, S3Path):
-        return all(name.startswith(f"{INDEX}/{LOCK}") for name in names_under(folder))
+        return all(name.startswith(f"{OWN_FOLDER}/{LOCK}") for name in names_under(folder))
     if not os.path.lexists(folder):  # asked first, as another run may make it at any moment
         return True
     if not folder.is_dir():
         return False
     found = {path.name for path in folder.iterdir()} - {".DS_Store", "lost+found"}
-    if found == {INDEX}:
-        return set(os.listdir(folder / INDEX)) <= {LOCK, f".claim.json{UNFINISHED}"}
+    if found == {OWN_FOLDER}:
+        return set(os.listdir(folder / OWN_FOLDER)) <= {LOCK, f".claim.json{UNFINISHED}"}
     return not found
 
 
 def _take(folder: Location, owner: Owner, new: dict[str, Any]) -> dict[str, Any]:
     """Become the owner, in one atomic step. `new` is the claim for a folder that has none."""
-    with locked(folder / INDEX, owner.id):
+    with locked(folder / OWN_FOLDER, owner.id):
         saved = owner.check(folder)
         if not (saved and saved["id"] == new["id"] and owner.owns(folder, saved)):
             _write(folder, saved or new, owner)
@@ -110,15 +112,18 @@ def _write(folder: Location, saved: dict[str, Any], owner: Owner) -> None:
     write_json(folder / CLAIM, saved | ({"owner": owner.id} if owner.id else {}))
 
 
+def refuse_foreign(folder: Location, saved: dict[str, Any], footprint: Footprint) -> None:
+    """Raise if a dataset with this footprint would replace a file that the claim lacks."""
+    ours = Footprint(**saved["footprint"])
+    for name in (name for name in footprint.present(folder) if not ours.covers(name)):
+        raise FeedrateError(f"{quoted(folder / name)} is in the way, and feedrate did not make it.")
+
+
 def claim(folder: Location, dataset_id: str, footprint: Footprint, owner: Owner) -> None:
     """Make room for a dataset. What there is of the same one stays, and another one goes."""
     seen = owner.check(folder)
     if seen and seen["id"] != dataset_id:
-        ours = Footprint(**seen["footprint"])
-        for name in (name for name in footprint.present(folder) if not ours.covers(name)):
-            raise FeedrateError(
-                f"{quoted(folder / name)} is in the way, and feedrate did not make it."
-            )
+        refuse_foreign(folder, seen, footprint)
     new = {"id": dataset_id, "footprint": asdict(footprint)}
     old = _take(folder, owner, new)
     if old is not new and isinstance(folder, S3Path):
@@ -127,6 +132,13 @@ def claim(folder: Location, dataset_id: str, footprint: Footprint, owner: Owner)
         release(folder)
         with holding(folder, old["id"], owner.id):
             _write(folder, new, owner)
+        wait_for_readers(folder)
+
+
+def wait_for_readers(folder: Location) -> None:
+    """Until all have seen the new claim."""
+    if isinstance(folder, S3Path):
+        time.sleep(1.25 * CLAIM_HOLDS_S)
 
 
 def delete_dataset(folder: Location, owner: Owner) -> None:
@@ -149,6 +161,6 @@ def check_held(folder: Location, dataset_id: str, owner_id: str) -> None:
 @contextmanager
 def holding(folder: Location, dataset_id: str, owner_id: str) -> Iterator[None]:
     """For one short write, during which nobody can take the folder over."""
-    with locked(folder / INDEX, owner_id):
+    with locked(folder / OWN_FOLDER, owner_id):
         check_held(folder, dataset_id, owner_id)
         yield

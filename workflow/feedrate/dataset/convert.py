@@ -1,12 +1,11 @@
 """Writes a dataset in four steps: prepare, parts, index, finish. Each can be run again."""
 
 import os
-import shutil
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from itertools import accumulate
@@ -16,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from feedrate.console import Progress
-from feedrate.dataset import claim, shard_receipts, spool
-from feedrate.dataset.manifest import ONE_SEGMENT, Manifest
+from feedrate.dataset import claim, preparation, shard_receipts, spool, switch
+from feedrate.dataset.manifest import IDS_ARE_ROWS, IDS_IN_TABLE, Manifest
+from feedrate.dataset.preparation import BASIS, FINISHED, PLAN, Request, receipts_folder
 from feedrate.dataset.verify import verify
 from feedrate.durable import (
     BackgroundFlusher,
@@ -27,7 +27,7 @@ from feedrate.durable import (
     read_json,
     write_json,
 )
-from feedrate.errors import FeedrateError, Unsupported
+from feedrate.errors import FeedrateError
 from feedrate.formats import spec_of
 from feedrate.formats.spec import WritePlan, WrittenShard
 from feedrate.formats.variants import DEFAULTS, Options
@@ -37,28 +37,40 @@ from feedrate.records.filenames import (
     MANIFEST,
     PATH_ENDS,
     PATHS,
+    STAGED,
     TABLE,
     checksums_name,
     spans_name,
 )
-from feedrate.records.shards import Shard, part_of, plan_shards
+from feedrate.records.shards import Shard, part_of
 from feedrate.records.spans import SPAN, store_array
 from feedrate.records.table import Table
 from feedrate.storage import Location, locate
 
-PLAN, INDEXED, _RECEIPTS = "plan.json", "indexed.json", "shards"
+INDEXED = "indexed.json"
 
 
 class Conversion:
-    """`work` holds what the steps tell each other, which would make two copies differ."""
+    """`work` holds what the steps tell each other, which would make two copies differ.
+
+    An update writes into the dataset's staging folder, and leaves the live version as it is.
+    """
 
     def __init__(self, table: Table, work: Path) -> None:
         saved = read_json(work / PLAN)
-        shards = [Shard(**shard) for shard in saved["shards"]]
-        folder, layout = locate(saved["folder"]), saved["layout"]
-        self.plan = WritePlan(saved["format"], folder, table, shards, layout, work / _RECEIPTS)
         self.id: str = saved["id"]
-        self._claim = (folder, self.id, saved.get("owner", ""))
+        self.kept: set[str] = {*saved.get("kept", ())}  # the shards that an update does not write
+        self._live_id, self._provenance = saved.get("replaces"), saved.get("provenance", {})
+        self._folder = folder = locate(saved["folder"])
+        self.plan = WritePlan(
+            format=saved["format"],
+            folder=folder / STAGED if self._live_id else folder,
+            table=table,
+            shards=[Shard(**shard) for shard in saved["shards"]],
+            layout=saved["layout"],
+            work=receipts_folder(work, self.id),
+        )
+        self._claim = (folder, self._live_id or self.id, saved.get("owner", ""))
         self._work, self._spec = work, spec_of(saved["format"])
         if self._spec.library:
             import_module(self._spec.library)  # now, so that it does not count as conversion time
@@ -73,26 +85,11 @@ class Conversion:
         shard_size: int | None = None,
         options: Options = DEFAULTS,
         owner: claim.Owner = claim.UNSHARED,
+        provenance: dict[str, Any] | None = None,
+        updates: bool = False,
     ) -> "Conversion":
-        spec = spec_of(name)
-        if reason := spec.refusal(options) or spec.obstacle():
-            raise Unsupported(reason)  # a copy that exists is left alone
-        shards, folder = plan_shards(table, shard_size), folder.absolute()
-        plan = WritePlan(name, folder, table, shards, {}, work / _RECEIPTS)
-        try:
-            layout = spec.choose_layout(plan, options) | options.layout
-        except Unsupported:
-            claim.delete_dataset(folder, owner)  # it would pass for a copy of the new data
-            raise
-        plan = replace(plan, layout=layout)
-        saved = {"format": name, "shards": [asdict(shard) for shard in shards], "layout": layout}
-        dataset_id = fingerprint(ONE_SEGMENT, table.id, saved)
-        if (read_json(work / PLAN) or {}).get("id") != dataset_id:
-            shutil.rmtree(plan.work, ignore_errors=True)
-        claimed = {"id": dataset_id, "folder": str(folder), "owner": owner.id}
-        write_json(work / PLAN, claimed | saved)
-        claim.claim(folder, dataset_id, spec.footprint(plan), owner)
-        spec.create(plan)
+        request = Request(name, folder, shard_size, options, owner, provenance or {}, updates)
+        preparation.prepare(table, request, work)
         return cls(table, work)
 
     def write_part(self, part: int = 0, parts: int = 1) -> None:
@@ -105,7 +102,8 @@ class Conversion:
 
     def _mark_unfinished(self) -> None:
         claim.check_held(*self._claim)
-        (self.plan.folder / MANIFEST).unlink(missing_ok=True)
+        if not self._live_id:
+            (self._folder / MANIFEST).unlink(missing_ok=True)
 
     def _receipt(self, shard: Shard) -> Path:
         return self.plan.work / f"{shard.name}.json"
@@ -115,6 +113,8 @@ class Conversion:
 
     def _is_whole(self, shard: Shard) -> bool:
         """Whether an earlier run wrote the shard, and its files are still as written."""
+        if shard.name in self.kept:
+            return True
         has_receipt = shard_receipts.is_whole(self._receipt(shard))
         return has_receipt and self._spec.is_whole(self.plan, shard, self._written(shard))
 
@@ -138,22 +138,35 @@ class Conversion:
         files += self._write_columns([0, *accumulate(path_counts)], offsets)
 
         manifest = Manifest(
-            folder=plan.folder,
+            folder=self._folder,
             format=plan.format,
             id=self.id,
             schema=plan.table.schema,
             shards=tuple(plan.shards),
             files=tuple(files),
             layout=plan.layout,
+            provenance=self._provenance,
+            format_version=IDS_IN_TABLE if plan.table.has_ids else IDS_ARE_ROWS,
         )
         cost = {
             "write_s": sum(seconds),
             "index_s": time.perf_counter() - start,
             "verify_s": verify_s,
             "disk_bytes": sample_bytes + sum(file.size for file in files),
-            "writing": fingerprint(self.id, seconds),  # changes when a shard is written anew
+            **self._basis(fingerprint(self.id, seconds)),
         }
         write_json(self._work / INDEXED, {"manifest": manifest.to_json(), "cost": cost})
+
+    def _basis(self, written: str) -> dict[str, Any]:
+        """`writing` names the copy for its trials. Small updates keep it, and add up in `changed`.
+
+        `written` changes when a shard is written anew.
+        """
+        basis = read_json(self.plan.work / BASIS)
+        if not basis or basis["written"] not in (None, written):
+            basis = {"writing": written, "changed": 0.0}
+        write_json(self.plan.work / BASIS, basis | {"written": written})
+        return {key: basis[key] for key in ("writing", "changed")}
 
     def _write_paths(self, counts: list[int], sizes: list[int]) -> Iterator[StoredFile]:
         """Given each shard's number of paths and their bytes, it holds one shard's at a time."""
@@ -190,10 +203,13 @@ class Conversion:
     def verify_part(self, part: int = 0, parts: int = 1) -> float:
         """Gives the seconds that it took."""
         indexed, start = read_json(self._work / INDEXED), time.perf_counter()
-        manifest = Manifest.from_json(self.plan.folder, indexed["manifest"])
-        if problems := verify(manifest, part, parts):
+        manifest = Manifest.from_json(self._folder, indexed["manifest"])
+        if self._live_id:
+            manifest = replace(manifest, staged=frozenset(switch.staged_names(self._folder)))
+        if problems := verify(manifest, part, parts, self.kept):
             self._mark_unfinished()
-            raise FeedrateError(f"{problems[0]}. The {manifest.format} copy is left unfinished.")
+            state = "as it was" if self._live_id else "unfinished"
+            raise FeedrateError(f"{problems[0]}. The {manifest.format} copy is left {state}.")
         return time.perf_counter() - start
 
     def finish(self, verified: Sequence[float] = ()) -> dict[str, Any]:
@@ -203,21 +219,37 @@ class Conversion:
         """
         seconds = sum(verified or [self.verify_part()])
         indexed = read_json(self._work / INDEXED)
-        with claim.holding(*self._claim):
-            write_json(self.plan.folder / MANIFEST, indexed["manifest"])
+        if self._live_id:
+            self._switch(self._live_id, indexed["manifest"])
+        else:
+            with claim.holding(*self._claim):
+                # Its date tells a user's rules whether the data has changed.
+                if read_json(self._folder / MANIFEST) != indexed["manifest"]:
+                    write_json(self._folder / MANIFEST, indexed["manifest"])
+        write_json(self._work / FINISHED, indexed["manifest"], indent=None)
         return indexed["cost"] | {
             "verify_s": seconds + indexed["cost"]["verify_s"],
             "seal": indexed["manifest"]["seal"],
             "shards": len(self.plan.shards),
+            "records": len(self.plan.table),
             "in_place": "source" in self.plan.layout,
             "record_bytes": self.plan.table.bytes / len(self.plan.table),
         }
+
+    def _switch(self, live_id: str, manifest: dict[str, Any]) -> None:
+        plan, folder, owner = self.plan, self._folder, self._claim[2]
+        if claim.claimed_id(folder) != self.id:  # or else an earlier attempt got further
+            claim.check_held(*self._claim)
+            samples = {file.name for s in plan.shards for file in self._written(s).samples}
+            switch.begin(folder, live_id, manifest, self._spec.footprint(plan), samples)
+        switch.complete(folder, owner)
 
 
 def write_together(conversions: Sequence[Conversion], part: int = 0, parts: int = 1) -> None:
     """For copies of one table with the same shards. Each shard is read once for them all."""
     plan = conversions[0].plan
-    shards, what = part_of(plan.shards, part, parts), ", ".join(c.plan.format for c in conversions)
+    due = [s for s in plan.shards if not all(s.name in own.kept for own in conversions)]
+    shards, what = part_of(due, part, parts), ", ".join(own.plan.format for own in conversions)
     progress = Progress(f"{what}, part {part + 1} of {parts}", sum(map(len, shards)))
     slow, last_saved = len(conversions) > 1 and spool.is_slow(plan.table), 0.0
 

@@ -1,75 +1,25 @@
-"""`dataset.json`: the list of a dataset's segments. A folder without it is unfinished.
+"""`dataset.json`: one version of a dataset. A folder without it is unfinished."""
 
-Version 1 describes one segment, whose files are in the folder itself. Version 2 lists several such
-descriptions under `segments`, each with the `path` of its folder: a subfolder's name, or "".
-"""
-
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, reduce
 from typing import Any
 
 from feedrate.dataset.claim import claimed_id
 from feedrate.durable import StoredFile, fingerprint, read_json
 from feedrate.errors import FeedrateError, quoted, unknown
 from feedrate.formats import format_names
-from feedrate.formats.segment import Segment
+from feedrate.formats.info import DatasetInfo
 from feedrate.records.fields import Schema
-from feedrate.records.filenames import MANIFEST, TABLE
-from feedrate.records.joining import JoinedTable, join_schemas
+from feedrate.records.filenames import MANIFEST, SHARDS_KEYS
 from feedrate.records.shards import Shard
-from feedrate.records.table import Table
 from feedrate.storage import Location, S3Path
 
-ONE_SEGMENT, SEVERAL_SEGMENTS = 1, 2  # the versions
+IDS_ARE_ROWS, IDS_IN_TABLE = SHARDS_KEYS  # the format versions
 
 
 @dataclass(frozen=True)
-class Manifest(Segment):
-    """The whole dataset, in the terms of a segment. A format's functions take its `segments`.
-
-    Each split has the records and shards of one segment after the other, so a later segment
-    changes no record's index in its split. `layout` is that of the first segment.
-    """
-
-    joined: tuple[Segment, ...] = ()  # none, if it is its own only segment
-
-    @property
-    def segments(self) -> tuple[Segment, ...]:
-        return self.joined or (self,)
-
-    @classmethod
-    def of(cls, folder: Location, segments: Sequence[Segment]) -> "Manifest":
-        """Raises unless the segments can be read as one dataset."""
-        first = segments[0]
-        try:
-            _check_joinable(folder, segments)
-            schema = reduce(join_schemas, (segment.schema for segment in segments))
-        except ValueError as error:
-            raise FeedrateError(f"the segments of {quoted(folder)} do not fit: {error}.") from None
-        alone = len(segments) == 1 and first.folder == folder
-        shards, files = list[tuple[str, str, int]](), list[StoredFile]()
-        for segment in segments:
-            prefix = path_prefix(folder, segment)
-            shards += ((prefix + s.name, s.split, len(s)) for s in segment.shards)
-            files += (StoredFile(prefix + f.name, f.size, f.checksum) for f in segment.files)
-        splits = [*dict.fromkeys(split for _, split, _ in shards)]
-        return cls(
-            folder=folder,
-            format=first.format,
-            id=first.id if alone else fingerprint(*(segment.id for segment in segments)),
-            schema=schema,
-            shards=_numbered(sorted(shards, key=lambda shard: splits.index(shard[1]))),
-            files=tuple(files),
-            layout=first.layout,
-            joined=() if alone else tuple(segments),
-        )
-
-    @cached_property
-    def table(self) -> Table:
-        if not self.joined:
-            return Table(self.folder / TABLE)
-        return JoinedTable([segment.table for segment in self.joined], self.schema)
+class Manifest(DatasetInfo):
+    format_version: int = IDS_ARE_ROWS
 
     def refuse_if_plugged(self) -> None:
         if self.plugged:
@@ -88,36 +38,36 @@ class Manifest(Segment):
         raise FeedrateError(f"{quoted(self.folder)}: {unknown('split', wanted or 'train', splits)}")
 
     def to_json(self) -> dict[str, Any]:
-        if self.joined:
-            segments = [
-                {"path": path_prefix(self.folder, s).rstrip("/"), **_summary(s), **_storage(s)}
-                for s in self.joined
-            ]
-            content = {"version": SEVERAL_SEGMENTS, **_summary(self), "segments": segments}
-        else:
-            content = {"version": ONE_SEGMENT, **_summary(self), **_storage(self)}
+        shards = [{"name": s.name, "split": s.split, "records": len(s)} for s in self.shards]
+        content = {
+            "version": self.format_version,
+            "format": self.format,
+            "id": self.id,
+            "records": sum(map(len, self.shards)),
+            **self.schema.to_json(),
+            "splits": self.splits,
+            **({"provenance": self.provenance} if self.provenance else {}),
+            SHARDS_KEYS[self.format_version]: shards,
+            "layout": self.layout,
+            "checksums": {f.name: {"size": f.size, "xxh3_64": f.checksum} for f in self.files},
+        }
         return {**content, "seal": fingerprint(content)}
 
     @classmethod
     def from_json(cls, folder: Location, value: dict[str, Any]) -> "Manifest":
-        if value["version"] == SEVERAL_SEGMENTS:
-            entries = value["segments"]
-            folders = (folder / entry["path"] if entry["path"] else folder for entry in entries)
-            return cls.of(folder, [*map(cls._one_segment, folders, entries)])
-        return cls._one_segment(folder, value)
-
-    @classmethod
-    def _one_segment(cls, folder: Location, value: dict[str, Any]) -> "Manifest":
+        shards = value[SHARDS_KEYS[value["version"]]]
         return cls(
             folder=folder,
             format=value["format"],
             id=value["id"],
             schema=Schema.from_json(value),
-            shards=_numbered((s["name"], s["split"], s["records"]) for s in value["shards"]),
+            shards=_numbered((s["name"], s["split"], s["records"]) for s in shards),
             files=tuple(
                 StoredFile(name, f["size"], f["xxh3_64"]) for name, f in value["checksums"].items()
             ),
             layout=value["layout"],
+            provenance=value.get("provenance", {}),
+            format_version=value["version"],
         )
 
     @classmethod
@@ -127,50 +77,14 @@ class Manifest(Segment):
         if (value := read_json(path)) is None and not path.exists():
             raise FeedrateError(_why_not_a_dataset(folder))
         if isinstance(value, dict):
-            if isinstance(version := value.get("version"), int) and version > SEVERAL_SEGMENTS:
+            if isinstance(version := value.get("version"), int) and version > IDS_IN_TABLE:
                 raise FeedrateError(
                     f"{quoted(path)} has version {version}, and this feedrate reads up to "
-                    f"{SEVERAL_SEGMENTS}. Upgrade feedrate."
+                    f"{IDS_IN_TABLE}. Upgrade feedrate."
                 )
             if value.pop("seal", None) == fingerprint(value):
                 return cls.from_json(folder, value)
         raise FeedrateError(f"{quoted(path)} is damaged or was edited. Run the pipeline again.")
-
-
-def path_prefix(folder: Location, segment: Segment) -> str:
-    """What turns the name of a segment's file into its path from the dataset's folder."""
-    return "" if segment.folder == folder else f"{segment.folder.name}/"
-
-
-def _check_joinable(folder: Location, segments: Sequence[Segment]) -> None:
-    folders = [segment.folder for segment in segments]
-    if len({*folders}) < len(folders):
-        raise ValueError("two are in one folder")
-    for place in folders:
-        if place != folder and (place.parent != folder or place.name == ".."):
-            raise ValueError(f"{quoted(place)} is no subfolder")
-    if len({(segment.format, segment.compressed) for segment in segments}) > 1:
-        raise ValueError("they differ in format or compression")
-    if segments[0].plugged and folders != [folder]:
-        raise ValueError(f"the library of {segments[0].format} reads only one")
-
-
-def _summary(segment: Segment) -> dict[str, Any]:
-    return {
-        "format": segment.format,
-        "id": segment.id,
-        "records": sum(map(len, segment.shards)),
-        **segment.schema.to_json(),
-        "splits": segment.splits,
-    }
-
-
-def _storage(segment: Segment) -> dict[str, Any]:
-    return {
-        "shards": [{"name": s.name, "split": s.split, "records": len(s)} for s in segment.shards],
-        "layout": segment.layout,
-        "checksums": {f.name: {"size": f.size, "xxh3_64": f.checksum} for f in segment.files},
-    }
 
 
 def _numbered(entries: Iterable[tuple[str, str, int]]) -> tuple[Shard, ...]:

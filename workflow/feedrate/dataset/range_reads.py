@@ -1,5 +1,6 @@
 """Reads many records' payloads with few requests, all in flight at once."""
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from functools import cache
@@ -9,6 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from feedrate.dataset.manifest import Manifest
+from feedrate.errors import FeedrateError, StorageError
 from feedrate.records import ranges
 from feedrate.records.fields import Field
 from feedrate.records.spans import NO_FILE, Bytes, Integers, SpanFiles, Spans
@@ -36,7 +38,9 @@ class Readable(Protocol):
     def chunk_numbers(self, field: Field, indices: Integers, spans: Spans) -> Integers | None: ...
     def chunk_bytes(self, field: Field) -> int: ...
     def verify(self, field: Field, indices: Integers, memory: Bytes, starts: Integers) -> None: ...
-    def refuse_if_replaced(self, spans_only: bool = False) -> None: ...
+    def has_moved(self, seen: object, now: bool = False) -> bool: ...
+    @property
+    def places(self) -> object: ...
 
 
 class RangeReads:
@@ -56,6 +60,20 @@ class RangeReads:
         direct: bool = False,
         verify: bool = False,
     ) -> None:
+        self._dataset, self._lock = dataset, threading.Lock()
+        self._arguments = field, indices, pool, allocate, direct, verify
+        self._start_reads(*self._arguments)
+
+    def _start_reads(
+        self,
+        field: Field,
+        indices: Integers,
+        pool: Executor,
+        allocate: Allocate,
+        direct: bool,
+        verify: bool,
+    ) -> None:
+        dataset, seen = self._dataset, self._dataset.places
         spans = dataset.spans[field.name].take(indices)
         self.lengths = lengths = spans["length"].copy()
         self._starts = starts = np.zeros(len(indices), np.int64)
@@ -91,11 +109,16 @@ class RangeReads:
                 dataset.read_span(blamed, file, offset, data[start:stop])
             check(by_start[slice(*sorted_starts.searchsorted([start, stop]))])
 
-        def finish() -> None:
-            for future in reads:
-                future.result()
-            dataset.refuse_if_replaced(spans_only=not len(spanless))
-            check(spanless)  # only now, as a payload may lie in the chunks of two tasks
+        def finish() -> bool:
+            """Whether the bytes are of this version."""
+            try:
+                for future in reads:
+                    future.result()
+                check(spanless)  # only now, as a payload may lie in the chunks of two tasks
+            except FeedrateError as error:
+                if isinstance(error, StorageError) or not dataset.has_moved(seen, now=True):
+                    raise
+            return not dataset.has_moved(seen)
 
         reads, stop = list[Future[None]](), 0
         for (file, offset, length), blamed in merged:
@@ -103,7 +126,12 @@ class RangeReads:
             reads.append(pool.submit(read, file, offset, length, blamed, start, stop))
         reads += (pool.submit(dataset.fetch_into, field, *task, data) for task in tasks)
         # On S3 it may take a request. On a disk it would only keep a thread from its work.
-        self._wait = pool.submit(finish).result if dataset.manifest.remote else cache(finish)
+        self._finish = pool.submit(finish).result if dataset.manifest.remote else cache(finish)
+
+    def _wait(self) -> None:
+        with self._lock:
+            while not self._finish():
+                self._start_reads(*self._arguments)
 
     def views(self, first: int = 0, stop: int | None = None) -> list[memoryview | None]:
         """Wait, then give the payloads at these positions; None for an absent one."""
@@ -121,10 +149,13 @@ class RangeReads:
             return None
         return self._memory[ends[first - 1] if first else 0 : ends[min(stop, len(ends)) - 1]]
 
-    def copy(self, first: int, stop: int | None, target: Bytes) -> int:
-        """Wait, then lay those payloads back to back in `target`. Gives their bytes."""
+    def copy(
+        self, first: int, stop: int | None, target: Bytes, places: Integers | None = None
+    ) -> int:
+        """Wait, then lay those payloads in `target`, back to back or at their `places`."""
         self._wait()
-        return ranges.copy(self._memory, self._starts[first:stop], self.lengths[first:stop], target)
+        pieces = self._starts[first:stop], self.lengths[first:stop]
+        return ranges.copy(self._memory, *pieces, target, places)
 
 
 def _read_direct(

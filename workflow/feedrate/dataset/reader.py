@@ -2,11 +2,13 @@
 
 import operator
 import os
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cached_property
-from typing import Any
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +16,6 @@ from numpy.typing import NDArray
 from feedrate import machine
 from feedrate.dataset.manifest import Manifest
 from feedrate.dataset.range_reads import RangeReads
-from feedrate.dataset.segment_reader import SegmentReader, join_indices
 from feedrate.durable import damage_of
 from feedrate.errors import FeedrateError, StorageError, describe, quoted
 from feedrate.formats import spec_of
@@ -38,12 +39,21 @@ from feedrate.records.spans import (
     SpanObjects,
     Spans,
     first_damaged,
+    load_array,
 )
 from feedrate.records.table import Row, Table
+from feedrate.sequences import in_order
 from feedrate.stages import REQUESTING
-from feedrate.storage import AT_ONCE, S3Path, locate, reach
+from feedrate.storage import AT_ONCE, S3Path, concurrency, locate, reach
 
-_SEGMENT_SHIFT = 40  # keeps the numbers of two segments' chunks apart
+T = TypeVar("T")
+
+
+def _relocated(paths: Bytes, ends: Integers, manifest: Manifest) -> tuple[Bytes, Integers]:
+    bounds = pairwise([0, *ends.tolist()])
+    names = (os.fsdecode(paths[start:stop].tobytes()) for start, stop in bounds)
+    places = [os.fsencode(manifest.place(name)) for name in names]
+    return np.frombuffer(b"".join(places), np.uint8), np.cumsum([0, *map(len, places)])[1:]
 
 
 class Dataset:
@@ -60,48 +70,76 @@ class Dataset:
         self.shards = [shard for shard in manifest.shards if shard.split == split][:shards]
         self.start, self.stop = self.shards[0].start, self.shards[-1].stop
         self.file_per_payload = not manifest.plugged and spec_of(manifest.format).file_per_payload
-        self._readers: list[SegmentReader] = []
-        self._firsts = [0]  # the index of each reader's first record, and then the end
-        for segment in manifest.segments:
-            if count := min(segment.splits.get(split, 0), len(self) - self._firsts[-1]):
-                self._readers.append(SegmentReader(segment, split, count, checked))
-                self._firsts.append(self._firsts[-1] + count)
-        self._load_index()
+        self._lock = threading.Lock()
+        self._moved = manifest.version.moved  # as `files` and `_fetcher` know them
+        self.repeated_if_updated(self._load_index, loading=True)
 
-    def _load_index(self) -> None:
-        schema = self.manifest.schema
-        with self._blaming_damage():
-            indices = [reader.load_index(self.file_per_payload) for reader in self._readers]
-        index, root = join_indices(schema, indices, [r.segment.root for r in self._readers])
-        self.spans: dict[str, Spans] = {f.name: index[spans_name(f)] for f in schema.payloads}
-        self.labels: Integers | None = index.get(LABELS)
-        self._checksums = {f.name: index.get(checksums_name(f)) for f in schema.payloads}
-        self._opened: float = index.get("time", 0)
-        self.files: SpanFiles
-        if isinstance(root, S3Path):
-            self.files = SpanObjects(root, index[PATHS], index[PATH_ENDS])
-        else:
-            self.files = SpanFiles(root, index[PATHS], index[PATH_ENDS])
-            self.refuse_if_replaced()
-
-    @contextmanager
-    def _blaming_damage(self) -> Iterator[None]:
+    def _load_array(self, name: str, start: int = 0, stop: int | None = None) -> NDArray[Any]:
+        written = self.manifest.index_files[name] if self._checked else None
         try:
-            yield
+            return load_array(self.manifest.path(name), start, stop, written)
         except StorageError:
             raise
         except FeedrateError as error:
             raise self._damage(str(error)) from None
 
-    def _by_segment(self, indices: Integers) -> Iterator[tuple[SegmentReader, Any, Integers]]:
-        """Each segment that has some of these records, which of them, and their numbers in it."""
-        if len(self._readers) == 1:
-            yield self._readers[0], slice(None), indices + self._readers[0].start
-            return
-        owners = np.searchsorted(self._firsts, indices, side="right") - 1
-        for owner in np.unique(owners).tolist():
-            reader, chosen = self._readers[owner], owners == owner
-            yield reader, chosen, indices[chosen] - self._firsts[owner] + reader.start
+    def _load_index(self) -> None:
+        manifest, schema = self.manifest, self.manifest.schema
+        names = [*map(spans_name, schema.payloads), *([LABELS] if schema.label else [])]
+        names += (n for n in map(checksums_name, schema.payloads) if n in manifest.index_files)
+        loads: dict[str, Callable[[], Any]] = {
+            name: partial(self._load_array, name, self.start, self.stop) for name in names
+        }
+        paths = self.stop * len(schema.payloads) if self.file_per_payload else None
+        loads[PATH_ENDS] = partial(self._load_array, PATH_ENDS, 0, paths)
+        if self._checked or not self.file_per_payload:
+            loads[PATHS] = partial(self._load_array, PATHS)
+        loads["claim"] = manifest.refresh  # on S3, beside the other requests
+        loaded = in_order(lambda load: load(), loads.values(), concurrency(manifest.folder))
+        index = dict(zip(loads, loaded, strict=True))
+        size = int(index[PATH_ENDS][-1:].sum())
+        joined = index[PATHS][:size] if PATHS in index else self._load_array(PATHS, 0, size)
+        self._paths = joined, index[PATH_ENDS]
+        self.spans: dict[str, Spans] = {f.name: index[spans_name(f)] for f in schema.payloads}
+        self.labels: Integers | None = index.get(LABELS)
+        self._checksums = {f.name: index.get(checksums_name(f)) for f in schema.payloads}
+        self._find_files()
+
+    def _find_files(self) -> None:
+        manifest, paths, root = self.manifest, self._paths, self.manifest.root
+        if not manifest.is_in_place and root == manifest.folder:
+            paths = _relocated(*paths, manifest)
+        remote = isinstance(root, S3Path)
+        self.files: SpanFiles = (SpanObjects if remote else SpanFiles)(root, *paths)  # type: ignore[arg-type]
+        self._fetcher = spec_of(manifest.format).fetcher(manifest, self.split)
+
+    def repeated_if_updated(self, read: Callable[[], T], loading: bool = False) -> T:
+        """Reads again if an update has moved this version's files meanwhile."""
+        while True:
+            seen = self._moved
+            try:
+                result = read()
+            except FeedrateError as error:
+                if isinstance(error, StorageError) or not self.has_moved(seen, True, loading):
+                    raise
+            else:
+                if not self.has_moved(seen, loading=loading):
+                    return result
+
+    def has_moved(self, seen: object, now: bool = False, loading: bool = False) -> bool:
+        """Whether its files are elsewhere than `seen`. Later reads then go to the new places."""
+        if self.manifest.refresh(now) is seen:
+            return False
+        with self._lock:
+            if (moved := self.manifest.version.moved) is not self._moved and not loading:
+                self._find_files()
+            self._moved = moved
+        return True
+
+    @property
+    def places(self) -> object:
+        """For `has_moved`, before a read."""
+        return self._moved
 
     def checksums(self, field: Field) -> Checksums:
         """Of each record's payload."""
@@ -135,7 +173,9 @@ class Dataset:
     def __getitem__(self, index: int) -> dict[str, Any]:
         if not -len(self) <= (index := operator.index(index)) < len(self):
             raise IndexError(f"record {index} is out of range: there are {len(self)}")
-        index %= len(self)
+        return self.repeated_if_updated(partial(self._record, index % len(self)))
+
+    def _record(self, index: int) -> dict[str, Any]:
         row = self.row(index)
         record = {"name": row.name, **row.values}
         for field in self.manifest.schema.payloads:
@@ -149,9 +189,14 @@ class Dataset:
 
     @cached_property
     def table(self) -> Table:
-        for segment in self.manifest.segments if self._checked else ():
-            if problem := damage_of(segment.folder, segment.index_files[TABLE]):
+        def check() -> None:
+            written = self.manifest.index_files[TABLE]
+            placed = replace(written, name=self.manifest.place(TABLE))
+            if problem := damage_of(self.manifest.folder, placed):
                 raise self._damage(problem)
+
+        if self._checked:
+            self.repeated_if_updated(check)
         return self.manifest.table
 
     @cached_property
@@ -159,8 +204,7 @@ class Dataset:
         """Where a plugin stores images decoded."""
         if PIXELS not in self.manifest.index_files:
             return None
-        with self._blaming_damage():
-            return self._readers[0].load_array(PIXELS, self.start, self.stop)
+        return self._load_array(PIXELS, self.start, self.stop)
 
     @cached_property
     def _rows(self) -> Any:
@@ -192,9 +236,9 @@ class Dataset:
         paths = [self.files.path(number) for number in numbers[numbers != NO_FILE].tolist()]
         spanless = (spans["file"] == NO_FILE) & (spans["length"] > 0)
         if spanless.any():
-            for reader, chosen, numbers in self._by_segment(indices[spanless]):
-                names = reader.fetcher.files(field, numbers, spans[spanless][chosen])
-                paths += [os.fsencode(f"{reader.segment.root}/{name}") for name in names]
+            manifest = self.manifest
+            names = self._fetcher.files(field, indices[spanless] + self.start, spans[spanless])
+            paths += [os.fsencode(f"{manifest.root}/{manifest.place(name)}") for name in names]
         return paths
 
     def ends(self, field: Field, indices: Integers) -> Integers:
@@ -220,8 +264,7 @@ class Dataset:
     ) -> None:
         """Lay the records' payloads back to back in `target`."""
         if not self.manifest.remote:
-            self._read_each(field, indices, target, verify)
-            self.refuse_if_replaced()
+            self.repeated_if_updated(partial(self._read_each, field, indices, target, verify))
             return
         pool = ThreadPoolExecutor(AT_ONCE)
         try:
@@ -270,18 +313,6 @@ class Dataset:
         except (OSError, FeedrateError) as error:
             raise self._failure(index, describe(error)) from None
 
-    def refuse_if_replaced(self, spans_only: bool = False) -> None:
-        """Raise if the folder was converted anew. `spans_only`: no fetcher has read since."""
-        if not isinstance(self.files, SpanObjects):
-            for reader in self._readers:
-                reader.check_claim_if_touched()
-        elif not spans_only or self.files.newest >= self._opened:  # or else, spare the request
-            self._check_claim()
-
-    def _check_claim(self) -> None:
-        for reader in self._readers:
-            reader.check_claim()
-
     def chunk_numbers(self, field: Field, indices: Integers, spans: Spans) -> Integers | None:
         """For each record, what must be inflated from its start to get at the payload.
 
@@ -289,25 +320,19 @@ class Dataset:
         """
         if not self.manifest.compressed:
             return None
-        chunks = np.empty(len(indices), np.int64)
-        for reader, chosen, numbers in self._by_segment(indices):
-            if (found := reader.fetcher.chunk_numbers(field, numbers, spans[chosen])) is None:
-                return None
-            chunks[chosen] = found + (self._readers.index(reader) << _SEGMENT_SHIFT)
-        return chunks
+        return self._fetcher.chunk_numbers(field, indices + self.start, spans)
 
     def chunk_bytes(self, field: Field) -> int:
         """For a field that has `chunk_numbers`: the size of all chunks, or 0 if they differ."""
-        return self._readers[0].fetcher.chunk_bytes(field) if len(self._readers) == 1 else 0
+        return self._fetcher.chunk_bytes(field)
 
     def fetch_into(
         self, field: Field, indices: Integers, spans: Spans, places: Integers, target: memoryview
     ) -> None:
         """Put what these records' spans without a file stand for at its places in `target`."""
         try:
-            for reader, chosen, numbers in self._by_segment(indices):
-                with REQUESTING:
-                    reader.fetcher.fill(field, numbers, spans[chosen], places[chosen], target)
+            with REQUESTING:
+                self._fetcher.fill(field, indices + self.start, spans, places, target)
         except StorageError:
             raise
         except Exception as error:
@@ -320,14 +345,16 @@ class Dataset:
             raise self._failure(index, problem) from error
 
     def _failure(self, index: int, problem: str) -> FeedrateError:
-        self._check_claim()  # first, as the name would come from the new dataset's table
+        self.manifest.refresh(
+            now=True
+        )  # first, as the name would come from the new dataset's table
         return self._damage(f"cannot read {quoted(self.name(index))}: {problem}")
 
     def _mismatch(self, field: Field, index: int) -> FeedrateError:
         return self._failure(index, f"{self.place(field, index)} holds other bytes")
 
     def _damage(self, problem: str) -> FeedrateError:
-        self._check_claim()
+        self.manifest.refresh(now=True)
         return FeedrateError(f"{problem}. Run feedrate verify {quoted(self.manifest.folder)}.")
 
 

@@ -1,6 +1,7 @@
 """Reads a dataset back and compares it with its table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import groupby, zip_longest
 from typing import Any
@@ -13,7 +14,6 @@ from feedrate.dataset.reader import Dataset
 from feedrate.durable import StoredFile, damage_of
 from feedrate.errors import FeedrateError, StorageError, describe, quoted
 from feedrate.formats import spec_of
-from feedrate.formats.segment import Segment
 from feedrate.records.fields import LABEL, Field
 from feedrate.records.filenames import LABELS, checksums_name, spans_name
 from feedrate.records.shards import Shard, part_of
@@ -24,31 +24,37 @@ from feedrate.storage import concurrency, reach
 _BYTES_AT_ONCE = 1 << 24
 
 
-def verify(manifest: Manifest, part: int = 0, parts: int = 1) -> list[str]:
-    """What is wrong, each on a line that names the file. Nothing, if the part is whole."""
-    problems: list[str] = []
-    for segment in manifest.segments:
-        files, shards = part_of(segment.files, part, parts), part_of(segment.shards, part, parts)
-        shards = () if segment.plugged else shards  # these very files were read back when written
-        # A damaged file would only be reported a second time, less clearly, by its records.
-        problems += [*_damaged_files(segment, files)] or _damaged_records(segment, shards)
-    return problems
+def verify(
+    manifest: Manifest, part: int = 0, parts: int = 1, kept: Container[str] = ()
+) -> list[str]:
+    """What is wrong, each on a line that names the file. Nothing, if the part is whole.
+
+    Of a staged update it reads the new files, and the shards that are not `kept`.
+    """
+    manifest.refresh(now=True)
+    files = [file for file in manifest.files if not manifest.staged or file.name in manifest.staged]
+    # A plugin's very files were read back when they were written.
+    shards = [s for s in manifest.shards if s.name not in kept and not manifest.plugged]
+    # A damaged file would only be reported a second time, less clearly, by its records.
+    problems = [*_damaged_files(manifest, part_of(files, part, parts))]
+    return problems or [*_damaged_records(manifest, part_of(shards, part, parts))]
 
 
-def _damaged_files(segment: Segment, files: Sequence[StoredFile]) -> Iterator[str]:
-    progress, folder = Progress(f"{segment.format}, checksums", len(files)), segment.folder
-    for problem in in_order(partial(damage_of, folder), files, concurrency(folder)):
+def _damaged_files(manifest: Manifest, files: Sequence[StoredFile]) -> Iterator[str]:
+    progress, folder = Progress(f"{manifest.format}, checksums", len(files)), manifest.folder
+    placed = (replace(file, name=manifest.place(file.name)) for file in files)
+    for problem in in_order(partial(damage_of, folder), placed, concurrency(folder)):
         if problem:
             yield problem
         progress.advance()
 
 
-def _damaged_records(segment: Segment, shards: Sequence[Shard]) -> Iterator[str]:
-    progress = Progress(f"{segment.format}, verifying", sum(map(len, shards)))
+def _damaged_records(manifest: Manifest, shards: Sequence[Shard]) -> Iterator[str]:
+    progress = Progress(f"{manifest.format}, verifying", sum(map(len, shards)))
     for split, members in groupby(shards, lambda shard: shard.split):
-        dataset = Dataset(Manifest.of(segment.folder, [segment]), split)
+        dataset = Dataset(manifest, split)
         in_split = [*members]
-        threads = 4 if segment.remote else 1  # on S3 even a small shard takes several round trips
+        threads = 4 if manifest.remote else 1  # on S3 even a small shard takes several round trips
         checks = in_order(partial(_in_shard, dataset), in_split, threads)
         for shard, problems in zip(in_split, checks, strict=True):
             yield from problems
@@ -68,9 +74,9 @@ def _in_shard(dataset: Dataset, shard: Shard) -> list[str]:
         return [f"{_where(dataset.manifest, shard)} cannot be parsed: {describe(error)}"]
 
 
-def _where(segment: Segment, shard: Shard) -> str:
-    path_of = spec_of(segment.format).shard_path
-    return quoted(path_of(segment, shard) if path_of else segment.folder / shard.name)
+def _where(manifest: Manifest, shard: Shard) -> str:
+    path_of = spec_of(manifest.format).shard_path
+    return quoted(path_of(manifest, shard) if path_of else manifest.folder / shard.name)
 
 
 def _same(expected: Any, found: Any) -> bool:

@@ -54,6 +54,8 @@ class ExportedCell:
         """What the user may want to change."""
         # A single request has no settings that would suit an epoch.
         settings = {} if self.on_demand else self.row["settings"]
+        if self.uses_our_loader and settings.get("cache"):  # the trial had a temporary folder
+            settings = settings | {"cache": "~/.cache/feedrate/s3"}
         found = {"CELL": self.row["cell"], "PATH": str(self.manifest.folder)}
         found |= {"SPLIT": measured_split(self.manifest.splits)}
         found |= {"BATCH_SIZE": self.row["batch_size"], "SEED": self.seed, "SETTINGS": settings}

@@ -15,8 +15,8 @@ from feedrate.containers.tar_headers import members
 from feedrate.durable import Buffer, StoredFile, read_json, store
 from feedrate.errors import BadSample, FeedrateError, Unsupported, quoted
 from feedrate.formats.footprint import Footprint
+from feedrate.formats.info import DatasetInfo
 from feedrate.formats.recordio import combined_index_name
-from feedrate.formats.segment import Segment
 from feedrate.formats.spec import Fetcher, FormatSpec, Receipts, WritePlan, WrittenShard
 from feedrate.formats.variants import Options
 from feedrate.records.fields import Field, Record
@@ -47,8 +47,8 @@ def _path(layout: dict[str, Any], shard: Shard) -> Path:
     return Path(layout["source"], layout["files"][shard.number]["path"])
 
 
-def shard_path(segment: Segment, shard: Shard) -> Path:
-    return _path(segment.layout, shard)
+def shard_path(info: DatasetInfo, shard: Shard) -> Path:
+    return _path(info.layout, shard)
 
 
 def _rules(layout: dict[str, Any]) -> Any:
@@ -127,10 +127,10 @@ def write_index(plan: WritePlan, written: Receipts) -> list[StoredFile]:
     return indices
 
 
-def read_shard(segment: Segment, shard: Shard) -> Iterator[Record]:
-    fields = {field.name: field for field in segment.schema.fields}
-    with _open(segment.layout, shard) as stream:
-        for _, values in _records(segment.layout, stream):
+def read_shard(info: DatasetInfo, shard: Shard) -> Iterator[Record]:
+    fields = {field.name: field for field in info.schema.fields}
+    with _open(info.layout, shard) as stream:
+        for _, values in _records(info.layout, stream):
             present = (name for name in values if values[name] is not None and name in fields)
             yield {name: stored_form(fields[name], values[name]) for name in present}
 
@@ -138,19 +138,19 @@ def read_shard(segment: Segment, shard: Shard) -> Iterator[Record]:
 class _ShardFetcher(Fetcher):
     """A record's other fields wait until they are asked for, once. So no epoch serves the next."""
 
-    def __init__(self, segment: Segment, split: str) -> None:
-        super().__init__(segment, split)
+    def __init__(self, info: DatasetInfo, split: str) -> None:
+        super().__init__(info, split)
         self._streams: dict[int, Stream] = {}
         self._pending: dict[int, dict[str, bytes]] = {}
-        self._layout, self._held = segment.layout, 0
-        self._firsts, self._rules = [s.start for s in segment.shards], _rules(segment.layout)
+        self._layout, self._held = info.layout, 0
+        self._firsts, self._rules = [s.start for s in info.shards], _rules(info.layout)
         self._values_at = CONTAINERS[self._layout["container"]].values_at
 
     def files(self, field: Field, numbers: Integers, spans: Spans) -> list[str]:
-        return [self._layout["files"][s.number]["path"] for s in self.segment.shards_of(numbers)]
+        return [self._layout["files"][s.number]["path"] for s in self.info.shards_of(numbers)]
 
     def chunk_numbers(self, field: Field, numbers: Integers, spans: Spans) -> Integers:
-        return self.segment.shard_numbers(numbers)  # a compressed file is inflated from its start
+        return self.info.shard_numbers(numbers)  # a compressed file is inflated from its start
 
     def fetch(self, field: Field, numbers: Integers, spans: Spans) -> list[Buffer]:
         listed = numbers.tolist()
@@ -167,7 +167,7 @@ class _ShardFetcher(Fetcher):
             values = self._values_at(stream, self._rules, offset)
             payloads = {
                 f.name: stored_form(f, value)
-                for f in self.segment.schema.payloads
+                for f in self.info.schema.payloads
                 if (value := values.get(f.name)) is not None
                 and (stream.compression or not isinstance(value, ByteRange) or f.kind == "array")
             }
@@ -184,7 +184,7 @@ class _ShardFetcher(Fetcher):
         return payloads
 
     def _stream(self, number: int) -> Stream:
-        shard = self.segment.shards[bisect_right(self._firsts, number) - 1]
+        shard = self.info.shards[bisect_right(self._firsts, number) - 1]
         stream = self._streams.pop(shard.number, None) or _open(self._layout, shard)
         self._streams[shard.number] = stream
         if len(self._streams) > _KEPT_OPEN:

@@ -7,13 +7,13 @@ from typing import Any
 from feedrate.durable import StoredFile, store, storing
 from feedrate.formats import coco_index, side_files
 from feedrate.formats.footprint import Footprint
-from feedrate.formats.segment import Segment
+from feedrate.formats.info import DatasetInfo
 from feedrate.formats.side_files import BESIDE
 from feedrate.formats.spec import FormatSpec, Receipts, WritePlan, WrittenShard
 from feedrate.formats.variants import Options
 from feedrate.records.fields import LABEL, Field, Record, Schema, extension, safe_key, stored_key
 from feedrate.records.shards import Shard
-from feedrate.records.table import Origin, Row, Split
+from feedrate.records.table import Origin, Row, Split, Table
 from feedrate.sequences import in_order
 from feedrate.storage import alike, concurrency
 
@@ -64,6 +64,10 @@ def _copy_name(schema: Schema, shard: Shard, number: int, field: Field, origin: 
     return f"{shard.name}/{stored_key(number)}.{_ending(schema, field, origin.media)}"
 
 
+def _ids(table: Table, shard: Shard) -> list[int]:
+    return table.ids(shard.start, shard.stop).tolist()
+
+
 def write_shard(plan: WritePlan, shard: Shard) -> WrittenShard:
     schema, written = plan.table.schema, WrittenShard()
     in_place, loose = "source" in plan.layout, loose_fields(schema, plan.layout)
@@ -85,7 +89,7 @@ def write_shard(plan: WritePlan, shard: Shard) -> WrittenShard:
         return found
 
     threads = 1 if in_place else concurrency(plan.folder)
-    for found in in_order(put, enumerate(pairs, shard.start), threads):
+    for found in in_order(put, zip(_ids(plan.table, shard), pairs, strict=True), threads):
         numbered = enumerate(found.items(), len(written.paths))
         written.add(loose, {name: (n, 0, file.size) for n, (name, file) in numbered})
         written.paths += (file.name for file in found.values())
@@ -98,7 +102,8 @@ def write_shard(plan: WritePlan, shard: Shard) -> WrittenShard:
 def _named(plan: WritePlan, split: Split, field: Field) -> Iterator[tuple[str, Row]]:
     """The records that have the field, each with the path of its file from the root."""
     for shard in plan.shards_in(split):
-        for number, row in enumerate(plan.table.rows(shard.start, shard.stop), shard.start):
+        rows = plan.table.rows(shard.start, shard.stop)
+        for number, row in zip(_ids(plan.table, shard), rows, strict=True):
             if origin := row.values.get(field.name):
                 if "source" in plan.layout:
                     yield os.fsdecode(origin.path), row
@@ -122,9 +127,9 @@ def write_index(plan: WritePlan, written: Receipts) -> list[StoredFile]:
     return lists
 
 
-def read_shard(segment: Segment, shard: Shard) -> Iterator[Record]:
-    schema, root = segment.schema, segment.root
-    loose = loose_fields(schema, segment.layout)
+def read_shard(info: DatasetInfo, shard: Shard) -> Iterator[Record]:
+    schema, root = info.schema, info.root
+    loose = loose_fields(schema, info.layout)
 
     def read(item: tuple[int, tuple[Row, dict[str, bytes]]]) -> Record:
         number, (row, beside) = item
@@ -132,14 +137,14 @@ def read_shard(segment: Segment, shard: Shard) -> Iterator[Record]:
         for field in loose:
             if origin := row.values.get(field.name):
                 name = os.fsdecode(origin.path)
-                if "source" not in segment.layout:
-                    name = _copy_name(schema, shard, number, field, origin)
+                if "source" not in info.layout:
+                    name = info.place(_copy_name(schema, shard, number, field, origin))
                 record[field.name] = (root / name).read_bytes()
         return record
 
-    rows = segment.table.rows(shard.start, shard.stop)
-    pairs = zip(rows, side_files.read(segment, shard), strict=True)
-    return in_order(read, enumerate(pairs, shard.start), concurrency(root))
+    rows = info.table.rows(shard.start, shard.stop)
+    pairs = zip(rows, side_files.read(info, shard), strict=True)
+    return in_order(read, zip(_ids(info.table, shard), pairs, strict=True), concurrency(root))
 
 
 SPEC = FormatSpec(
@@ -149,6 +154,7 @@ SPEC = FormatSpec(
     footprint=footprint,
     write_shard=write_shard,
     write_index=write_index,
+    row_blocks=lambda *_: [],
     read_shard=read_shard,
     fetcher=side_files.SideFileFetcher,
     default=True,

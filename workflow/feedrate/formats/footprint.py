@@ -8,7 +8,7 @@ from functools import cached_property
 
 from feedrate.durable import UNFINISHED, read_json, write_json
 from feedrate.errors import FeedrateError, quoted
-from feedrate.records.filenames import CLAIM, INDEX, INDEX_PATTERN, MANIFEST
+from feedrate.records.filenames import CLAIM, INDEX_PATTERN, MANIFEST, OWN_FOLDER, RETIRED, STAGED
 from feedrate.storage import Location, S3Path, delete, drop_empty_folders, names_under
 
 
@@ -25,7 +25,7 @@ class Footprint:
         """Whether the file at this path from the dataset's folder is ours, finished or not."""
         name = re.sub(rf"(^|/)\.([^/]+){re.escape(UNFINISHED)}$", r"\1\2", name)
         tree, _, inside = name.partition("/")
-        pattern = INDEX_PATTERN if tree == INDEX else self.trees.get(tree)
+        pattern = INDEX_PATTERN if tree == OWN_FOLDER else self.trees.get(tree)
         return name in self._names or bool(pattern and re.fullmatch(pattern, inside))
 
     def present(self, folder: Location) -> Iterator[str]:
@@ -34,7 +34,7 @@ class Footprint:
             return
         for name in (MANIFEST, *self.files):
             yield from (n for n in (name, f".{name}{UNFINISHED}") if os.path.lexists(folder / n))
-        for tree in (*self.trees, INDEX):
+        for tree in (*self.trees, OWN_FOLDER):
             yield from filter(self.covers, (f"{tree}/{n}" for n in names_under(folder / tree)))
 
 
@@ -60,5 +60,5 @@ def release(folder: Location) -> None:
     footprint = Footprint(**old["footprint"])
     delete(folder, [MANIFEST])
     delete(folder, footprint.present(folder))
-    for tree in footprint.trees:
+    for tree in (*footprint.trees, STAGED, RETIRED):
         drop_empty_folders(folder / tree)

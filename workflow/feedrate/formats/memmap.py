@@ -16,7 +16,7 @@ import xxhash
 from feedrate.durable import StoredFile, is_intact, measure
 from feedrate.errors import FeedrateError, Unsupported, quoted
 from feedrate.formats.footprint import Footprint
-from feedrate.formats.segment import Segment
+from feedrate.formats.info import DatasetInfo
 from feedrate.formats.spec import FormatSpec, Receipts, WritePlan, WrittenShard
 from feedrate.formats.variants import Options
 from feedrate.records.fields import LABEL, Field, Record, safe_key
@@ -120,9 +120,9 @@ def write_index(plan: WritePlan, written: Receipts) -> list[StoredFile]:
     return files
 
 
-def _map(segment: Segment, split: str, field: Field) -> np.memmap[Any, Any]:
-    path = segment.folder / _name(split, field)
-    shape = (segment.splits[split], *(field.shape or ()))
+def _map(info: DatasetInfo, split: str, field: Field) -> np.memmap[Any, Any]:
+    path = info.path(_name(split, field))
+    shape = (info.splits[split], *(field.shape or ()))
     try:
         array = np.lib.format.open_memmap(str(path), "r")
         if (array.shape, array.dtype) == (shape, field.stored_dtype) and array.flags.c_contiguous:
@@ -130,20 +130,20 @@ def _map(segment: Segment, split: str, field: Field) -> np.memmap[Any, Any]:
     except (OSError, ValueError):
         pass
     raise FeedrateError(
-        f"{quoted(path)} is missing or damaged. Run feedrate verify {quoted(segment.folder)}."
+        f"{quoted(path)} is missing or damaged. Run feedrate verify {quoted(info.folder)}."
     )
 
 
-def open_split(segment: Segment, split: str) -> dict[str, np.memmap[Any, Any]]:
+def open_split(info: DatasetInfo, split: str) -> dict[str, np.memmap[Any, Any]]:
     """The payload fields, by name."""
-    return {field.name: _map(segment, split, field) for field in segment.schema.payloads}
+    return {field.name: _map(info, split, field) for field in info.schema.payloads}
 
 
-def read_shard(segment: Segment, shard: Shard) -> Iterator[Record]:
-    arrays, label = open_split(segment, shard.split), segment.schema.label
-    labels = _map(segment, shard.split, label) if label else None
-    first = segment.split_start(shard.split)
-    for n, row in enumerate(segment.table.rows(shard.start, shard.stop), shard.start - first):
+def read_shard(info: DatasetInfo, shard: Shard) -> Iterator[Record]:
+    arrays, label = open_split(info, shard.split), info.schema.label
+    labels = _map(info, shard.split, label) if label else None
+    first = info.split_start(shard.split)
+    for n, row in enumerate(info.table.rows(shard.start, shard.stop), shard.start - first):
         record = row.values | {name: array[n : n + 1].tobytes() for name, array in arrays.items()}
         if labels is not None and (LABEL in record or labels[n] != -1):
             record[LABEL] = int(labels[n])

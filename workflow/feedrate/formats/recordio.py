@@ -15,8 +15,8 @@ from feedrate.durable import Buffer, StoredFile, storing
 from feedrate.errors import Unsupported, quoted
 from feedrate.formats import shard_files
 from feedrate.formats.footprint import Footprint
+from feedrate.formats.info import DatasetInfo
 from feedrate.formats.rows import Column, Rows, total
-from feedrate.formats.segment import Segment
 from feedrate.formats.shard_files import ShardSink
 from feedrate.formats.spec import (
     Fetcher,
@@ -64,8 +64,7 @@ def _encode(field: Field, value: Any) -> bytes:
 
 def _headers(block: RecordBlock, labels: ArrayLike, marks: ArrayLike) -> Column:
     headers = np.zeros(len(block), "<u4,<f4,<u8,<u8")  # as HEADER
-    numbers = np.arange(block.numbers.start, block.numbers.stop)
-    headers["f1"], headers["f2"], headers["f3"] = labels, numbers, marks
+    headers["f1"], headers["f2"], headers["f3"] = labels, block.ids, marks
     return Column.from_array(headers)
 
 
@@ -119,8 +118,8 @@ def _write_block(sink: ShardSink, block: RecordBlock, columns: list[Column]) -> 
     return starts
 
 
-def _index(shard: Shard, starts: ArrayLike) -> bytes:
-    return number_pairs(b"%d\t%d\n", np.arange(shard.start, shard.stop), starts)
+def _index(plan: WritePlan, shard: Shard, starts: ArrayLike) -> bytes:
+    return number_pairs(b"%d\t%d\n", plan.table.ids(shard.start, shard.stop), starts)
 
 
 def write_shard(plan: WritePlan, shard: Shard) -> WrittenShard:
@@ -129,7 +128,7 @@ def write_shard(plan: WritePlan, shard: Shard) -> WrittenShard:
         for block in blocks(plan.table, shard.start, shard.stop):
             starts = _write_block(sink, block, encode(plan.table.schema, block))
             sink.written.starts += starts.tolist()
-        sink.index.append(_index(shard, sink.written.starts))
+        sink.index.append(_index(plan, shard, sink.written.starts))
     return sink.written
 
 
@@ -141,36 +140,36 @@ def write_index(plan: WritePlan, written: Receipts) -> list[StoredFile]:
             before = 0
             for shard in shards:
                 one = written(shard)
-                sink.write(_index(shard, np.add(one.starts, before)))
+                sink.write(_index(plan, shard, np.add(one.starts, before)))
                 before += one.files[0].size
         indices.append(sink.stored)
     return indices
 
 
-def shard_path(segment: Segment, shard: Shard) -> Location:
-    return segment.folder / f"{shard.name}.rec"
+def shard_path(info: DatasetInfo, shard: Shard) -> Location:
+    return info.path(f"{shard.name}.rec")
 
 
-def read_shard(segment: Segment, shard: Shard) -> Iterator[Record]:
-    with reading(shard_path(segment, shard)) as file:
+def read_shard(info: DatasetInfo, shard: Shard) -> Iterator[Record]:
+    with reading(shard_path(info, shard)) as file:
         while file.peek(1):  # type: ignore[attr-defined,unused-ignore]
-            yield unpack(segment.schema, segment.layout["packed"], read_record(file))
+            yield unpack(info.schema, info.layout["packed"], read_record(file))
 
 
 class _CutRecordFetcher(Fetcher):
     """For a record that was cut, the span's offset is where the record starts."""
 
     def files(self, field: Field, numbers: Integers, spans: Spans) -> list[str]:
-        return [f"{shard.name}.rec" for shard in self.segment.shards_of(numbers)]
+        return [f"{shard.name}.rec" for shard in self.info.shards_of(numbers)]
 
     def fetch(self, field: Field, numbers: Integers, spans: Spans) -> list[Buffer]:
-        segment, values = self.segment, []
-        shards = segment.shard_numbers(numbers).tolist()
+        info, values = self.info, []
+        shards = info.shard_numbers(numbers).tolist()
         for shard, offset in zip(shards, spans["offset"].tolist(), strict=True):
-            with reading(shard_path(segment, segment.shards[shard])) as file:
+            with reading(shard_path(info, info.shards[shard])) as file:
                 file.seek(offset)
                 data = read_record(file)
-            values.append(unpack(segment.schema, segment.layout["packed"], data)[field.name])
+            values.append(unpack(info.schema, info.layout["packed"], data)[field.name])
         return values
 
 
@@ -181,6 +180,7 @@ SPEC = FormatSpec(
     footprint=footprint,
     write_shard=write_shard,
     write_index=write_index,
+    row_blocks=lambda *_: [],
     read_shard=read_shard,
     fetcher=_CutRecordFetcher,
     default=True,

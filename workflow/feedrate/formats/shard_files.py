@@ -15,8 +15,8 @@ import numpy as np
 from feedrate.durable import Buffer, Sink, store, storing
 from feedrate.errors import FeedrateError, Unsupported, quoted
 from feedrate.formats.footprint import Footprint
+from feedrate.formats.info import DatasetInfo
 from feedrate.formats.rows import Rows
-from feedrate.formats.segment import Segment
 from feedrate.formats.spec import Fetcher, WritePlan, WrittenShard
 from feedrate.records import ranges
 from feedrate.records.fields import Field
@@ -133,20 +133,20 @@ def _inflate(path: Location, offset: int, length: int, data: Buffer) -> bytes:
 class GzipFetcher(Fetcher):
     """A span's offset is where its payload starts in the compressed file."""
 
-    def __init__(self, segment: Segment, split: str, extension: str) -> None:
-        super().__init__(segment, split)
-        self._names = [file_name(segment.layout, shard, extension) for shard in segment.shards]
+    def __init__(self, info: DatasetInfo, split: str, extension: str) -> None:
+        super().__init__(info, split)
+        self._names = [file_name(info.layout, shard, extension) for shard in info.shards]
 
     @cached_property
     def _paths(self) -> list[Location]:
-        return [self.segment.folder / name for name in self._names]
+        return [self.info.path(name) for name in self._names]
 
     def files(self, field: Field, numbers: Integers, spans: Spans) -> list[str]:
-        return [self._names[shard.number] for shard in self.segment.shards_of(numbers)]
+        return [self._names[shard.number] for shard in self.info.shards_of(numbers)]
 
     def fetch(self, field: Field, numbers: Integers, spans: Spans) -> list[Buffer]:
         wanted, paths = spans.copy(), self._paths
-        wanted["file"] = self.segment.shard_numbers(numbers)
+        wanted["file"] = self.info.shard_numbers(numbers)
         wanted["length"] = _bound(spans["length"])
         merged = ranges.merge(wanted)
         blocks = [read_range(paths[file], *where) for file, *where in merged.ranges.tolist()]

@@ -12,7 +12,7 @@ from itertools import repeat
 from pathlib import Path
 
 from feedrate.durable import Buffer, storing
-from feedrate.formats.segment import Segment
+from feedrate.formats.info import DatasetInfo
 from feedrate.formats.spec import Fetcher, WritePlan, WrittenShard
 from feedrate.records.fields import AUDIO_MEDIA, DETECTION, IMAGE_MEDIA, Field
 from feedrate.records.shards import Shard
@@ -51,15 +51,15 @@ def write(plan: WritePlan, shard: Shard, written: WrittenShard) -> None:
     written.files.append(sink.stored)
 
 
-def read(segment: Segment, shard: Shard) -> Iterator[dict[str, bytes]]:
+def read(info: DatasetInfo, shard: Shard) -> Iterator[dict[str, bytes]]:
     """Each record's values, by the table's sizes and without the spans."""
-    if not (names := segment.layout.get(BESIDE)):
+    if not (names := info.layout.get(BESIDE)):
         return repeat({}, len(shard))
     records: list[dict[str, bytes]] = [{} for _ in range(len(shard))]
-    data, at = (segment.folder / side_name(shard)).read_bytes(), 0
-    keys = {field.name: field.key for field in segment.schema.payloads}
+    data, at = info.path(side_name(shard)).read_bytes(), 0
+    keys = {field.name: field.key for field in info.schema.payloads}
     for name in names:
-        sizes = segment.table.column(f"{keys[name]}.size", shard.start, shard.stop)
+        sizes = info.table.column(f"{keys[name]}.size", shard.start, shard.stop)
         for record, size in zip(records, sizes, strict=True):
             if size is not None:
                 record[name], at = data[at : at + size], at + size
@@ -67,20 +67,20 @@ def read(segment: Segment, shard: Shard) -> Iterator[dict[str, bytes]]:
 
 
 class SideFileFetcher(Fetcher):
-    def __init__(self, segment: Segment, split: str) -> None:
-        super().__init__(segment, split)
-        self._paths = [segment.folder / side_name(shard) for shard in segment.shards]
-        self._locks = [threading.Lock() for _ in segment.shards]
+    def __init__(self, info: DatasetInfo, split: str) -> None:
+        super().__init__(info, split)
+        self._paths = [info.path(side_name(shard)) for shard in info.shards]
+        self._locks = [threading.Lock() for _ in info.shards]
         self._loaded: dict[int, memoryview] = {}  # by the shard's number
 
     def files(self, field: Field, numbers: Integers, spans: Spans) -> list[str]:
-        """They start from `segment.root`, which is the source. `..` goes by the real folders."""
-        resolve = str if self.segment.remote else os.path.realpath
-        way = os.path.relpath(resolve(str(self.segment.folder)), resolve(str(self.segment.root)))
-        return [f"{way}/{side_name(shard)}" for shard in self.segment.shards_of(numbers)]
+        """They start from `info.root`, which is the source. `..` goes by the real folders."""
+        resolve = str if self.info.remote else os.path.realpath
+        way = os.path.relpath(resolve(str(self.info.folder)), resolve(str(self.info.root)))
+        return [f"{way}/{side_name(shard)}" for shard in self.info.shards_of(numbers)]
 
     def fetch(self, field: Field, numbers: Integers, spans: Spans) -> list[Buffer]:
-        shards, loaded = self.segment.shard_numbers(numbers).tolist(), self._loaded
+        shards, loaded = self.info.shard_numbers(numbers).tolist(), self._loaded
         return [
             loaded[n][offset : offset + length] if n in loaded else self._load(n, offset, length)
             for n, (_, offset, length) in zip(shards, spans.tolist(), strict=True)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from feedrate.durable import Buffer, StoredFile, is_intact
 from feedrate.errors import FeedrateError
 from feedrate.formats.footprint import Footprint
-from feedrate.formats.segment import Segment
+from feedrate.formats.info import DatasetInfo
 from feedrate.formats.variants import Options
 from feedrate.plugins.registry import Plugin
 from feedrate.records.fields import Field, Record
@@ -36,6 +36,7 @@ class WritePlan:
     shards: Sequence[Shard]
     layout: dict[str, Any]  # the format's own choices; kept in dataset.json
     work: Path  # for notes that a rerun needs, and that are no part of the dataset
+    live: DatasetInfo | None = None  # while an update is prepared: the version that it follows
 
     def split_of(self, shard: Shard) -> Split:
         return next(split for split in self.table.splits if split.name == shard.split)
@@ -72,6 +73,7 @@ class WrittenShard:
         self.spans.setdefault(payload.name, []).append(spans)
 
 
+Kept = dict[int, Shard]  # by a shard's number in an update, the live version's that it stays
 Receipts = Callable[[Shard], WrittenShard]  # gives a finished shard, without its spans
 
 
@@ -88,14 +90,14 @@ class Fetcher:
     """Reads one split's payloads that have no span, being compressed or not in one piece.
 
     A format overrides `files`, and `fetch` or else `fill`. They take the records' numbers in the
-    segment. Threads share a fetcher, and making one opens no file.
+    dataset. Threads share a fetcher, and making one opens no file.
     """
 
-    def __init__(self, segment: Segment, split: str) -> None:
-        self.segment, self.split, self.lock = segment, split, threading.Lock()
+    def __init__(self, info: DatasetInfo, split: str) -> None:
+        self.info, self.split, self.lock = info, split, threading.Lock()
 
     def files(self, field: Field, numbers: Integers, spans: Spans) -> list[str]:
-        """Those that are read for these records, by their paths from the segment's root."""
+        """Those that are read for these records, by their paths from the dataset's root."""
         raise FeedrateError("the index of spans names no file")
 
     def fetch(self, field: Field, numbers: Integers, spans: Spans) -> Sequence[Buffer]:
@@ -145,10 +147,20 @@ class FormatSpec:
     # What the ecosystem's readers need beside the shards.
     write_index: Callable[[WritePlan, Receipts], list[StoredFile]] = lambda *_: []
 
+    # For an update of a finished dataset, which keeps the shards whose records are the same.
+    # None if none can stay for this table, and [] if they can wherever their records now lie.
+    # Otherwise they must lie in the same rows, and a shard's files hold further rows up to the next
+    # multiple of each number.
+    row_blocks: Callable[[DatasetInfo, Table], list[int] | None] = lambda *_: None
+    # Gives a layout that suits the kept shards. Without it, `choose_layout` must give the same.
+    extend_layout: Callable[[WritePlan, DatasetInfo, Kept], dict[str, Any]] | None = None
+
     # Parses a shard as another tool would, without our span index, for verification. None if
     # the writer reads back what it wrote.
-    read_shard: Callable[[Segment, Shard], Iterator[Record]] | None
-    fetcher: Callable[[Segment, str], Fetcher] = Fetcher  # which serves if every payload has a span
+    read_shard: Callable[[DatasetInfo, Shard], Iterator[Record]] | None
+    fetcher: Callable[[DatasetInfo, str], Fetcher] = (
+        Fetcher  # which serves if every payload has a span
+    )
 
     # When a run includes it.
     default: bool = False  # converted unless the config names the formats
@@ -163,7 +175,7 @@ class FormatSpec:
 
     # Its files.
     shard_extension: str = ""  # where each shard is one file that we write
-    shard_path: Callable[[Segment, Shard], Location] | None = None  # of the user's own shards
+    shard_path: Callable[[DatasetInfo, Shard], Location] | None = None  # of the user's own shards
     file_per_payload: bool = False  # a span is a whole file, and shards are only folders
     direct_reads: bool = True  # whether its spans can be read past the page cache
     record_overhead: int = 100  # bytes of headers and padding, for the estimate of disk space

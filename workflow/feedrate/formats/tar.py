@@ -14,8 +14,8 @@ from feedrate.durable import StoredFile, store
 from feedrate.errors import FeedrateError, quoted
 from feedrate.formats import shard_files
 from feedrate.formats.footprint import Footprint
+from feedrate.formats.info import DatasetInfo
 from feedrate.formats.rows import Column, Rows
-from feedrate.formats.segment import Segment
 from feedrate.formats.spec import (
     FormatSpec,
     Receipts,
@@ -28,6 +28,7 @@ from feedrate.records.blocks import RecordBlock, blocks
 from feedrate.records.fields import Field, Record, Schema, extension, safe_key
 from feedrate.records.shards import Shard
 from feedrate.records.spans import npy_header
+from feedrate.records.table import Table
 from feedrate.storage import Location
 
 _ZEROS = bytes(10240)  # tar files end with two empty blocks, padded to a multiple of this
@@ -83,6 +84,12 @@ def choose_layout(plan: WritePlan, options: Options) -> dict[str, Any]:
     return {}
 
 
+def row_blocks(live: DatasetInfo, table: Table) -> list[int] | None:
+    """A new media type may take an ending that another field had."""
+    old, new = _endings(live.schema), _endings(table.schema)
+    return [] if all(new.get(key, ending) == ending for key, ending in old.items()) else None
+
+
 def wids_name(split: str) -> str:
     return f"{safe_key(split)}.json"
 
@@ -109,7 +116,7 @@ def _members_of(schema: Schema, block: RecordBlock) -> Iterator[tuple[Column, Co
 
 
 def _write_block(schema: Schema, block: RecordBlock, tar: shard_files.ShardSink) -> None:
-    keys, columns, members = keys_of(block.numbers), list[Column](), []
+    keys, columns, members = keys_of(block.ids), list[Column](), []
     for endings, values, preamble in _members_of(schema, block):
         assert isinstance(endings.content, np.ndarray)
         sizes = np.where(values.sizes < 0, -1, values.sizes + len(preamble))
@@ -139,8 +146,8 @@ def write_index(plan: WritePlan, written: Receipts) -> list[StoredFile]:
     return indices
 
 
-def shard_path(segment: Segment, shard: Shard) -> Location:
-    return segment.folder / shard_files.file_name(segment.layout, shard, "tar")
+def shard_path(info: DatasetInfo, shard: Shard) -> Location:
+    return info.path(shard_files.file_name(info.layout, shard, "tar"))
 
 
 def _members(path: Location) -> Iterator[tuple[str, bytes]]:
@@ -154,12 +161,12 @@ def _members(path: Location) -> Iterator[tuple[str, bytes]]:
         file.read()  # gzip checks its CRC at the end
 
 
-def read_shard(segment: Segment, shard: Shard) -> Iterator[Record]:
-    schema = segment.schema
+def read_shard(info: DatasetInfo, shard: Shard) -> Iterator[Record]:
+    schema = info.schema
     named = {field.name: field for field in schema.fields}
     fields = {ending: named[name] for (name, _), ending in _endings(schema).items()}
     parsers: dict[str, Callable[[bytes], Any]] = {"int": int, "float": float, "text": bytes.decode}
-    members = _members(shard_path(segment, shard))
+    members = _members(shard_path(info, shard))
     for _, sample in groupby(members, lambda member: member[0].partition(".")[0]):
         record = {}
         for name, data in sample:
@@ -179,6 +186,7 @@ SPEC = FormatSpec(
     footprint=footprint,
     write_shard=write_shard,
     write_index=write_index,
+    row_blocks=row_blocks,
     read_shard=read_shard,
     fetcher=partial(shard_files.GzipFetcher, extension="tar"),
     default=True,

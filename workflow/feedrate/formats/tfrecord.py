@@ -21,8 +21,8 @@ from feedrate.containers.tfrecord import (
     read_length,
 )
 from feedrate.formats import shard_files
+from feedrate.formats.info import DatasetInfo
 from feedrate.formats.rows import Column, Rows, scatter, total
-from feedrate.formats.segment import Segment
 from feedrate.formats.spec import FormatSpec, WritePlan, WrittenShard
 from feedrate.formats.variants import Options
 from feedrate.records.blocks import RecordBlock, blocks
@@ -128,8 +128,8 @@ def _inside(message: memoryview) -> list[memoryview]:
     return values
 
 
-def shard_path(segment: Segment, shard: Shard) -> Location:
-    return segment.folder / shard_files.file_name(segment.layout, shard, "tfrecord")
+def shard_path(info: DatasetInfo, shard: Shard) -> Location:
+    return info.path(shard_files.file_name(info.layout, shard, "tfrecord"))
 
 
 def _examples(path: Location) -> Iterator[bytes]:
@@ -138,9 +138,9 @@ def _examples(path: Location) -> Iterator[bytes]:
             yield read_data(file, path, length)
 
 
-def read_shard(segment: Segment, shard: Shard) -> Iterator[Record]:
-    fields = {feature_name(segment.schema, f).encode(): f for f in segment.schema.fields}
-    for example in _examples(shard_path(segment, shard)):
+def read_shard(info: DatasetInfo, shard: Shard) -> Iterator[Record]:
+    fields = {feature_name(info.schema, f).encode(): f for f in info.schema.fields}
+    for example in _examples(shard_path(info, shard)):
         record = {}
         entries = map(_inside, _inside(_inside(memoryview(example))[0]))
         features = {bytes(name): feature for name, feature in entries}
@@ -158,6 +158,7 @@ SPEC = FormatSpec(
     choose_layout=choose_layout,
     footprint=partial(shard_files.footprint, extension="tfrecord"),
     write_shard=write_shard,
+    row_blocks=lambda *_: [],
     read_shard=read_shard,
     fetcher=partial(shard_files.GzipFetcher, extension="tfrecord"),
     default=True,

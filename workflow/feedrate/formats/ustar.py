@@ -47,11 +47,11 @@ def _decimal(numbers: Integers) -> Bytes:
     return digits
 
 
-def keys_of(numbers: range) -> Bytes:
+def keys_of(ids: Integers) -> Bytes:
     """`stored_key` of each."""
-    if len(stored_key(numbers[0])) == (count := len(stored_key(numbers[-1]))):
-        return _digits(np.arange(numbers.start, numbers.stop), 10, count)
-    return np.array([*map(stored_key, numbers)], "S")[:, None].view(np.uint8)
+    if len(stored_key(ids.min())) == (count := len(stored_key(ids.max()))):
+        return _digits(ids, 10, count)
+    return np.array([*map(stored_key, ids.tolist())], "S")[:, None].view(np.uint8)
 
 
 class Members(NamedTuple):

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 from feedrate import machine, usercode
@@ -49,6 +50,25 @@ def for_split(split: str | None, workload: Any, shuffle: bool | None) -> tuple[s
 
 def _refuse(dataset: Dataset, name: str, needs: str) -> None:
     raise ValueError(f"{name} is for {needs}, and {quoted(dataset.manifest.folder)} holds none")
+
+
+def cache_options(dataset: Dataset, folder: Any, size: Any) -> tuple[Path, int | None] | None:
+    """The folder, and the most bytes that it may hold."""
+    if folder is None:
+        if size is not None:
+            raise ValueError("cache_size needs a folder as cache")
+        return None
+    if not dataset.manifest.remote:
+        raise ValueError(
+            f"cache is for a dataset on S3, and {quoted(dataset.manifest.folder)} is not"
+        )
+    if not isinstance(folder, str | os.PathLike) or "://" in str(folder):
+        raise ValueError(f"cache must be a local folder, but is {folder!r}")
+    if size is not None:
+        from pydantic import ByteSize, TypeAdapter
+
+        size = int(TypeAdapter(ByteSize).validate_python(size))
+    return Path(folder).expanduser().absolute(), size
 
 
 def _holds(schema: Schema, media: Sequence[str]) -> bool:

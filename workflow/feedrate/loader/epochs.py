@@ -12,7 +12,7 @@ from typing import Any
 from feedrate.errors import FeedrateError
 from feedrate.loader.batch import Batch
 from feedrate.loader.hugging_face import evaluating_trainer, gathered_exactly
-from feedrate.loader.order import Position, Share, detect_rank
+from feedrate.loader.order import Position, Share, detect_rank, rest_after
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Epochs(ABC):
     """The base of every loader. A subclass makes the batches of an epoch."""
 
     prefetch_factor = None  # for the DataLoader of `_BatchSampler`, which has no workers
-    _can_reorder_share = True  # whether `_batches` takes a position with restarts
+    _can_reorder_share = True  # whether `_batches` takes restarts and earlier stretches
 
     def __init__(
         self,
@@ -77,7 +77,15 @@ class Epochs(ABC):
         return Share(self._sample_count, self.batch_size, rank, world_size, self._last_batch)
 
     def __len__(self) -> int:
-        return self._share().steps
+        share = self._share()
+        if not (self._can_reorder_share and (at := self._resumed(self._latest.position)).earlier):
+            return share.steps
+        # A framework counts on from its checkpoint's step, and would cut the epoch at this one.
+        return max(share.steps, at.steps - at.batches + rest_after(at.earlier, share).steps)
+
+    def _resumed(self, at: Position) -> Position:
+        """The position as the ranks that there are now take it up."""
+        return at
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has none of the open passes."""
@@ -88,13 +96,14 @@ class Epochs(ABC):
         """Choose the next pass's epoch. A position restored in that same epoch is kept."""
         last = self._latest
         unused = not last.delivered or last.is_peek
-        restored = unused and last.start.epoch == epoch and last.start.batches
+        restored = unused and last.start.epoch == epoch and last.start.steps
         self._move_to(last.start if restored else Position(int(epoch)))
 
     def _set_sampler_epoch(self, number: int) -> None:
         """Lightning counts an epoch that `max_steps` cut as done, yet resumes within it."""
         last, numbering = self._latest, self._sampler_epochs
-        inside = 0 < last.position.batches < len(self)
+        at = self._resumed(last.position)
+        inside = at.steps > 0 and at.batches < rest_after(at.earlier, self._share()).steps
         resumes = inside and not (last.delivered or numbering.limited)
         if last.delivered > 1:
             numbering = replace(numbering, limited=inside)
@@ -111,8 +120,8 @@ class Epochs(ABC):
         last, among_ranks = self._latest, share.world_size > 1
         at = last.position
         if not last.delivered:
-            return _Progress(at, share, may_be_peek=among_ranks or self._chosen)
-        if last.share and at.batches >= last.share.steps:
+            return _Progress(self._resumed(at), share, may_be_peek=among_ranks or self._chosen)
+        if last.share and at.batches >= rest_after(at.earlier, last.share).steps:
             return _Progress(Position(at.epoch + 1), share, may_be_peek=among_ranks)
         if last.is_peek:
             return _Progress(last.start, share)
@@ -138,6 +147,12 @@ class Epochs(ABC):
         share, process, moves = self._share(), os.getpid(), self._moves
         share.refuse_if_uneven()
         own, outer = self._following(share), self._saved
+        if not (rest := rest_after(own.start.earlier, share)).can_be_even:
+            raise ValueError(
+                f"{share.world_size} ranks cannot take equal steps through the {rest.samples:,} "
+                f"samples that are left of epoch {own.start.epoch}. Resume as the state was saved, "
+                f"or go on without them after set_epoch({own.start.epoch + 1})"
+            )
         if skip_to:
             own.start = replace(own.start, batches=skip_to)
         try:

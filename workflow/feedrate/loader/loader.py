@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch
 
 from feedrate import usercode
 from feedrate.dataset import reader
+from feedrate.dataset.disk_cache import open_caches
 from feedrate.errors import FeedrateError, quoted, unknown
 from feedrate.loader import arguments, gpu, transfer
 from feedrate.loader.batch import Batch
@@ -19,11 +20,15 @@ from feedrate.loader.order import (
     LAST_BATCH,
     Position,
     Share,
+    Stretch,
     epoch_order,
     rank_order,
     rank_runs,
     reordered,
+    rest_after,
     runs_among,
+    shares_during,
+    stretch_seed,
 )
 from feedrate.loader.passes import Pass, PassPlan, Threads, naming
 from feedrate.loader.read_ahead import Windows, exceeds_memory, is_large
@@ -96,6 +101,8 @@ class Loader(Resumable):
         shuffle_buffer: int | None = None,
         requests: int = AT_ONCE,
         direct: bool | None = None,
+        cache: str | os.PathLike[str] | None = None,
+        cache_size: int | str | None = None,
         modalities: str | Sequence[str] | None = None,
         num_seq: int = ReadOptions.num_seq,
         seq_len: int = ReadOptions.seq_len,
@@ -147,6 +154,7 @@ class Loader(Resumable):
         self._folder, self._seed, self._verify = self.dataset.manifest.folder, int(seed), verify
         self._threads, self._prefetch, self._gpu_decoding = threads, prefetch, gpu_decoding
         self._requests, self._direct = requests, direct
+        self._cache = arguments.cache_options(self.dataset, cache, cache_size)
         self._windows = self._choose_windows(shuffle_buffer)
         manifest = self.dataset.manifest
         self._takes_saved_windows = shuffle_buffer is None and not (
@@ -168,7 +176,11 @@ class Loader(Resumable):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy that shared the next epoch's pass would get only what the other had left of it."""
-        return super().__getstate__() | {"_next_pass": None}
+        return (
+            super().__getstate__()
+            | {"_next_pass": None}
+            | ({"_planned": None} if self._cache else {})
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("transform", "indices", "weights"):
@@ -217,7 +229,6 @@ class Loader(Resumable):
             "dataset": self.dataset.manifest.table.id,  # the same in every format
             "frames": self._samples.frames,
             "records": len(self._samples),
-            "batch_size": self.batch_size,
             "shuffle": self._shuffle,
             "seed": self._seed,
             "last_batch": self._last_batch,
@@ -236,6 +247,11 @@ class Loader(Resumable):
             key: self._identity()[key] for key in ("split", "dataset", "frames")
         }
         state = {**lacking, "restarts": 0, "sampler": {}, **state}
+        manifest = self.dataset.manifest
+        if state["dataset"] in {*manifest.provenance.get("earlier_tables", ())} - {
+            manifest.table.id
+        }:
+            state = self._after_update(state)
         if "size" in state:
             self.size = state["size"]
         own, saved_buffer = self._windows, state["shuffle_buffer"]
@@ -247,12 +263,28 @@ class Loader(Resumable):
             self._windows = own
             raise
 
+    def _after_update(self, state: dict[str, Any]) -> dict[str, Any]:
+        """The state of an earlier version of this dataset holds only between two epochs."""
+        saved = Share(
+            state["records"], state["batch_size"], 0, state["world_size"], self._last_batch
+        )
+        rest = rest_after((Stretch(*own) for own in state.get("earlier", ())), saved)
+        has_begun = state["batches"] or state.get("earlier")
+        if has_begun and state["batches"] < rest.steps:
+            raise ValueError(
+                f"the state was saved in the middle of epoch {state['epoch']}, and "
+                f"{quoted(self._folder)} has been updated since. Call set_epoch in its place"
+            )
+        new = {key: self._identity()[key] for key in ("dataset", "records", "chunks")}
+        start = {"epoch": state["epoch"] + bool(has_begun), "restarts": 0, "batches": 0}
+        return state | new | start | {"earlier": ()}
+
     def _load_position(self, state: dict[str, Any]) -> None:
         if (state["last_batch"], self._last_batch) != ("partial", "even"):
             return super().load_state_dict(state)
         super().load_state_dict(state | {"last_batch": "even"})
         # The two differ only in an epoch's last two batches.
-        steps = replace(self._share(), rank=0, world_size=int(state["world_size"])).steps
+        steps = Share(self._sample_count, state["batch_size"], 0, state["world_size"], "even").steps
         self._move_to(replace(self._saved.position, partial=state["batches"] == steps - 1))
 
     @property
@@ -288,39 +320,66 @@ class Loader(Resumable):
         elif not decodes:
             group = group_size(self._samples.mean_bytes * size, share.steps, threads)
             group = min(group, max(1, windows.size // size)) if windows.size else group
-        padded = share.last_batch == "pad"
         return PassPlan(
             samples=self._samples,
             decoder=self._decoder,
             seed=self._seed,
             verify=self._verify,
             threads=wanted,
-            unpadded=replace(share, last_batch="partial").count if padded else None,
             task_size=task_size * group,
             group=group,
             ahead=ahead,
             windows=windows,
             transfer=to_gpu,
+            caches=open_caches(self.dataset, self._samples.fields, *self._cache)
+            if self._cache
+            else {},
             repeating=share if self._selection.repeats else None,
         )
 
-    def _order(self, share: Share, at: Position) -> Indices:
-        samples, mine = share.samples, (share.rank, share.world_size, share.count)
-        members = self._selection.members(self._seed, at.epoch, self._shuffle)
+    def _orders(
+        self, shares: Sequence[Share], at: Position, members: Indices | None
+    ) -> Iterator[Indices]:
+        """Each rank's, when they share these `members`."""
+        seed, samples = stretch_seed(self._seed, len(at.earlier)), shares[0].samples
         if window := self._windows.shuffle_buffer:
             runs = runs_among(self._windows.run, members)
-            order = rank_runs(samples, self._seed, at.epoch, *mine, window, runs)
         else:
-            order = rank_order(epoch_order(samples, self._shuffle, self._seed, at.epoch), *mine)
-        order = order if members is None else members[order]
-        if at.restarts and self._shuffle:
+            whole = epoch_order(samples, self._shuffle, seed, at.epoch)
+        for share in shares:
+            mine = (share.rank, share.world_size, share.count)
+            if window:
+                order = rank_runs(samples, seed, at.epoch, *mine, window, runs)
+            else:
+                order = rank_order(whole, *mine)
+            order = order if members is None else members[order]
             own = order[: replace(share, last_batch="partial").count]  # padding stays at the end
-            own[:] = reordered(own, self._seed, at, window, self._windows.run) if len(own) else own
-        return order
+            if at.restarts and self._shuffle and len(own):
+                own[:] = reordered(own, seed, at, window, self._windows.run)
+            yield order
+
+    def _members(self, share: Share, at: Position) -> Indices | None:
+        """The epoch's samples that no earlier stretch has delivered."""
+        members = self._selection.members(self._seed, at.epoch, self._shuffle)
+        for number, stretch in enumerate(at.earlier):
+            then = Position(at.epoch, stretch.restarts, earlier=at.earlier[:number])
+            shares, rests = zip(
+                *shares_during(stretch, rest_after(then.earlier, share)), strict=True
+            )
+            orders = self._orders(shares, then, members)
+            members = np.concatenate([own[rest] for own, rest in zip(orders, rests, strict=True)])
+            turns = np.concatenate([np.arange(rest.start, rest.stop) for rest in rests])
+            members = np.sort(members) if self._shuffle else members[turns.argsort(kind="stable")]
+        return members
 
     def _begin(self, share: Share, start: Position, threads: Threads) -> Pass:
-        cut = replace(share, last_batch="partial") if start.partial else share
-        return Pass(self._plan, threads, self._order(share, start), cut.bounds(), start)
+        rest, order = rest_after(start.earlier, share), np.empty(0, np.int64)
+        if rest.samples:
+            (order,) = self._orders([rest], start, self._members(share, start))
+        unpadded = replace(rest, last_batch="partial")
+        bounds = (unpadded if start.partial else rest).bounds()
+        own = unpadded.count if share.last_batch == "pad" else None
+        return Pass(self._plan, threads, order, bounds, start, own)
 
     def _prefetched_or_begun(self, share: Share, start: Position) -> Pass:
         begun, self._next_pass = self._next_pass, None
@@ -331,7 +390,6 @@ class Loader(Resumable):
         return self._begin(share, start, Threads(self._plan.threads))
 
     def _batches(self, share: Share, start: Position) -> Generator[Batch, None, None]:
-        self._check_restored_ranks(share)
         self._follow_transform()
         plan = self._plan
         ahead = (plan.ahead - 1) * plan.group + 1  # with fewer batches under way, a group is begun
@@ -340,7 +398,7 @@ class Loader(Resumable):
         current, following, handed_on = self._prefetched_or_begun(share, start), None, False
         try:
             if current.pending:
-                self.dataset.refuse_if_replaced()
+                self.dataset.manifest.refresh()  # which raises if it was converted anew
             current.fill(ahead)
             while current.pending:
                 batch = [current.take()]

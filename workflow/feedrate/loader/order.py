@@ -2,9 +2,11 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,12 +59,29 @@ def share(records: int, batch_size: int, rank: int, world_size: int, last_batch:
     return batch_size * (records // step if last_batch == "drop" else -(-records // step))
 
 
+class Stretch(NamedTuple):
+    """A part of an epoch that was read with other ranks or batches than its rest."""
+
+    world_size: int
+    batch_size: int
+    batches: int
+    restarts: int
+    partial: bool
+
+
 @dataclass(frozen=True)
 class Position:
     epoch: int = 0
     restarts: int = 0  # passes in this epoch that were left early. Each gives a new order.
-    batches: int = 0  # that have been delivered
+    batches: int = 0  # that have been delivered, since the `earlier` stretches
     partial: bool = False  # the epoch began with last_batch="partial", and must end so
+    earlier: tuple[Stretch, ...] = ()
+    saved_with: tuple[int, int] | None = None  # ranks and batch size, until a pass takes it up
+
+    @property
+    def steps(self) -> int:
+        """All that were taken in the epoch."""
+        return self.batches + sum(stretch.batches for stretch in self.earlier)
 
     @property
     def number(self) -> int:
@@ -108,6 +127,13 @@ class Share:
             return self.samples // self.world_size // self.batch_size + 1
         return -(-self.count // self.batch_size)
 
+    def start_of(self, step: int) -> int:
+        """As in `bounds`."""
+        if step >= self.steps:
+            return self.count
+        is_half = step == self.steps - 1 and self._needs_evening and self.can_be_even
+        return step * self.batch_size - (self.batch_size // 2 if is_half else 0)
+
     def bounds(self) -> NDArray[np.int64]:
         """Where each batch starts, and where the last ends.
 
@@ -117,6 +143,30 @@ class Share:
         if self._needs_evening and self.can_be_even:
             starts[-1] -= self.batch_size // 2
         return np.append(starts, self.count)
+
+
+def shares_during(stretch: Stretch, share: Share) -> list[tuple[Share, slice]]:
+    """For each of its ranks: its share of `share.samples`, and what it left of its order."""
+    found = []
+    for rank in range(stretch.world_size):
+        own = Share(share.samples, stretch.batch_size, rank, stretch.world_size, share.last_batch)
+        unpadded = replace(own, last_batch="partial")
+        cut, end = unpadded if stretch.partial else own, min(own.count, unpadded.count)
+        start = cut.start_of(stretch.batches)
+        found.append((own, slice(min(start, end), end)))
+    return found
+
+
+def rest_after(earlier: Iterable[Stretch], share: Share) -> Share:
+    """The share of what is left of the epoch."""
+    for stretch in earlier:
+        rests = (rest.stop - rest.start for _, rest in shares_during(stretch, share))
+        share = replace(share, samples=sum(rests))
+    return share
+
+
+def stretch_seed(seed: int, number: int) -> int:
+    return seed ^ (number * _GOLDEN >> 1)
 
 
 def seed_words(seed: int, epoch: int) -> list[int]:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from feedrate.dataset.disk_cache import FieldCache
 from feedrate.dataset.reader import Dataset
 from feedrate.errors import FeedrateError, quoted
 from feedrate.loader.batch import CHOSEN, INDEX, PADDING, STORED, STORED_LABELS, Batch
@@ -43,12 +44,12 @@ class PassPlan:
     seed: int
     verify: bool
     threads: int
-    unpadded: int | None  # the rank's own samples, where its last batches are padded
     task_size: int  # in samples
     group: int  # batches that are made together
     ahead: int  # groups under way
     windows: Windows
     transfer: Transfer | None
+    caches: dict[Field, FieldCache]
     repeating: Share | None = None  # this rank's, if a sample may come several times in an epoch
     proof: bool = False  # the delivery check's extra outputs
     with_scalars: bool = True
@@ -96,8 +97,15 @@ class Pass:
     """`bounds` has the place in `order` where each batch starts, and where the last ends."""
 
     def __init__(
-        self, plan: PassPlan, threads: Threads, order: Indices, bounds: Indices, start: Position
+        self,
+        plan: PassPlan,
+        threads: Threads,
+        order: Indices,
+        bounds: Indices,
+        start: Position,
+        unpadded: int | None,
     ) -> None:
+        self._unpadded = unpadded  # the rank's own samples, where its last batches are padded
         self.plan, self.threads, self._order, self.start = plan, threads, order, start
         self._bounds = bounds[start.batches :]  # of those that are not begun
         self.process = os.getpid()  # threads do not follow a fork
@@ -110,7 +118,9 @@ class Pass:
                 plan.decoder.find_generators()
         if plan.windows.size:
             take = plan.window_buffers.take
-            self._ahead = ReadAhead(plan.samples, order, plan.windows, take, plan.verify)
+            self._ahead = ReadAhead(
+                plan.samples, order, plan.windows, take, plan.verify, plan.caches
+            )
 
     def fill(self, count: int) -> None:
         """Have that many batches under way, if there are as many left."""
@@ -208,8 +218,8 @@ class Pass:
             else:
                 shape = (len(indices), samples.frames) if samples.frames else (len(indices),)
                 batch[scalar.name] = torch.from_numpy(values.reshape(shape))
-        if plan.unpadded is not None:
-            batch[PADDING] = min(max(first + len(indices) - plan.unpadded, 0), len(indices))
+        if self._unpadded is not None:
+            batch[PADDING] = min(max(first + len(indices) - self._unpadded, 0), len(indices))
         return batch
 
     def _read(self, field: Field, records: Indices) -> Blobs:

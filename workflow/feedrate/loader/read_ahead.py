@@ -12,6 +12,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from feedrate import machine
+from feedrate.dataset.disk_cache import CachedReads, FieldCache
 from feedrate.dataset.range_reads import SMALL, Allocate, RangeReads
 from feedrate.formats import spec_of
 from feedrate.loader.order import Runs
@@ -43,8 +44,9 @@ def _chunk_starts(samples: Samples) -> Indices | None:
     chunks = dataset.chunk_numbers(field, records, spans[records] if samples.frames else spans)
     if chunks is None:
         return None
-    # A record that lacks the field has no true number.
-    return np.flatnonzero(np.diff(np.maximum.accumulate(chunks), prepend=-1))
+    # A record that lacks the field may have 0 in place of a true number.
+    known = np.maximum.accumulate(np.arange(len(chunks)) * (chunks > 0))
+    return np.flatnonzero(np.diff(chunks[known], prepend=-1))
 
 
 def _whole_chunks(starts: Indices, count: int, run: int, window: int) -> Indices:
@@ -131,7 +133,7 @@ class Windows:
 class _Window(NamedTuple):
     start: int
     stop: int
-    fields: dict[Field, RangeReads]
+    fields: dict[Field, RangeReads | CachedReads]
 
 
 class ReadAhead:
@@ -144,22 +146,21 @@ class ReadAhead:
         windows: Windows,
         allocate: Allocate,
         verify: bool,
+        caches: dict[Field, FieldCache],
     ) -> None:
-        self._pool = ThreadPoolExecutor(windows.requests, "feedrate-request")
+        self._pool = pool = ThreadPoolExecutor(windows.requests, "feedrate-request")
         usual = min(windows.size, len(order)) * samples.mean_bytes
 
         def room(size: int) -> NDArray[np.uint8]:
             """So that any buffer can serve a later window. Untouched pages cost nothing."""
             return allocate(max(size, usual))[:size]
 
-        self._gather = partial(
-            RangeReads,
-            samples.dataset,
-            pool=self._pool,
-            allocate=room,
-            direct=windows.direct,
-            verify=verify,
-        )
+        def gather(field: Field, records: Indices) -> RangeReads | CachedReads:
+            if field in caches:
+                return CachedReads(caches[field], records, pool, room)
+            return RangeReads(samples.dataset, field, records, pool, room, windows.direct, verify)
+
+        self._gather = gather
         self._samples, self._order, self._windows = samples, order, windows
         self._held: deque[_Window] = deque()
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from feedrate import console
 from feedrate.console import counted, say
+from feedrate.dataset.claim import claimed_id
 from feedrate.dataset.convert import Conversion, write_together
 from feedrate.durable import read_json, write_json
 from feedrate.errors import FeedrateError, StorageError, Unsupported, quoted
@@ -20,12 +21,14 @@ from feedrate.pipeline.job_params import (
     SHARD_KINDS,
     ConvertParams,
     CopyParams,
+    DatasetParams,
     JobParams,
     Receipt,
     RecodeParams,
     ScanParams,
 )
 from feedrate.pipeline.outdir import TABLE, clear_other_receipts
+from feedrate.pipeline.replacement import identity_in
 from feedrate.records.table import Table
 from feedrate.sources.copies import is_zip
 from feedrate.sources.reading import Reading
@@ -143,10 +146,11 @@ class _Copies:
 
     def prepare(self) -> None:
         job = self._job
-        owner, provenance = job.outdir.owner(job.overwrite), read_json(Path(job.scan))["provenance"]
+        owner, scanned = job.outdir.owner(job.overwrite), read_json(Path(job.scan))
+        provenance = scanned["provenance"]
         # Since this run began, another may have claimed one of its folders. It then takes no other.
-        for folder in job.all_folders:
-            owner.check(locate(folder))
+        for path in job.all_folders:
+            owner.check(locate(path))
         for copy in [] if job.overwrite else job.copies:  # before any of them is touched
             with self._attempt(copy, may_fail=False):
                 check_against_earlier(job.outdir, copy, self._table(copy), provenance)
@@ -158,8 +162,19 @@ class _Copies:
             # Each of the user's files is one shard.
             size = 1 if spec_of(variant.format).users_shards else variant.shard_size
             with self._attempt(copy, may_fail=False):
-                where = (variant.format, locate(copy.folder), work)
-                made = Conversion.prepare(self._table(copy), *where, size, variant.options, owner)
+                folder = locate(copy.folder)
+                earlier = identity_in(job.outdir.provenance(claimed_id(folder) or ""))
+                made = Conversion.prepare(
+                    table=self._table(copy),
+                    name=variant.format,
+                    folder=folder,
+                    work=work,
+                    shard_size=size,
+                    options=variant.options,
+                    owner=owner,
+                    provenance=scanned["published"],
+                    updates=not job.overwrite and earlier == identity_in(provenance),
+                )
                 job.outdir.note_provenance(made.id, copy.name, provenance)
 
     def write(self) -> None:
@@ -193,7 +208,9 @@ class _Copies:
         cost = conversion.finish(parts)
         cost["write_s"] += sum(read_json(Path(path))["seconds"] for path in copy.recoded)
         records = counted(len(conversion.plan.table), "record")
-        say(f"{copy.variant.folder}: {records} verified in {quoted(copy.folder)}")
+        line = f"{copy.variant.folder}: {records} verified in {quoted(copy.folder)}"
+        kept = f". It kept {len(conversion.kept):,} of its {cost['shards']:,} shards."
+        say(line + kept if conversion.kept else line)
         return cost
 
     def finish(self) -> None:
@@ -239,4 +256,11 @@ def convert_all(job: ConvertParams) -> Receipt:
     copies = _Copies(job)
     for step in (copies.prepare, copies.write, copies.index, copies.finish):
         step()
+    return {}
+
+
+def dataset(job: DatasetParams) -> Receipt:
+    """A rule that needs a copy must not go on with none, nor with one that is out of date."""
+    if "refused" in (copy := read_json(Path(job.copy))):
+        raise FeedrateError(f"{quoted(copy['folder'])} was not written: {copy['refused']}")
     return {}

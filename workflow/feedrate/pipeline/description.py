@@ -52,6 +52,11 @@ def facts(table: Table, is_plain_folder: bool) -> dict[str, Any]:
     }
 
 
+def source_scale(scanned: Mapping[str, Any]) -> float:
+    """The source's records for each that `limit` has left in the table."""
+    return 1 + scanned["left_out"] / scanned["records"]
+
+
 def _chosen_payloads(schema: Schema, view: ReadOptions) -> list[Field]:
     chosen = view.choose([field.name for field in schema.fields])
     return [field for field in schema.payloads if field.name in chosen]

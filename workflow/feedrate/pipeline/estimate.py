@@ -13,6 +13,7 @@ from feedrate.adapters import mismatch
 from feedrate.adapters.access import request_size
 from feedrate.bench.cells import WARM, Cell, enough_samples
 from feedrate.bench.plan import BenchOptions, main_cells, side_cells, swept
+from feedrate.dataset.preparation import SMALL_CHANGE
 from feedrate.errors import FeedrateError, quoted
 from feedrate.formats import default_formats, spec_of
 from feedrate.formats.variants import DEFAULT, ORIGINAL, Variant
@@ -189,13 +190,20 @@ def timed_seconds(run: Run, final: bool) -> float:
 def _run_seconds(run: Run) -> float:
     count, size, total = run.scan.record_count, run.scan.record_bytes, 0.0
     decoding = count * (_DECODE_S + size / _DECODE_BYTES_PER_S) / run.cores
+    shares = [run.convert.share_to_write(*copy) for copy in run.convert.pending]
     if _pending([run.scan.receipt]) and run.scan.summary.loose:
-        total += _JOB_S + decoding * (10 if run.settings.demo else 1)
-    variants = [variant for _, variant in run.convert.to_convert()]
+        total += _JOB_S + min(shares, default=1) * decoding * (10 if run.settings.demo else 1)
+    variants = [variant for _, variant in run.convert.pending]
     total += 4 * decoding * len({v.encoding for v in variants if v.images != ORIGINAL})
-    for variant in variants:
-        copying = count * (_COPY_S + image_bytes(variant, run.scan.summary) / _COPY_BYTES_PER_S)
+    for variant, share in zip(variants, shares, strict=True):
+        copying = (
+            share * count * (_COPY_S + image_bytes(variant, run.scan.summary) / _COPY_BYTES_PER_S)
+        )
         total += _JOB_S / len(variants) + copying / run.convert.parts
+    if (
+        shares and max(shares) <= SMALL_CHANGE and run.outdir.loaders.exists()
+    ):  # its trials are kept
+        return total + 4 * _JOB_S * bool(run.benchmarked)
     storages = len(run.settings.storages)
     for format in run.benchmarked:
         costs = [_benchmark_s(run, variant) for variant in run.settings.copies(format)]
@@ -211,13 +219,13 @@ def _pending(receipts: list[str]) -> bool:
     return not all(Path(path).exists() for path in receipts)
 
 
-def check_and_estimate(run: Run) -> tuple[str, float]:
+def check_and_estimate(run: Run, executes: bool = True) -> tuple[str, float]:
     """At the start, or in the job that lists. Gives the estimate, if any, and its seconds."""
     replacement.check_mounted(run.settings, run.scan.summary, run.outdir, run.converted, run.kind)
     needs = _disk_needed(run)
-    if run.invocation.executes and run.settings.disk_check:
+    if executes and run.settings.disk_check:
         _refuse_small_disks(needs)
-    if not (seconds := _run_seconds(run)):
+    if run.invocation.is_module or not (seconds := _run_seconds(run)):  # its targets are unknown
         return "", 0
     disks = (
         f"{console.size(need)} of the {console.size(shutil.disk_usage(folder).free)} free "

@@ -126,6 +126,14 @@ def _origin(manifest: Manifest) -> str:
     above = manifest.folder.resolve().parents if isinstance(manifest.folder, Path) else ()
     outdirs = (Outdir(path) for path in (*above, Path("results").resolve()))
     made: Any = next(filter(None, (own.provenance(manifest.id) for own in outdirs)), None)
+    if not made and (own := manifest.provenance).get("source"):
+        kind = (
+            KINDS[own["source"]["kind"]].description if own["source"]["kind"] in KINDS else "data"
+        )
+        how = ", ".join(f"{key}={own[key]}" for key in ("limit", "seed", "transforms") if own[key])
+        return f"feedrate {own['feedrate']} made it from {kind}" + (
+            f", with {how}." if how else "."
+        )
     if not made:
         return f"Where it came from is kept in the outdir that made it, and not in {MANIFEST}."
     settings = {key: value for key, value in identity_in(made).items() if value is not None}

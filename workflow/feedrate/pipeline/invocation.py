@@ -3,9 +3,9 @@
 import io
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stderr, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import yaml
 
 from feedrate.errors import FeedrateError, describe, quoted, unknown
 from feedrate.formats import format_names
+from feedrate.pipeline.host import HOME, Host
 
 _PATH_KEYS = ("source", "outdir", "storage")
 SCAN_RULES = ("list_source", "scan_part", "scan")
@@ -24,7 +25,7 @@ _READ_ONLY_FLAGS = (
     "dryrun lint dag rulegraph filegraph d3dag summary detailed_summary list_rules "
     "list_target_rules list_changes list_untracked list_conda_envs conda_create_envs_only "
     "conda_cleanup_envs unlock report archive containerize cleanup_metadata delete_all_output "
-    "delete_temp_output print_compilation generate_unit_tests"
+    "delete_temp_output print_compilation generate_unit_tests touch"
 ).split()
 
 
@@ -36,6 +37,10 @@ class Invocation:
     executes: bool = True
     typed: dict[str, Any] = field(default_factory=dict)  # paths, as they were typed
     cluster: bool = False  # jobs go to other nodes
+    is_module: bool = False  # of a user's workflow
+    flag: str = ""  # the one of `_READ_ONLY_FLAGS` that was given
+    # Other names for our folders and files, by which a target or a user's rule may ask for them.
+    spellings: Sequence[str] = ()
 
     def config(self, parsed: Mapping[str, Any]) -> dict[str, Any]:
         return {**parsed, **{key: value for key, value in self.typed.items() if key in parsed}}
@@ -62,33 +67,47 @@ class Invocation:
         return self.force_all or not {*targets}.isdisjoint(self.forced)
 
 
-def read(snakefile: Path) -> Invocation:
+def _rule_names() -> list[str]:
+    named = (f"{step}{name}" for step in ("", "convert_", "bench_") for name in format_names())
+    return ["all", "convert", "bench", *named, *CONVERT_RULES, *_RULES_OF_NO_FORMAT]
+
+
+def read(host: Host) -> Invocation | None:
+    """None if Snakemake is run through its Python API."""
     program = Path(sys.argv[0])
-    if "snakemake" not in (program.name, program.parent.name):  # run through its Python API
-        return Invocation()
+    if "snakemake" not in (program.name, program.parent.name):
+        return None
     from snakemake.cli import parse_args
 
     with redirect_stderr(io.StringIO()):  # it names its profile again
         _, args = parse_args(sys.argv[1:])
     targets = tuple(args.targets or ())
-    # Another workflow that takes ours in has targets of its own.
-    if Path(args.snakefile or "Snakefile").resolve() == snakefile.resolve():
-        _refuse_unknown([*targets, *(args.forcerun or ())])
     forced = (*(args.forcerun or ()), *((targets or ("all",)) if args.force else ()))
-    read_only = args.executor == "dryrun" or any(
-        getattr(args, flag, None) for flag in _READ_ONLY_FLAGS
+    flags = (
+        name for name in _READ_ONLY_FLAGS if getattr(args, name, None) or args.executor == name
     )
-    cluster = args.executor not in (None, "local", "dryrun", "touch")
-    _refuse_unknown_profile(args.workflow_profile, snakefile.parent)
-    typed = typed_paths(args.configfile or [], args.config or [])
-    return Invocation(
-        targets=targets,
-        forced=forced,
+    flag = next(flags, "")
+    common = Invocation(
         force_all=bool(args.forceall),
-        executes=not read_only,
-        typed=typed,
-        cluster=cluster,
+        executes=not flag,
+        cluster=args.executor not in (None, "local", "dryrun", "touch"),
+        is_module=host.is_module,
+        flag=flag,
     )
+    if host.is_module:  # the user's own rules may need anything, and force nothing of ours
+        ours = {host.rule_name(name): name for name in _rule_names()}
+        forced = forced if targets or not args.force else tuple(args.forcerun or ())
+        return replace(
+            common,
+            targets=tuple(
+                ours.get(name, "all" if name.isidentifier() else name) for name in targets
+            ),
+            forced=tuple(ours.get(n, n) for n in forced if n in ours or not n.isidentifier()),
+        )
+    _refuse_unknown([*targets, *(args.forcerun or ())])
+    _refuse_unknown_profile(args.workflow_profile, HOME)
+    typed = typed_paths(args.configfile or [], args.config or [])
+    return replace(common, targets=targets, forced=forced, typed=typed)
 
 
 def _refuse_unknown_profile(name: str | None, home: Path) -> None:
@@ -101,10 +120,8 @@ def _refuse_unknown_profile(name: str | None, home: Path) -> None:
 
 def _refuse_unknown(targets: list[str]) -> None:
     public = ["all", "scan", "convert", "report", "profile", *format_names()]
-    named = [f"{step}_{format}" for step in ("convert", "bench") for format in format_names()]
-    inner = [*CONVERT_RULES, *_RULES_OF_NO_FORMAT]
     for target in targets:
-        if target.isidentifier() and target not in (*public, *named, *inner):
+        if target.isidentifier() and target not in _rule_names():
             step, _, format = target.partition("_")
             if step in ("convert", "bench") and format:
                 raise FeedrateError(unknown("format", format, format_names()))

@@ -15,7 +15,7 @@ from feedrate.bench.isolation import start_fork_server
 from feedrate.bench.plan import BenchOptions
 from feedrate.console import LIVE, divert_to_log, say, status
 from feedrate.durable import write_json, write_text
-from feedrate.errors import FeedrateError, describe, log_traceback, quoted
+from feedrate.errors import FeedrateError, SourceChanged, describe, log_traceback, quoted
 from feedrate.pipeline import plan_file
 from feedrate.pipeline.job_params import from_json
 from feedrate.pipeline.outdir import Outdir, clear_other_receipts
@@ -25,7 +25,7 @@ _STEPS = {
     "scan_steps": ("list_source", "scan_part", "scan"),
     "conversion_steps": (
         *("recode", "prepare", "convert", "index", "verify_part", "verify"),
-        "convert_all",
+        *("convert_all", "dataset"),
     ),
     "transform_step": ("try_transform",),
     "timed_steps": ("bench",),
@@ -57,7 +57,8 @@ def main(step: str, params_json: str, receipt: str, log: str, threads: str = "1"
         divert_to_log(Path(log), outdir.messages / error_file.name if relayed else None)
         status(step.replace("_", " "), plain=False)
         outdir.lock("jobs", shared=True)
-        plan_file.load()  # without locks, or after a wait in the queue, a later run may be at work
+        # Without locks, or after a wait in the queue, a later run may be at work.
+        plan_file.load(outdir, params["is_module"])
         error_file.unlink(missing_ok=True)  # that of an earlier attempt
         clear_other_receipts(Path(receipt))
         if step in ("bench", "diagnose"):  # its imports take longer than the step's own
@@ -68,12 +69,18 @@ def main(step: str, params_json: str, receipt: str, log: str, threads: str = "1"
     except KeyboardInterrupt:
         return 130
     except Exception as error:
+        if isinstance(error, SourceChanged):  # perhaps with the same size and dates
+            outdir.known.unlink(missing_ok=True)
         line = _error_line(error, step, log)
         with suppress(OSError):
             print(line, file=sys.stderr, flush=True)  # into the log
         try:
             write_text(error_file, line)  # the run ends with it, once for all jobs that agree
         except OSError:
+            is_told = False
+        else:
+            is_told = not params["is_module"]  # whose run is not ours to end
+        if not is_told:
             say(line)
         return 1
     return 0

@@ -21,6 +21,7 @@ T = TypeVar("T")
 class JobParams:
     outdir: Outdir
     cluster: bool
+    is_module: bool = False
     scan: str  # its receipt
     # These two come from the rule:
     receipt: Path = Path()
@@ -45,6 +46,7 @@ class ScanParams(JobParams):
     listing: str | None  # the receipt of `list_source`, where that is a job
     part: int
     parts: int
+    overwrite: bool
     times_existing: bool
 
 
@@ -78,10 +80,16 @@ class ConvertParams(JobParams):
 
 
 @dataclass(frozen=True, kw_only=True)
+class DatasetParams(JobParams):
+    copy: str  # its receipt
+
+
+@dataclass(frozen=True, kw_only=True)
 class TimedParams(JobParams):
     options: BenchOptions
     scratches: dict[str, str]  # by storage, the pattern of its path
     code: list[str]  # checksums of the user's functions, so that an edit makes results stale
+    afresh: Sequence[str] = ()  # the logs whose trials the user wants measured again
 
 
 @dataclass(frozen=True, kw_only=True)

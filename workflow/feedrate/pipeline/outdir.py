@@ -61,6 +61,7 @@ class Outdir:
         self.settings = self.state / "settings.json"
         self.plan = self.state / "plan.json"
         self.listing = self.state / "listing"
+        self.known = self.state / "known_payloads.npy"  # spares the next scan reading them
         self.conversions = self.state / "conversions"
         self.loaders = self.state / "loaders.json"  # `feedrate loader` needs it and the summary
         self.errors = self.state / "errors"  # a file for each job that failed
@@ -91,6 +92,9 @@ class Outdir:
         """What a dataset was last made from, or None if this outdir did not make it."""
         paths = [*(self.state / "provenance").glob(f"{dataset_id}.*.json")] if dataset_id else []
         return read_json(max(paths, key=os.path.getmtime)) if paths else None
+
+    def prepared_at(self, dataset_id: str) -> float:
+        return max(map(os.path.getmtime, (self.state / "provenance").glob(f"{dataset_id}.*.json")))
 
     def create_id(self) -> None:
         """Claims name their outdir by a random id, which stays the same when it is moved."""

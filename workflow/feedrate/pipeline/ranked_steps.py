@@ -25,16 +25,22 @@ from feedrate.bench.plan import AUTO
 from feedrate.bench.profile.profiler import NAMES, Folder, Profiler, ProfileResult
 from feedrate.bench.runner import Runner
 from feedrate.bench.session import Session
-from feedrate.bench.trials import TrialLog
+from feedrate.bench.trials import TrialLog, read_trials
 from feedrate.console import say, status
 from feedrate.dataset.claim import is_in_place
-from feedrate.durable import read_json
+from feedrate.durable import fingerprint, read_json, write_json
 from feedrate.errors import FeedrateError, log_traceback, quoted
 from feedrate.pipeline.conversion_steps import scanned_table
 from feedrate.pipeline.job_params import ProfileParams, RankedParams, Receipt
 from feedrate.pipeline.outdir import DIAGNOSE, FINAL, PROFILE, RECOMMENDATION, SUMMARY, trials_name
 from feedrate.pipeline.report_steps import read_results, source_size, target_for
-from feedrate.pipeline.timed_steps import fault_lines, fitted_options, open_runner, warn_of_load
+from feedrate.pipeline.timed_steps import (
+    drop_forced_trials,
+    fault_lines,
+    fitted_options,
+    open_runner,
+    warn_of_load,
+)
 from feedrate.report import recommendation
 from feedrate.report.bottlenecks import raw_rate
 from feedrate.report.cell_lookup import find_cell
@@ -72,6 +78,7 @@ def _runner_for(
 
 def final(job: RankedParams) -> Receipt:
     """The leaders take turns until their differences are known."""
+    drop_forced_trials(job)
     trials, copies, cache = read_results(job, with_final=False)
     summary = summarise(trials, copies, cache)
     rows = recommendation.finalists(_on_intact_copies(summary, copies))
@@ -139,17 +146,24 @@ def _diagnose(job: RankedParams) -> None:
     wanted = {*map(copy_key, recommendation.contenders(recommendation.deciding(rows)))}
     rows = [row for row in rows if row["storage"] not in job.scratches or copy_key(row) in wanted]
     with _runner_for(job, DIAGNOSE, rows, copies, trials) as (runner, rows):
+        # After a small change to the data, the earlier diagnosis still holds.
+        done = {"trials": fingerprint(runner.log.rows), "target_rate": job.target_rate}
+        if read_json(marker := job.outdir.state / "diagnosed.json") == done:
+            return
         # Another target is a new question, and what failed gets another try.
         runner.log.keep(lambda t: t["stage"] != labels.PACED and t["status"] == "ok")
         runner.log.save()
         _measure(job, runner, rows, copies)
         for trial in (trial for trial in runner.log.rows if trial["status"] in FAULTS):
             say(f"warning: {failure_note(trial)}")
+    saved = read_trials(job.outdir.path / trials_name(DIAGNOSE))
+    write_json(marker, done | {"trials": fingerprint(saved)} if saved else {})
 
 
 def diagnose(job: RankedParams) -> Receipt:
     """Measures why the result is what it is. No trouble here may keep it from its report."""
     receipt: Receipt = {"target_rate": job.target_rate}
+    drop_forced_trials(job)
     log = job.outdir.output(trials_name(DIAGNOSE))
     try:
         _diagnose(job)

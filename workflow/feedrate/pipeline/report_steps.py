@@ -10,7 +10,7 @@ from feedrate.bench.cells import COLD, WARM, copy_key, is_users_shards, measured
 from feedrate.bench.trials import Trial, other_load, read_trials
 from feedrate.durable import read_json, write_json, write_text
 from feedrate.formats import format_names
-from feedrate.pipeline import export_loader
+from feedrate.pipeline import description, export_loader
 from feedrate.pipeline.job_params import Receipt, ReportParams, ResultsParams
 from feedrate.pipeline.outdir import (
     CONTACT_SHEET,
@@ -65,7 +65,7 @@ def target_for(job: ResultsParams, summary: Summary) -> float | None:
 
 def source_size(job: ResultsParams) -> SourceSize:
     scanned = read_json(Path(job.scan))
-    scale = 1 + scanned["left_out"] / scanned["records"]
+    scale = description.source_scale(scanned)
     samples = _any_benchmark(job)["windows"].get("splits") or scanned["splits"]
     return SourceSize(scale, scale * samples[measured_split(scanned["splits"])])
 

@@ -78,14 +78,27 @@ def _doubling_on_retry(amount: Callable[[], float]) -> Callable[..., int]:
     return on_attempt
 
 
+def _machine(run: Run, share: int) -> Callable[[Any], int]:
+    """Snakemake asks only for a job that will run. A module has no other way to learn of that."""
+
+    def after_beginning(wildcards: Any) -> int:
+        run.begin()
+        return share
+
+    return after_beginning
+
+
 def of(run: Run, step: str) -> dict[str, Any]:
+    if step == "dataset":
+        return {"machine": _machine(run, 1)}
     if not run.cluster:
         # `--cores 8` on two cores would start eight jobs; this holds it to two.
         alone = step in (*TIMED, "list_source", "scan", "recode")
-        return {"machine": MACHINE if alone else max(1, MACHINE // run.cores)}
+        return {"machine": _machine(run, MACHINE if alone else max(1, MACHINE // run.cores))}
 
     minutes = _doubling_on_retry(lambda: _minutes(run, step))
-    wanted: dict[str, Any] = {"machine": MACHINE if step in TIMED else 1, "runtime": minutes}
+    wanted: dict[str, Any] = {"runtime": minutes}
+    wanted["machine"] = _machine(run, MACHINE if step in TIMED else 1)
     if step == "try_transform":  # it imports torch
         return wanted | {"mem_mb": _doubling_on_retry(lambda: _BASE_MB + _PLUGIN_MB)}
     # What a reader holds in memory is not known before it has run.

@@ -1,7 +1,8 @@
 """The plan of one run, as the rules see it. `plan/` has each stage's part."""
 
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,12 @@ import feedrate
 from feedrate import config
 from feedrate.config import Settings
 from feedrate.durable import fingerprint
-from feedrate.pipeline.invocation import Invocation
-from feedrate.pipeline.job_params import JobParams, ReportParams, to_json
-from feedrate.pipeline.outdir import CONTACT_SHEET, MARKDOWN, REPORT
+from feedrate.errors import FeedrateError, quoted
+from feedrate.pipeline import public_files
+from feedrate.pipeline.host import Host, launcher
+from feedrate.pipeline.invocation import SCAN_RULES, Invocation
+from feedrate.pipeline.job_params import DatasetParams, JobParams, ReportParams, to_json
+from feedrate.pipeline.outdir import CONTACT_SHEET, DIAGNOSE, FINAL, MARKDOWN, REPORT, trials_name
 from feedrate.pipeline.plan.bench import BenchPlan
 from feedrate.pipeline.plan.context import Context
 from feedrate.pipeline.plan.convert import ConvertPlan
@@ -19,6 +23,28 @@ from feedrate.pipeline.plan.scan import ScanPlan
 from feedrate.records.filenames import MANIFEST
 from feedrate.sources.registry import FOLDER
 from feedrate.sources.summary import SourceSummary
+
+
+@dataclass(frozen=True)
+class PublicFile:
+    """A file that a step writes as it goes, and that must outlive a failure of that step.
+
+    So it is the output of a rule of its own, which only waits for the step's receipt.
+    """
+
+    path: Path
+    name: str  # of its format or step
+    receipt: str
+    is_made: bool  # by this run, if need be
+
+    @property
+    def is_current(self) -> bool:
+        return Path(self.receipt).exists()
+
+    def checked_receipt(self) -> str:
+        if not self.is_made:
+            raise FeedrateError(f"{quoted(self.path)} needs {self.name} in the config key formats.")
+        return self.receipt
 
 
 class Run(Context):
@@ -29,7 +55,10 @@ class Run(Context):
         summary: SourceSummary | None,
         decided: dict[str, Any] | None = None,
         kind: str = FOLDER,  # AUTO if only the compute nodes can see the source
+        host: Host | None = None,
     ) -> None:
+        self.host = host or Host()
+        self.begin: Callable[[], None] = lambda: None  # before the first job; see `hooks`
         super().__init__(settings, invocation, kind, {} if decided is None else decided)
         self.scan = ScanPlan(self, summary)
         self.convert = ConvertPlan(self, self.scan)
@@ -45,9 +74,13 @@ class Run(Context):
         }
 
     @classmethod
-    def from_json(cls, value: dict[str, Any], summary: SourceSummary | None = None) -> "Run":
+    def from_json(
+        cls, value: dict[str, Any], summary: SourceSummary | None = None, host: Host | None = None
+    ) -> "Run":
         settings = config.parse({"overwrite": value["overwrite"]}, value["settings"])
-        return cls(settings, Invocation(**value["invocation"]), summary, value["decided"])
+        return cls(
+            settings, Invocation(**value["invocation"]), summary, value["decided"], host=host
+        )
 
     @property
     def threads(self) -> int:
@@ -88,25 +121,76 @@ class Run(Context):
         """Snakemake does not remake a missing file in mid-chain unless a target lists it."""
         return [
             self.scan.receipt,
-            *self.convert.made(*self.benchmarked),
-            *self.bench.made,
+            *self.convert.verified(*self.benchmarked),
+            *self.bench.required,
             *self.bench.required_final,
             *self.bench.required_diagnosis,
             self.report_receipt("report"),
             *map(self.output, (REPORT, MARKDOWN, CONTACT_SHEET)),
+            *self.finished(self.benchmarked, trials=True),
         ]
 
-    def job(self, step: str, *formats: str) -> Callable[[Any], str]:
-        """A rule's `params`. A function, or Snakemake would take JSON's braces for wildcards."""
+    def other_names(self, *files: str | Path) -> list[str]:
+        """For files of the outdir, or absolute paths."""
+        paths = (self.outdir.path / file for file in files)
+        return [name for path in paths for name in public_files.other_names(path, self.invocation)]
+
+    @cached_property
+    def datasets(self) -> dict[str, PublicFile]:
+        """By the name of the rule that has each `dataset.json` as its output."""
+        return {
+            f"dataset_{storage}_{variant.folder}".replace("-", "_"): PublicFile(
+                path,
+                variant.format,
+                self.convert.receipts[storage, variant],
+                variant.format in self.converted,
+            )
+            for storage, variant, path in public_files.manifests(self.settings)
+        }
+
+    @cached_property
+    def trials(self) -> dict[str, PublicFile]:
+        bench, found = self.bench, {}
+        receipts = bench.receipts | {FINAL: bench.final, DIAGNOSE: bench.diagnosis}
+        for name, receipt in receipts.items():
+            is_made = (
+                name in self.benchmarked or name not in bench.receipts or name in bench.reported
+            )
+            path = self.outdir.path / trials_name(name)
+            found[f"trials_{name}"] = PublicFile(path, name, receipt, is_made)
+        return found
+
+    def finished(self, formats: Iterable[str], trials: bool = False) -> list[str]:
+        """The public files that need no job, so that options such as `--summary` know of them."""
+        files = [file for file in self.datasets.values() if file.name in formats]
+        if trials:
+            required = (
+                *self.bench.required,
+                *self.bench.required_final,
+                *self.bench.required_diagnosis,
+            )
+            files += (file for file in self.trials.values() if file.receipt in required)
+        return [str(file.path) for file in files if file.path.exists() and file.is_current]
+
+    def job(self, step: str, *formats: str) -> Callable[[Any, Any], list[str]]:
+        """A rule's `params`: its command.
+
+        Snakemake does not compare a function of `output` with the last run's. It must not, as the
+        names of the receipts decide what runs.
+        """
         params: dict[str, Callable[[Any], JobParams]] = {
-            "scan": self.scan.params,
+            **dict.fromkeys(SCAN_RULES, self.scan.params),
             "recode": self.convert.recode_params,
-            "convert": self.convert.params,
+            "dataset": lambda _: DatasetParams(**self.scan.job_params, copy=formats[0]),
             "try_transform": lambda _: self.bench.timed_params(),
             "bench": lambda _: self.bench.params(*formats),
-            "final": lambda _: self.bench.ranked_params(),
-            "diagnose": lambda _: self.bench.ranked_params(),
+            **dict.fromkeys((FINAL, DIAGNOSE), lambda _: self.bench.ranked_params(step)),
             "profile": lambda _: self.bench.profile_params(),
-            "report": lambda _: self.report_params(),
+            **dict.fromkeys(("aggregate", "report"), lambda _: self.report_params()),
         }
-        return lambda wildcards: to_json(params[step](wildcards))
+
+        def command(wildcards: Any, output: Any) -> list[str]:
+            own = params.get(step, self.convert.params)(wildcards)
+            return [*launcher(self.host.conda), step, to_json(own)]
+
+        return command

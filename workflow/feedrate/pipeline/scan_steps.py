@@ -7,18 +7,22 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import feedrate
 from feedrate import console, machine, usercode
 from feedrate.console import counted, say
 from feedrate.durable import read_json
 from feedrate.errors import FeedrateError, StorageError, Unsupported, quoted
 from feedrate.pipeline import description, plan_file
 from feedrate.pipeline.conversion_steps import existing_table, reading_of
+from feedrate.pipeline.earlier_copies import latest_table
 from feedrate.pipeline.estimate import check_and_estimate
 from feedrate.pipeline.job_params import Receipt, ScanParams
 from feedrate.pipeline.outdir import RELIST, SKIPPED, TABLE
 from feedrate.pipeline.replacement import reading_note
 from feedrate.pipeline.run import Run
+from feedrate.records.table import Table
 from feedrate.sources import demo, kinds
 from feedrate.sources.copies import download_source, is_zip
 from feedrate.sources.dependencies import Watch
@@ -27,7 +31,7 @@ from feedrate.sources.folder import refuse_empty
 from feedrate.sources.questions import asking_about
 from feedrate.sources.reading import matches
 from feedrate.sources.registry import AUTO, FOLDER, PYTHON, is_plain_folder, read_options
-from feedrate.sources.scan import unusual_pictures
+from feedrate.sources.scan import growth, unusual_pictures
 from feedrate.sources.scan.holdout import Holdout
 from feedrate.sources.scan.inventory import Inventory
 from feedrate.sources.scan.list_folder import list_folder
@@ -85,14 +89,22 @@ def _list_plain_folder(job: ScanParams, work: Path) -> Inventory:
     return list_folder(root, work, seed=source.seed, limit=source.limit, splits=splits, ours=ours)
 
 
+def _forget_if_asked(job: ScanParams) -> None:
+    if job.overwrite:
+        job.outdir.known.unlink(missing_ok=True)
+
+
 def list_source(job: ScanParams) -> Receipt:
+    _forget_if_asked(job)
     inventory, receipt = _list_any_kind(job)
     if not inventory.record_count:  # the join raises, and says why there is none
         _join(job, inventory, parts=0)
     summary = inventory.summary
     if receipt["downloaded"]:  # no dataset may point at our own download
         summary = replace(summary, loose=False)
-    line, seconds = check_and_estimate(Run.from_json(plan_file.load(), summary))
+    line, seconds = check_and_estimate(
+        Run.from_json(plan_file.load(job.outdir, job.is_module), summary)
+    )
     if line:
         say(f"feedrate: {line}")
         console.expect(seconds)
@@ -103,7 +115,7 @@ def list_source(job: ScanParams) -> Receipt:
 def _listed(job: ScanParams) -> Iterator[Inventory]:
     """After an error the user will mend the source, so the next run must list it again."""
     try:
-        yield Inventory.read(job.outdir.listing)
+        yield replace(Inventory.read(job.outdir.listing), known=job.outdir.known)
     except FeedrateError as error:
         if not isinstance(error, StorageError):
             (job.outdir.listing / RELIST).touch()
@@ -125,6 +137,18 @@ def _join(job: ScanParams, inventory: Inventory, parts: int) -> ScanResult:
     return join_parts(inventory, parts, table, skipped, job.source.policy, job.threads, holdout)
 
 
+def _published(job: ScanParams, kind: str, scanned: Table) -> dict[str, Any]:
+    """For `dataset.json`, which is shared. So it has no path, and nothing that a date changes."""
+    transforms = job.source.options.get("transforms") or ()
+    return {
+        "source": {"kind": kind, "fingerprint": scanned.id},
+        "limit": job.source.limit,
+        "seed": job.source.seed,
+        "transforms": [text.rpartition("/")[2] for text in transforms],
+        "feedrate": feedrate.__version__,
+    }
+
+
 def scan(job: ScanParams) -> Receipt:
     from feedrate.pipeline.overview import overview  # which loads Pillow
 
@@ -134,14 +158,18 @@ def scan(job: ScanParams) -> Receipt:
             result = _join(job, inventory, job.parts)
     else:
         listing, work = {"kind": FOLDER, "downloaded": False}, job.outdir.state / "scan"
+        _forget_if_asked(job)
         try:
-            result = _join(job, inventory := _list_plain_folder(job, work), parts=0)
+            inventory = replace(_list_plain_folder(job, work), known=job.outdir.known)
+            result = _join(job, inventory, parts=0)
         finally:
             shutil.rmtree(work, ignore_errors=True)
     shutil.move(job.outdir.state / SKIPPED, job.outdir.output(SKIPPED))
+    table, summary = result.table, inventory.summary
+    if not job.overwrite and (earlier := latest_table(job.outdir, job.identity)):
+        table = growth.follow(table, earlier, inventory.labels_are_names)
     job.outdir.seal(TABLE, SKIPPED)
 
-    table, summary = result.table, inventory.summary
     receipt = description.facts(table, is_plain_folder=inventory.layout is not None) | {
         "found": inventory.found,
         "bad": result.bad,
@@ -163,6 +191,7 @@ def scan(job: ScanParams) -> Receipt:
         "staging": table.staging and str(table.staging),
         "provenance": job.identity
         | {"folders": summary.folders, "reading": reading_note(listing["kind"])},
+        "published": _published(job, listing["kind"], result.table),
         "source": job.source.path or inventory.root,
         "source_files": max(summary.files, len(table)),
         "source_bytes": summary.bytes,

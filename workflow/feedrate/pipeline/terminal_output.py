@@ -25,7 +25,7 @@ _AFTER_A_FAILURE = re.compile(
     r"Exiting because a job execution failed|Removing output files of failed job"
     r"|WorkflowError:\s+At least one job did not complete"
 )
-_OUR_COMMAND = re.compile(r"CalledProcessError.*\}; +step \w+ ", re.DOTALL)
+_OUR_COMMAND = re.compile(r"CalledProcessError.*feedrate/pipeline/launch\.py", re.DOTALL)
 
 
 class FailedJobs(logging.Filter):
@@ -41,7 +41,7 @@ class FailedJobs(logging.Filter):
 
         details = vars(record)
         if details.get("event") == LogEvent.JOB_ERROR:
-            for receipt in map(Path, details["output"]):
+            for receipt in map(Path, details["output"][:1]):
                 if receipt.is_relative_to(self._receipts):
                     self.reports[receipt] = (
                         f"feedrate: the job {details['rule_name']} ended with no message, as when "

@@ -20,10 +20,12 @@ from feedrate.config import TIMEOUT_S
 from feedrate.console import say
 from feedrate.durable import fingerprint, read_json, write_json
 from feedrate.errors import FeedrateError, Unsupported
+from feedrate.formats import format_names
 from feedrate.pipeline import description
 from feedrate.pipeline.guards import check_outside
 from feedrate.pipeline.job_params import BenchParams, Receipt, TimedParams
 from feedrate.pipeline.outdir import TABLE, clear_other_receipts, trials_name
+from feedrate.pipeline.replacement import identity_in
 from feedrate.plugins import environments
 from feedrate.plugins.registry import plugins
 from feedrate.records.table import Table
@@ -41,14 +43,14 @@ def fitted_options(job: TimedParams, copies: Iterable[Copy]) -> BenchOptions:
     files, frames = scanned["source_files"], view.frames if scanned["noun"] == "frame" else 0
     sizes = {c["images"]: files * c["record_bytes"] for c in copies if "record_bytes" in c}
     options = job.options.for_samples(scanned["bytes"] / scanned["records"], frames)
-    splits, scale = scanned["splits"], 1 + scanned["left_out"] / scanned["records"]
-    options = replace(options, source_records=round(scale * splits[measured_split(splits)]))
-    return options.on_a_machine(_cache_memory(job), sizes)
+    measured = scanned["splits"][measured_split(scanned["splits"])]
+    options = replace(options, source_records=round(description.source_scale(scanned) * measured))
+    return options.on_a_machine(_cache_memory(job, identity_in(scanned["provenance"])), sizes)
 
 
-def _cache_memory(job: TimedParams) -> int:
+def _cache_memory(job: TimedParams, source: Any) -> int:
     """It changes from moment to moment, and all jobs must agree on whether the source fits."""
-    key, noted = fingerprint(job.scan, hardware(environment())), read_json(job.outdir.cache_memory)
+    key, noted = fingerprint(source, hardware(environment())), read_json(job.outdir.cache_memory)
     if key not in (noted := noted or {}):
         noted[key] = machine.cache_memory()
         write_json(job.outdir.cache_memory, noted)
@@ -115,8 +117,29 @@ def fault_lines(faults: Iterable[Trial]) -> list[str]:
     return [*dict.fromkeys(f"{describe(row)}: {row['status']}: {row['reason']}" for row in faults)]
 
 
+def drop_forced_trials(job: TimedParams) -> bool:
+    """Whether it did. A later attempt at the same job goes on from the first."""
+    if not job.afresh or (begun := job.receipt.with_suffix(".begun")).exists():
+        return False
+    for name in job.afresh:
+        (job.outdir.path / trials_name(name)).unlink(missing_ok=True)
+    begun.touch()
+    return True
+
+
+def _note_kept_trials(copies: list[Copy], log: TrialLog) -> None:
+    if log.rows and (changed := max(copy.get("changed", 0) for copy in copies)):
+        say(
+            f"The trials are kept, as only {changed:.1%} of the records have changed since. "
+            "To measure again, add -R all."
+        )
+
+
 def bench(job: BenchParams) -> Receipt:
     """Writes each format's receipt. For a job of one format, that is its own."""
+    logs = (job.outdir.path / trials_name(name) for name in format_names())
+    if drop_forced_trials(job) and not any(path.exists() for path in logs):
+        job.outdir.cache_memory.unlink(missing_ok=True)
     by_format, data = dict[str, list[Copy]](), dict[str, Any]()
     for format, paths in job.conversions.items():
         clear_other_receipts(Path(job.receipts[format]))
@@ -129,6 +152,7 @@ def bench(job: BenchParams) -> Receipt:
     description.check_decodable(table.schema, options)
     with open_runner(job, options, copies, data) as runner:
         session = Session(runner)
+        _note_kept_trials(copies, runner.log)
         for copy in (copy for copy in copies if "refused" in copy):
             session.refuse(copy_key(copy), copy["images"], copy["refused"])
         session.measure({copy_key(c): c["images"] for c in copies if "refused" not in c}, may_win)

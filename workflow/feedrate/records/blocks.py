@@ -11,7 +11,7 @@ import numpy as np
 from feedrate.durable import checksum
 from feedrate.records.fields import Field, Record
 from feedrate.records.spans import SPAN, Bytes, Integers, SpanFiles
-from feedrate.records.table import STAGED, Origin, Row, Table, columns_of, integers
+from feedrate.records.table import RECORD_ID, STAGED, Origin, Row, Table, columns_of, integers
 
 _VALUES = 1 << 14  # in a block. A writer may hold a header for each.
 BUFFER_BYTES = 1 << 22  # bytes that are read, checked and written together
@@ -84,17 +84,17 @@ class RecordBlock:
 
     def __init__(
         self,
-        numbers: range,
+        ids: Integers,
         columns: Any,
         fields: Sequence[Field],
         source: Mapping[str, _Payloads] | Iterator[tuple[Row, Record]],
     ) -> None:
-        self.numbers, self._columns, self._fields, self._source = numbers, columns, fields, source
+        self.ids, self._columns, self._fields, self._source = ids, columns, fields, source
         # Of the payloads, by field name. -1 where one is absent.
         self.sizes = {f.name: integers(columns[f"{f.key}.size"]) for f in fields if f.payload}
 
     def __len__(self) -> int:
-        return len(self.numbers)
+        return len(self.ids)
 
     def values(self, field: Field) -> list[Any]:
         """Of a field that is no payload, with None where it is absent."""
@@ -153,9 +153,12 @@ def blocks(
     # On S3, requests must stay in flight from one read to the next.
     is_local = isinstance(table.root, Path) and not table.spool
     remote = None if is_local else table.records(start, stop, payloads)
-    for group in table.blocks(start, stop, [name for f in fields for name in columns_of(f)]):
+    names = [name for field in fields for name in columns_of(field)]
+    for group in table.blocks(start, stop, [*names, RECORD_ID] if table.has_ids else names):
         for columns in (group.slice(first, step) for first in range(0, len(group), step)):
             source = remote or {
                 f.name: _Payloads(table, columns.select(columns_of(f))) for f in payloads
             }
-            yield RecordBlock(range(start, start := start + len(columns)), columns, fields, source)
+            rows = np.arange(start, start := start + len(columns))
+            ids = integers(columns[RECORD_ID]) if table.has_ids else rows
+            yield RecordBlock(ids, columns, fields, source)

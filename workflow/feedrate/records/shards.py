@@ -11,7 +11,7 @@ from feedrate.records.fields import safe_key
 from feedrate.records.table import Split, Table, integers
 
 _LARGEST_AUTO = 256_000_000
-_RECORD_OVERHEAD = 16  # so that records with no payload fill a shard too
+RECORD_OVERHEAD = 16  # so that records with no payload fill a shard too
 
 T = TypeVar("T")
 
@@ -30,19 +30,19 @@ class Shard:
 
 def auto_size(total_bytes: int, records: int) -> int:
     """About 256 MB at most, in enough equal shards to keep a power of two of workers busy."""
-    total = total_bytes + _RECORD_OVERHEAD * records
+    total = total_bytes + RECORD_OVERHEAD * records
     wanted = 2 ** int(math.log2(max(1.0, min(128.0, math.sqrt(records) / 2))))
     return math.ceil(total / max(wanted, math.ceil(total / _LARGEST_AUTO)))
 
 
-def _cuts(table: Table, split: Split, limit: int, carry: bool) -> list[int]:
+def cuts_of(table: Table, split: Split, limit: int, carry: bool) -> list[int]:
     """Where the shards start: at the group of each row that fills one past the limit."""
     columns = ["group", *(f"{field.key}.size" for field in table.schema.payloads)]
     cuts, position, done, full = [split.start], split.start, 0, limit
     group, group_start, before_group = None, position, 0
     for block in table.blocks(split.start, split.stop, columns):
         groups, *payloads = (integers(block[name]) for name in columns)
-        sizes = np.maximum([np.full(len(block), _RECORD_OVERHEAD), *payloads], 0).sum(axis=0)
+        sizes = np.maximum([np.full(len(block), RECORD_OVERHEAD), *payloads], 0).sum(axis=0)
         ends, opens = done + sizes.cumsum(), np.append(groups[0] != group, np.diff(groups) != 0)
         rows = position + np.arange(len(block))
         starts = np.maximum.accumulate(np.where(opens, rows, group_start))
@@ -60,15 +60,20 @@ def _cuts(table: Table, split: Split, limit: int, carry: bool) -> list[int]:
     return cuts
 
 
+def shard_name(split: str, count: int) -> str:
+    return f"{safe_key(split)}-{count:06d}"
+
+
 def plan_shards(table: Table, shard_size: int | None) -> list[Shard]:
     """Fill each shard up to `shard_size` bytes of payload, ending between groups and splits."""
     limit = shard_size or auto_size(table.bytes, len(table))
     shards: list[Shard] = []
     for split in table.splits:
-        cuts = _cuts(table, split, limit, carry=not shard_size)
+        cuts = cuts_of(table, split, limit, carry=not shard_size)
         for count, (start, stop) in enumerate(zip(cuts, [*cuts[1:], split.stop], strict=True)):
-            name = f"{safe_key(split.name)}-{count:06d}"
-            shards.append(Shard(len(shards), name, split.name, start, stop))
+            shards.append(
+                Shard(len(shards), shard_name(split.name, count), split.name, start, stop)
+            )
     return shards
 
 

@@ -5,7 +5,6 @@ import io
 import os
 import resource
 import sys
-import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
@@ -203,17 +202,13 @@ class SpanObjects(SpanFiles):
 
     def __init__(self, root: S3Path, paths: Bytes, ends: Integers) -> None:
         super().__init__(root, paths, ends)
-        self._prefix, self._lock = root, threading.Lock()
-        self.newest = 0.0  # when the youngest object read so far was written, by the server's clock
+        self._prefix = root
 
     def object(self, file: int) -> S3Path:
         return self._prefix / os.fsdecode(self.path(file)[len(self._root) :])
 
     def _read(self, file: int, offset: int, target: memoryview) -> int:
-        count, size, written = self.object(file).read_into(offset, target)
-        if written > self.newest:
-            with self._lock:
-                self.newest = max(self.newest, written)
+        count, size = self.object(file).read_into(offset, target)
         if count < len(target):
             raise FeedrateError(f"{quoted(self.object(file))} is cut short")
         return size

@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
@@ -14,7 +15,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from feedrate.durable import Buffer, checksum, replacing
-from feedrate.errors import FeedrateError, quoted
+from feedrate.errors import SourceChanged, quoted
 from feedrate.records.fields import Field, Record, Schema
 from feedrate.sequences import batched, in_order
 from feedrate.storage import Location, S3Path, concurrency, read_range
@@ -24,7 +25,8 @@ if TYPE_CHECKING:
 
 ROW_GROUP = 8192  # readers hold one row group at a time, whatever the size of the table
 _SCALARS = {"int": "int64", "float": "float64", "text": "string"}
-
+# A record's id is its row's number, unless the table has this column. No field's key has a hyphen.
+RECORD_ID = "record-id"
 
 STAGED = b""  # as a path: the staging file, which holds what the source cannot give by offset
 
@@ -83,8 +85,13 @@ def integers(column: "pa.ChunkedArray") -> NDArray[np.int64]:
     return np.where(np.unpackbits(np.frombuffer(valid, "u1"), bitorder="little")[rows], values, -1)
 
 
-def write_table(path: Path, schema: Schema, rows: Iterable[Row]) -> None:
-    """Write rows that are in stored order: each split together, and each group together."""
+def write_table(
+    path: Path, schema: Schema, rows: Iterable[Row], like: "Table | None" = None
+) -> None:
+    """Write rows that are in stored order: each split together, and each group together.
+
+    With `like`, they are that table's records, and keep their ids.
+    """
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -92,7 +99,8 @@ def write_table(path: Path, schema: Schema, rows: Iterable[Row]) -> None:
     for field in schema.fields:
         types = _ORIGIN if field.payload else (_SCALARS[field.kind],)
         columns += zip(columns_of(field), types, strict=True)
-    layout = pa.schema(columns)
+    ids = like.column(RECORD_ID) if like and like.has_ids else None
+    layout = pa.schema([*columns, (RECORD_ID, "int64")] if ids else columns)
     identity = xxhash.xxh3_64(json.dumps(schema.to_json()).encode())
     splits: Counter[str] = Counter()
     sizes = dict.fromkeys((field.name for field in schema.payloads), 0)
@@ -107,21 +115,31 @@ def write_table(path: Path, schema: Schema, rows: Iterable[Row]) -> None:
                     data += zip(*(origin or [None] * 5 for origin in values), strict=True)
                 else:
                     data.append(values)
+            if ids:
+                data.append([*islice(ids, len(block))])
             identity.update(ascii(data).encode())
             writer.write_batch(pa.record_batch([list(column) for column in data], schema=layout))
         about = {"id": identity.hexdigest(), "splits": splits, "bytes": sizes, **schema.to_json()}
+        about |= {"history": like.history} if like and like.history else {}
         writer.add_key_value_metadata({"feedrate": json.dumps(about)})
 
 
 class Table:
-    """`root` is the folder that the payloads' paths start from."""
+    """`root` is the folder that the payloads' paths start from.
+
+    `find` says where the file is now, if an update of its dataset may move it.
+    """
 
     def __init__(
-        self, path: Location, root: Location | None = None, staging: Path | None = None
+        self,
+        path: Location,
+        root: Location | None = None,
+        staging: Path | None = None,
+        find: Callable[[], Location] | None = None,
     ) -> None:
         import pyarrow.parquet as pq
 
-        self.path, self.root, self.staging = path, root, staging
+        self.path, self.root, self.staging, self._find = path, root, staging, find
         self._prefix = os.fsencode(f"{root}/")  # spares making a Path for each payload
         self._last: tuple[Any, Any] = (None, None)  # small shards share a row group
         self.borrowed = False  # the root is our own download, which no dataset may point at
@@ -132,12 +150,20 @@ class Table:
         self.id: str = about["id"]
         self.schema = Schema.from_json(about)
         self.field_bytes: dict[str, int] = about["bytes"]
+        self.history: dict[str, Any] = about.get("history", {})  # see `sources/scan/growth.py`
+        self.has_ids = RECORD_ID in self._footer.schema.names
         self.splits: list[Split] = []
         for name, count in about["splits"].items():
             self.splits.append(Split(name, len(self), len(self) + count))
 
     def _open(self) -> BinaryIO:
-        return self.path.open() if isinstance(self.path, S3Path) else open(self.path, "rb")
+        while True:
+            path = self.path
+            file = path.open() if isinstance(path, S3Path) else open(path, "rb")  # noqa: SIM115
+            self.path = self._find() if self._find else path
+            if self.path == path:
+                return file
+            file.close()
 
     def __len__(self) -> int:
         return self.splits[-1].stop if self.splits else 0
@@ -177,6 +203,11 @@ class Table:
     ) -> Iterator[NDArray[np.int64]]:
         """A column in pieces, with -1 for an absent value."""
         return (integers(block[name]) for block in self.blocks(start, stop, [name]) if len(block))
+
+    def ids(self, start: int, stop: int) -> NDArray[np.int64]:
+        if not self.has_ids or start == stop:
+            return np.arange(start, stop)
+        return np.concatenate([*self.integers(RECORD_ID, start, stop)])
 
     def checksums(
         self, field: Field, start: int = 0, stop: int | None = None
@@ -242,7 +273,7 @@ class Table:
                 return data
             problem = "changed after the scan"
         shown = quoted(os.fsdecode(path) if isinstance(path, bytes) else path)
-        raise FeedrateError(f"{shown} {problem}. Run again with -R scan, to scan the source anew.")
+        raise SourceChanged(f"{shown} {problem}. Run again with -R scan, to scan the source anew.")
 
 
 def _read(path: bytes | Location, origin: Origin) -> bytes:

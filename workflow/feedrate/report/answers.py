@@ -86,6 +86,11 @@ def _sentence(words: str) -> str:
     return f"{words[0].upper()}{words[1:]}."
 
 
+def _may_be_noise(change: str, gain: float) -> tuple[str, str]:
+    seems = _sentence(f"{change} gave {gain:.2f}×, but that may be noise")
+    return _CANNOT_TELL, f"{seems} {_MEASURE_LONGER}"
+
+
 def _cost_text(cost: dict[str, Any]) -> str:
     took = f"{console.duration(cost['conversion_s'])} on one core"
     disk = console.size(cost["extra_disk_bytes"])
@@ -125,8 +130,7 @@ def _conversion(run: _Context) -> Reply:
         best = f"the best, {pair_text(others[0])}, gave {rate_text(others[0]['samples_per_s'])}"
         gain = others[0]["samples_per_s"] / choice["samples_per_s"]
         if gain >= LEAST_GAIN:
-            seems = f"{pair_text(others[0])} gave {gain:.2f}×, but that may be noise"
-            return _CANNOT_TELL, f"{_sentence(seems)} {_MEASURE_LONGER}"
+            return _may_be_noise(pair_text(others[0]), gain)
         return "No.", f"No converted format was clearly faster: {best}."
     for tried in run.changes("format"):
         short = f"Yes: about {tried.gain:.2f}×." if tried.helps else "Hardly."
@@ -183,8 +187,7 @@ def _speedups(run: _Context) -> tuple[str, str]:
             detail += f" {_sentence(f'{others[0].words} gave {others[0].gain:.1f}×')}"
         return _sentence(f"{best.words}: {best.gain:.1f}×"), detail
     for change in (change for change in findings.changes if change.gain >= LEAST_GAIN):
-        seems = f"{change.words} gave {change.gain:.2f}×, but that may be noise"
-        return _CANNOT_TELL, f"{_sentence(seems)} {_MEASURE_LONGER}"
+        return _may_be_noise(change.words, change.gain)
     details, scales = list[str](), False
     if len(points) > 1:
         (fewer, _, slower), (cores, _, rate) = points[-2:]

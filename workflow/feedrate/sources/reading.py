@@ -120,6 +120,7 @@ class Reading:
     found: str = ""  # such as "a CSV table of 470 rows"
     notes: list[str] = field(default_factory=list)  # choices that the user might make otherwise
     classes: tuple[str, ...] = ()  # by label, where the reader numbers them itself
+    labels_are_names: bool = False  # the source gives no numbers, so an update may choose others
     content: str = ""  # see `Schema.content`
     varying: set[str] = field(default_factory=set)  # arrays of no fixed shape, even if all agree
     schema: Schema | None = None  # where the source states it exactly

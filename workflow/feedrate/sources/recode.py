@@ -71,7 +71,7 @@ def recode(
         closing(in_order(recoded, table.records(0, len(table)), threads)) as pairs,
         closing(_staged(pairs, media, staging, progress)) as rows,
     ):
-        write_table(table_path, replace(table.schema, fields=tuple(fields)), rows)
+        write_table(table_path, replace(table.schema, fields=tuple(fields)), rows, like=table)
     return Table(table_path, staging)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from feedrate.containers.hidden_files import is_hidden
 from feedrate.media import signatures
-from feedrate.records.filenames import INDEX
+from feedrate.records.filenames import OWN_FOLDER
 from feedrate.sequences import in_order
 from feedrate.sources.listing import extension_of, folder_of, names_in, stem_of
 from feedrate.sources.reading import matches
@@ -89,7 +89,7 @@ def survey_of(root: Readable, pattern: str | None = None) -> Survey:
             survey.listed[folder] = names
             survey.weights |= {folder + name: weight * n for name, n in _sampled(names, most)}
             inner = sorted(f"{folder}{name}/" for name in filterfalse(is_hidden, folders))
-            if inner := [path for path in inner if path != f"{INDEX}/"]:
+            if inner := [path for path in inner if path != f"{OWN_FOLDER}/"]:
                 below[folder] = inner
         if not below:
             break

@@ -164,8 +164,8 @@ class Bucket:
 
     def call(self, key: str, operation: str, **arguments: Any) -> Any:
         """Any other operation, through botocore. `key` is for messages."""
-        # Joining an upload's parts takes the server a while.
-        client = self._client(self.address.region, operation == "complete_multipart_upload")
+        takes_long = operation in ("complete_multipart_upload", "copy_object")
+        client = self._client(self.address.region, takes_long)
         request = partial(getattr(client, operation), Bucket=self.name, **arguments)
         return self._with_botocore(key, request)
 

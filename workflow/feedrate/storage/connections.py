@@ -12,7 +12,6 @@ import ssl
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from email.utils import mktime_tz, parsedate_tz
 from functools import cache
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -129,9 +128,6 @@ class Reply:
         if self.status == 200 and not offset:
             return int(self.headers["Content-Length"])
         raise StorageError(f"{quoted(self._url)}: {self._at.host} does not serve ranges.")
-
-    def time(self, header: str) -> float:
-        return mktime_tz(parsed) if (parsed := parsedate_tz(self.headers.get(header))) else 0
 
     def close(self) -> None:
         connection, self._connection = self._connection, None

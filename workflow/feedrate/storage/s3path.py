@@ -1,7 +1,6 @@
 """An object or a prefix on S3, with the part of `Path`'s methods that we use."""
 
 import io
-import math
 import os
 import re
 from collections.abc import Iterator
@@ -30,7 +29,6 @@ class Object(NamedTuple):
 class Ranged(NamedTuple):
     length: int  # of what was read
     size: int  # of the object
-    written: float = math.inf  # by the server's clock
 
 
 @dataclass(frozen=True, order=True)
@@ -97,9 +95,6 @@ class S3Path:
     def size(self) -> int:
         return int(self._head().headers["Content-Length"])
 
-    def server_time(self) -> float:
-        return self._head().time("Date")
-
     def exists(self) -> bool:
         """Whether it is an object. A prefix is none."""
         try:
@@ -126,7 +121,7 @@ class S3Path:
                     if not (count := reply.read_into(target[done:])):
                         raise TransientError("the reply was cut short")
                     done += count
-                return Ranged(done, total, reply.time("Last-Modified") or math.inf)
+                return Ranged(done, total)
 
         return self.server.retrying(self.key, attempt) if len(target) else Ranged(0, self.size())
 

@@ -100,7 +100,7 @@ class CocoSource(NativeSource):
             options = options | {"images": [os.path.relpath(path, split.root) for path in paths]}
         images, boxes, classes, numbers = fn.readers.coco(
             file_root=split.root,
-            annotations_file=f"{self.spec.path}/{split.key}.coco.json",
+            annotations_file=split.path(f"{split.key}.coco.json"),
             image_ids=True,
             avoid_class_remapping=True,
             size_threshold=-3e38,
@@ -123,7 +123,7 @@ class ShardSource(NativeSource):
 
     def local_indices(self, names: list[str]) -> list[str]:
         """DALI takes shards from S3, but their indices only from files."""
-        paths = [f"{self.spec.path}/{name}.idx" for name in names]
+        paths = [self.split.path(f"{name}.idx") for name in names]
         if not self.split.files.remote:
             return paths
         copies = [f"{self.scratch.name}/{name}.idx" for name in names]
@@ -156,9 +156,9 @@ class TarSource(ShardSource):
         return nodes, members[self.marker]
 
     def identify(self, outputs: list[Any], count: int) -> Numbers:
-        """A member's name starts with its record's number in the whole dataset."""
+        """A member's name starts with its record's id."""
         names = (outputs[0][n].source_info().rpartition(":")[2] for n in range(count))
-        return np.array([int(name.partition(".")[0]) for name in names]) - self.split.rows.start
+        return self.split.records_with(np.array([int(name.partition(".")[0]) for name in names]))
 
 
 class UsersTarSource(TarSource):
@@ -222,7 +222,7 @@ class RecordIOSource(ShardSource):
         self._fields, self._places = fields, places or []
         self.parsed = () if fields else tuple(f.name for f in self.inputs if f.kind == "array")
         # DALI takes one index for all .rec files.
-        with split.files.stream(f"{self.spec.path}/{split.key}.idx") as whole:
+        with split.files.stream(split.path(f"{split.key}.idx")) as whole:
             lines = b"".join(whole.readline() for _ in range(split.records))
         (index := Path(self.scratch.name, "records.idx")).write_bytes(lines)
         self._index = str(index)

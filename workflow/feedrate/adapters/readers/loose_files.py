@@ -11,12 +11,13 @@ from feedrate.sequences import in_order
 class FileNames:
     def __init__(self, split: Split, most: int) -> None:
         """Of the dataset's first `most` files."""
-        self._root, self._ends = split.root, split.array("path-ends", slice(most))
+        self._split, self._ends = split, split.array("path-ends", slice(most))
         self._names = split.array("paths", slice(int(self._ends[-1:].sum())))
 
     def path(self, number: int) -> str:
         start = self._ends[number - 1] if number else 0
-        return f"{self._root}/{os.fsdecode(self._names[start : self._ends[number]].tobytes())}"
+        name, split = os.fsdecode(self._names[start : self._ends[number]].tobytes()), self._split
+        return f"{split.root}/{name}" if "source" in split.layout else split.path(name)
 
 
 class LooseFiles(RandomAccessReader):
@@ -27,7 +28,7 @@ class LooseFiles(RandomAccessReader):
         self._names = FileNames(split, max(int(own["file"].max()) for own in self._spans) + 1)
         self._beside = []
         if any(field.name in split.layout.get("beside", ()) for field in self.inputs):
-            self._beside = split.read_all([f"{self.spec.path}/{s}.beside" for s in split.shards])
+            self._beside = split.read_all([split.path(f"{s}.beside") for s in split.shards])
 
     def _value(self, number: int, file: int, offset: int, length: int) -> Any:
         if length < 0:

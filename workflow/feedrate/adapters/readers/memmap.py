@@ -38,7 +38,7 @@ class _MappedRows(Blobs):
 class MemoryMap(RandomAccessReader):
     def __init__(self, split: Split) -> None:
         super().__init__(split)
-        paths = (f"{self.spec.path}/{split.key}/{field.key}.npy" for field in self.inputs)
+        paths = (split.path(f"{split.key}/{field.key}.npy") for field in self.inputs)
         arrays = (split.files.array(path, slice(split.records)) for path in paths)
         self._arrays = [array.reshape(len(array), -1).view(np.uint8) for array in arrays]
 

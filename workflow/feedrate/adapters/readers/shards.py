@@ -32,7 +32,7 @@ class ShardStream(SequentialReader):
         with self.split.files.stream(shard["path"]) as stream:
             file: Any = gzip.GzipFile(fileobj=stream) if shard["compression"] else stream
             if skip and container.extension and not shard["compression"]:
-                index = self.split.files.read(f"{self.spec.path}/{self.split.shards[number]}.idx")
+                index = self.split.files.read(self.split.path(f"{self.split.shards[number]}.idx"))
                 file.seek(container.offset(index.splitlines(), skip))
                 skip = 0
             items = islice(container.items(file), skip, skip + stop - start)
@@ -45,7 +45,7 @@ class IndexedShards(RandomAccessReader):
     def __init__(self, split: Split, container: ShardFormat, column: int) -> None:
         super().__init__(split)
         self._container, self._shards = container, split.shard_files(container.extension)
-        texts = split.read_all([f"{self.spec.path}/{shard}.idx" for shard in split.shards])
+        texts = split.read_all([split.path(f"{shard}.idx") for shard in split.shards])
         starts = (np.loadtxt(io.BytesIO(text), np.int64, usecols=column, ndmin=1) for text in texts)
         self._places = np.concatenate(
             [

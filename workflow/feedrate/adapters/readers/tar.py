@@ -50,24 +50,24 @@ class Wids(RandomAccessReader):
         super().__init__(split)
         self._parse, self._cache = parse, tempfile.mkdtemp(prefix="wids-")
         weakref.finalize(self, _remove_cache, self._cache, os.getpid())
-        index = json.loads(split.files.read(f"{self.spec.path}/{split.key}.json"))
+        index = json.loads(split.files.read(split.path(f"{split.key}.json")))
         self._shards = index["shardlist"][: len(split.shards)]
         for shard in self._shards:
             name = shard["url"]
             if split.files.remote:
                 shard["url"] = f"s3://shards/{name}"
             else:
-                os.symlink(os.path.abspath(f"{self.spec.path}/{name}"), f"{self._cache}/{name}")
+                os.symlink(os.path.abspath(split.path(name)), f"{self._cache}/{name}")
 
     @cached_property
     def _dataset(self) -> Any:
         import wids
 
-        files, folder = self.split.files, self.spec.path
+        files, path = self.split.files, self.split.path
 
         def download(url: str, target: str) -> None:  # in place of `aws s3 cp`, which starts slowly
             name = url.rpartition("/")[2]
-            with files.stream(f"{folder}/{name}") as shard, open(target, "wb") as copy:
+            with files.stream(path(name)) as shard, open(target, "wb") as copy:
                 shutil.copyfileobj(shard, copy, 1 << 20)
 
         wids.wids_dl.default_cmds["s3"] = download

@@ -24,6 +24,10 @@ class TileDBRanges(SequentialReader):
         step = tile * max(1, min(int(_BLOCK_BYTES / max(size, 1)), count // 8) // tile)
         self.edges = np.r_[0:count:step, count]
         self._dense = [f.key for f in self.inputs if f.key in split.layout.get("dense", ())]
+        self._root = self.spec.path
+        if split.moved:
+            self._links = split.version.linked(split.manifest["checksums"])
+            self._root = self._links.name
         self._opened: tuple[dict[str, str], dict[str, Any]] | None = None
 
     def config(self) -> dict[str, str]:
@@ -32,10 +36,10 @@ class TileDBRanges(SequentialReader):
     def _refuse_lost_fragment(self, vfs: Any, array: str) -> None:
         """Without a fragment's commit file, a dense array gives fill values for its rows."""
         commits = f"{array}/__commits/"
-        there = {commits + uri.rpartition("/")[2] for uri in vfs.ls(f"{self.spec.path}/{commits}")}
+        there = {commits + uri.rpartition("/")[2] for uri in vfs.ls(f"{self._root}/{commits}")}
         for name in self.split.manifest["checksums"]:
             if name.startswith(commits) and name not in there:
-                path = quoted(f"{self.spec.path}/{name}")
+                path = quoted(f"{self._root}/{name}")
                 raise FeedrateError(f"{path} is missing. Run feedrate verify on its dataset.")
 
     def _queries(self) -> dict[str, Any]:
@@ -45,7 +49,7 @@ class TileDBRanges(SequentialReader):
         """
         import tiledb
 
-        config, uri = self.config(), f"{self.spec.path}/{self.split.key}"
+        config, uri = self.config(), f"{self._root}/{self.split.key}"
         if not self._opened or self._opened[0] != config:  # as when credentials are renewed
             context = tiledb.Ctx(config) if config else None
             for key in self._dense:

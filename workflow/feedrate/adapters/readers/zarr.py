@@ -27,19 +27,25 @@ class ZarrChunks(SequentialReader):
         else:
             chunks = np.arange(split.records) // layout["dense"][largest]["rows"]
         self.edges = np.r_[0, np.flatnonzero(np.diff(chunks)) + 1, split.records]
+        if any((np.diff(starts) < 0).any() for starts in self._starts.values()):
+            self.edges = np.union1d(self.edges, split.edges)  # an update has moved a shard's chunks
 
     def store(self) -> Any:
         from zarr import storage
 
         if self.split.layout.get("store") == "zip":
-            return storage.ZipStore(f"{self.spec.path}/group.zarr.zip", mode="r")
-        return storage.LocalStore(self.spec.path)
+            return storage.ZipStore(self.split.path("group.zarr.zip"), mode="r")
+        return storage.LocalStore(self.spec.path, read_only=True)
 
     def group(self) -> Any:
         """Opened anew in each process: forks of one zip store would share its file position."""
         import zarr
 
-        return zarr.open_group(self.store(), mode="r", zarr_format=3)[self.split.key]
+        from feedrate.formats.zarr.renaming_store import RenamingStore
+
+        store = self.store()
+        store = RenamingStore(store, self.split.version.place) if self.split.moved else store
+        return zarr.open_group(store, mode="r", zarr_format=3)[self.split.key]
 
     def starts_of(self, field: Input) -> Numbers:
         """Where each record's bytes start in the field's one long array."""
@@ -75,6 +81,6 @@ class ZarrChunksOnS3(ZarrChunks):
 
     def starts_of(self, field: Input) -> Numbers:
         """Without the library, as obstore hangs in the fork of a process that has used it."""
-        column, count = f"{self.spec.path}/{self.split.key}/{field.key}/start", self.split.records
-        chunks = [f"{column}/c/{number}" for number in range(-(-count // COLUMN_ROWS))]
+        column, count = f"{self.split.key}/{field.key}/start", self.split.records
+        chunks = [self.split.path(f"{column}/c/{n}") for n in range(-(-count // COLUMN_ROWS))]
         return np.frombuffer(b"".join(self.split.read_all(chunks)), "<i8", count)

@@ -4,7 +4,6 @@ import multiprocessing
 import sys
 import weakref
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -101,14 +100,14 @@ class _DataLoaderEngine:
 
 
 class TorchLoader(SpecLoader):
-    @cached_property
-    def _reader(self) -> Reader:
-        if self.spec.workload.function:
-            _ = self.dataset.table  # read once, for all workers
-        return self.spec.reader(self.dataset)
+    _reader: Reader | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: own for name, own in super().__getstate__().items() if name != "_reader"}
+        return super().__getstate__() | {"_reader": None}
 
     def _engine(self, share: Share) -> Engine:
+        if not self._reader or self._reader.split is not self.dataset:
+            if self.spec.workload.function:
+                _ = self.dataset.table  # read once, for all workers
+            self._reader = self.spec.reader(self.dataset)
         return _DataLoaderEngine(self._reader, share)

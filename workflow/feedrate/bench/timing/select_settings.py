@@ -147,7 +147,9 @@ def for_side_cell(cell: Cell, space: SearchSpace, main: Settings) -> list[Settin
     settings = space.first_guess | main
     if name == CACHED:
         settings |= space.caching
-        if any(settings[key] not in space.choices[key] for key in space.caching):
+        if any(
+            value not in space.choices.get(key, [value]) for key, value in space.caching.items()
+        ):
             raise Unsupported("the library that caches cannot read this copy")
     if name == "workers":
         name = next((setting for setting in PARALLELISM if setting in settings), name)

@@ -19,8 +19,8 @@ import numpy as np
 from feedrate.durable import Buffer, StoredFile, copy, measure
 from feedrate.errors import FeedrateError, Unsupported
 from feedrate.formats.footprint import Footprint, claim_files, release
+from feedrate.formats.info import PLUGIN
 from feedrate.formats.plugin.records import fields_in_split, read_back, records_of
-from feedrate.formats.segment import PLUGIN
 from feedrate.formats.spec import Fetcher, FormatSpec, WritePlan, WrittenShard
 from feedrate.formats.variants import Options
 from feedrate.plugins import environments
@@ -122,10 +122,10 @@ def _write_splits(plugin: Plugin, plan: WritePlan) -> WrittenShard:
 class _PluginFetcher(Fetcher):
     def files(self, field: Field, numbers: Integers, spans: Spans) -> list[str]:
         folder = f"{safe_key(self.split)}/"
-        return [file.name for file in self.segment.files if file.name.startswith(folder)]
+        return [file.name for file in self.info.files if file.name.startswith(folder)]
 
     def fetch(self, field: Field, numbers: Integers, spans: Spans) -> list[Buffer]:
-        raise FeedrateError(f"only its own library reads the format {self.segment.format}")
+        raise FeedrateError(f"only its own library reads the format {self.info.format}")
 
 
 def plugin_spec(plugin: Plugin) -> FormatSpec:

@@ -11,7 +11,7 @@ import numpy as np
 
 from feedrate.durable import Buffer
 from feedrate.errors import FeedrateError, quoted
-from feedrate.formats.segment import Segment
+from feedrate.formats.info import DatasetInfo
 from feedrate.formats.spec import Fetcher
 from feedrate.formats.tiledb import framing, layout
 from feedrate.formats.tiledb.framing import BY_LIBRARY, DENSE_FILE, FRAGMENT_SHIFT
@@ -23,17 +23,17 @@ from feedrate.storage import names_under, read_range
 
 
 class TileFetcher(Fetcher):
-    def __init__(self, segment: Segment, split: str) -> None:
-        super().__init__(segment, split)
-        self._first, self._arrays = segment.split_start(split), Arrays(segment, split)
-        self._tile = min(segment.layout["tile"], segment.splits[split])
+    def __init__(self, info: DatasetInfo, split: str) -> None:
+        super().__init__(info, split)
+        self._first, self._arrays = info.split_start(split), Arrays(info, split)
+        self._tile = min(info.layout["tile"], info.splits[split])
         self._inflaters: dict[Field, Inflater] = {}
         self._lost = WeakKeyDictionary[Any, list[str]]()  # as each array was opened
 
     @cached_property
     def _files(self) -> FragmentFiles:
         files = defaultdict(list)
-        for name in sorted(file.name for file in self.segment.files):
+        for name in sorted(file.name for file in self.info.files):
             if match := re.match(r"([^/]+)/__fragments/__(\d+)_", name):
                 files[match[1], int(match[2])].append(name)
         return files
@@ -43,26 +43,27 @@ class TileFetcher(Fetcher):
         return {key: [n for n in self._files[key] if n.endswith(DENSE_FILE)] for key in self._files}
 
     def _dense(self, field: Field) -> Field | None:
-        return field if layout.is_dense(self.segment.layout, field) else None
+        return field if layout.is_dense(self.info.layout, field) else None
 
     def chunk_numbers(self, field: Field, numbers: Integers, spans: Spans) -> Integers:
         return (numbers - self._first) // self._tile
 
     def files(self, field: Field, numbers: Integers, spans: Spans) -> list[str]:
         """The library needs a fragment's offsets and metadata too, so these are whole shards."""
-        dense, shards = self._dense(field), self.segment.shards_of(numbers)
+        dense, shards = self._dense(field), self.info.shards_of(numbers)
         array = layout.array_name(self.split, dense)
         unframed = dense and (spans["offset"] != BY_LIBRARY).all()
         files = self._dense_files if unframed else self._files
-        return [name for s in shards for name in files.get((array, layout.timestamp(s)), ())]
+        stamps = (layout.timestamp(self.info.layout, shard) for shard in shards)
+        return [name for stamp in stamps for name in files.get((array, stamp), ())]
 
     def fill(
         self, field: Field, numbers: Integers, spans: Spans, places: Integers, target: memoryview
     ) -> None:
-        if self.segment.compressed and not self._dense(field):
+        if self.info.compressed and not self._dense(field):
             with self.lock:
                 if field not in self._inflaters:
-                    self._inflaters[field] = Inflater(self.segment, self.split, field, self._files)
+                    self._inflaters[field] = Inflater(self.info, self.split, field, self._files)
             if self._inflaters[field].fill(numbers, spans, places, target):
                 return
         super().fill(field, numbers, spans, places, target)
@@ -70,14 +71,15 @@ class TileFetcher(Fetcher):
     def fetch(self, field: Field, numbers: Integers, spans: Spans) -> Sequence[Buffer]:
         if not self._dense(field) or (spans["offset"] == BY_LIBRARY).any():
             return self._by_library(field, numbers)
-        shards = self.segment.shard_numbers(numbers).tolist()
+        shards = self.info.shard_numbers(numbers).tolist()
         places = zip(numbers.tolist(), shards, spans["offset"].tolist(), strict=True)
         return [self._unframed(field, *place) for place in places]
 
     def _unframed(self, field: Field, number: int, shard: int, place: int) -> bytes:
         fragment, offset = divmod(place, 1 << FRAGMENT_SHIFT)
-        key = layout.array_name(self.split, field), layout.timestamp(self.segment.shards[shard])
-        path = self.segment.folder / self._dense_files[key][fragment]
+        stamp = layout.timestamp(self.info.layout, self.info.shards[shard])
+        key = layout.array_name(self.split, field), stamp
+        path = self.info.path(self._dense_files[key][fragment])
         row, size = number - self._first, field.fixed_size or 0
         pieces = framing.pieces(row, self._tile, size, layout.chunk(field))
         if len(data := memoryview(read_range(path, offset, pieces[-1].stop))) < pieces[-1].stop:
@@ -87,8 +89,8 @@ class TileFetcher(Fetcher):
     def _lost_commits(self, dense: Field) -> list[str]:
         """The library would give fill values for their rows, which look like any other numbers."""
         commits = f"{layout.array_name(self.split, dense)}/__commits"
-        there = {f"{commits}/{name}" for name in names_under(self.segment.folder / commits)}
-        names = (file.name for file in self.segment.files)
+        there = {f"{commits}/{name}" for name in names_under(self._arrays.root / commits)}
+        names = (file.name for file in self.info.files)
         return [name for name in names if name.startswith(f"{commits}/") and name not in there]
 
     def _by_library(self, field: Field, numbers: Integers) -> list[Any]:
@@ -97,8 +99,9 @@ class TileFetcher(Fetcher):
             if (array := self._arrays.get(dense)) not in self._lost:
                 self._lost[array] = self._lost_commits(dense) if dense else []
         for name in self._lost[array]:
-            if any(layout.name_start(shard) in name for shard in self.segment.shards_of(numbers)):
-                raise FeedrateError(f"{quoted(self.segment.folder / name)} is missing")
+            shards = self.info.shards_of(numbers)
+            if any(layout.name_start(self.info.layout, shard) in name for shard in shards):
+                raise FeedrateError(f"{quoted(self.info.path(name))} is missing")
         rows, back = np.unique(numbers - self._first, return_inverse=True)
         query = array.query(attrs=None if dense else [field.key], dims=[])
         runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)

@@ -1,14 +1,17 @@
 """How long the tiles are, and which array holds which field."""
 
+from itertools import count
 from typing import Any
 
 import numpy as np
 
 from feedrate.formats.footprint import Footprint
-from feedrate.formats.spec import WritePlan
+from feedrate.formats.info import DatasetInfo
+from feedrate.formats.spec import Kept, WritePlan
 from feedrate.formats.variants import Options
 from feedrate.records.fields import Field, Schema, safe_key
 from feedrate.records.shards import Shard
+from feedrate.records.table import Table
 
 FRAGMENT_BYTES = 1 << 26  # bounds memory; many smaller fragments would slow reads
 FRAGMENT_ROWS = 1 << 17
@@ -90,10 +93,24 @@ def chunk(field: Field) -> int:
     return _CHUNK - _CHUNK % cell(field)[1].itemsize
 
 
-def timestamp(shard: Shard) -> int:
+def timestamp(layout: dict[str, Any], shard: Shard) -> int:
     """Fragments have random names that start with their timestamp, so this tells whose they are."""
-    return shard.number + 1
+    return layout["timestamps"][shard.number] if "timestamps" in layout else shard.number + 1
 
 
-def name_start(shard: Shard) -> str:
-    return f"__{timestamp(shard)}_{timestamp(shard)}_"
+def name_start(layout: dict[str, Any], shard: Shard) -> str:
+    return "__{0}_{0}_".format(timestamp(layout, shard))
+
+
+def row_blocks(live: DatasetInfo, table: Table) -> list[int] | None:
+    """A tile is no longer than its array, so in a short array it changes with the length."""
+    tile = live.layout["tile"]
+    lengths = ((live.splits.get(split.name), split.stop - split.start) for split in table.splits)
+    return [1] if all(not old or min(tile, old) == min(tile, new) for old, new in lengths) else None
+
+
+def extend_layout(plan: WritePlan, live: DatasetInfo, kept: Kept) -> dict[str, Any]:
+    unused = count(max(timestamp(live.layout, shard) for shard in live.shards) + 1)
+    olds = (kept.get(shard.number) for shard in plan.shards)
+    stamps = [next(unused) if old is None else timestamp(live.layout, old) for old in olds]
+    return live.layout | {"timestamps": stamps}

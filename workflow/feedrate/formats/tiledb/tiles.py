@@ -12,7 +12,7 @@ import numpy as np
 
 from feedrate.errors import FeedrateError, quoted
 from feedrate.formats import decompression
-from feedrate.formats.segment import Segment
+from feedrate.formats.info import DatasetInfo
 from feedrate.formats.tiledb import layout
 from feedrate.records import ranges
 from feedrate.records.fields import Field
@@ -92,16 +92,16 @@ class _TileRun(NamedTuple):
 class Inflater:
     """Of one field. Keeps no file open, so threads and forks can share it."""
 
-    def __init__(self, segment: Segment, split: str, field: Field, files: FragmentFiles) -> None:
-        self._segment, self._files, self._array = segment, files, layout.array_name(split)
-        self._shards = [shard for shard in segment.shards if shard.split == split]
+    def __init__(self, info: DatasetInfo, split: str, field: Field, files: FragmentFiles) -> None:
+        self._info, self._files, self._array = info, files, layout.array_name(split)
+        self._shards = [shard for shard in info.shards if shard.split == split]
         self._first, stop = self._shards[0].start, self._shards[-1].stop
         self._stops = [shard.stop - self._first for shard in self._shards]
-        self._tile = min(segment.layout["tile"], stop - self._first)
-        self._lengths = load_array(segment.folder / spans_name(field), self._first, stop)["length"]
+        self._tile = min(info.layout["tile"], stop - self._first)
+        self._lengths = load_array(info.path(spans_name(field)), self._first, stop)["length"]
         attributes = []
-        for other in segment.schema.fields:
-            if not layout.is_dense(segment.layout, other):
+        for other in info.schema.fields:
+            if not layout.is_dense(info.layout, other):
                 attributes.append(other.key)
             if other.optional:
                 attributes.append(layout.flag(other))
@@ -111,15 +111,15 @@ class Inflater:
     def _fragments(self, number: int) -> list[_Fragment]:
         """A shard's, by their rows; or none, if they are not as we expect."""
         shard, found = self._shards[number], []
-        for name in self._files[self._array, layout.timestamp(shard)]:
+        for name in self._files[self._array, layout.timestamp(self._info.layout, shard)]:
             if name.endswith(f"/a{self._attribute}_var.tdb"):
-                metadata = self._segment.folder / f"{name.rpartition('/')[0]}/{METADATA}"
+                metadata = self._info.path(f"{name.rpartition('/')[0]}/{METADATA}")
                 index = _find(
                     metadata.read_bytes(), self._attribute, self._attributes, self._tile, len(shard)
                 )
                 if not index:
                     return []
-                found.append((self._segment.folder / name, index))
+                found.append((self._info.path(name), index))
         found.sort(key=lambda fragment: fragment[1].rows.start)
         row = shard.start - self._first
         for _, index in found:
@@ -181,7 +181,7 @@ class Inflater:
         data = decompression.scratch_buffer("inflated", ends.item(-1))
         try:
             stored = decompression.read([run.piece for run in runs])
-            _inflate_tiles(self._segment.layout["compression"], stored, data)
+            _inflate_tiles(self._info.layout["compression"], stored, data)
         except ValueError as error:  # the caller will try each record alone
             path = runs[0].piece[0]
             raise FeedrateError(f"{quoted(path)} is damaged or cut short ({error})") from None

@@ -97,6 +97,24 @@ def _schema(plan: WritePlan, count: int, dense: Field | None) -> Any:
     return tiledb.ArraySchema(tiledb.Domain(*dimensions), attributes)
 
 
+def _create_array(plan: WritePlan, name: str, schema: Any) -> None:
+    """An update's schema has another length, and takes the place of the live one.
+
+    So it needs that one's name, by which the fragments that are kept refer to it.
+    """
+    import tiledb
+
+    with tempfile.TemporaryDirectory(prefix="feedrate-tiledb-") as temporary:
+        tiledb.Array.create(str(made := Path(temporary, "array")), schema)
+        if isinstance(array := plan.folder / name, Path):
+            for folder in filter(Path.is_dir, made.rglob("*")):
+                (array / folder.relative_to(made)).mkdir(parents=True, exist_ok=True)
+        (own,) = _schema_files(made)
+        live = (file.name for file in plan.live.files) if plan.live else ()
+        schemas = (file for file in live if file.startswith(f"{name}/__schema/"))
+        copy(made / own, plan.folder, next(schemas, f"{name}/{own}"))
+
+
 def create(plan: WritePlan) -> None:
     """Make the empty arrays."""
     import tiledb
@@ -109,9 +127,7 @@ def create(plan: WritePlan) -> None:
                 tiledb.ArraySchema.load(str(local))
             except tiledb.TileDBError:  # not made yet, or made in part
                 clear_tree(plan.folder / name, layout.FILES)
-                clear_tree(local, layout.FILES)
-                tiledb.Array.create(str(local), _schema(plan, split.stop - split.start, dense))
-                _move_into_dataset(plan.folder, name, local, "__schema/__*")
+                _create_array(plan, name, _schema(plan, split.stop - split.start, dense))
 
 
 def _columns(plan: WritePlan, fragment: Values) -> dict[str, Any]:
@@ -162,7 +178,8 @@ class _Array:
         self, plan: WritePlan, shard: Shard, dense: Field | None, stack: ExitStack
     ) -> None:
         self._plan, self._shard, self._dense = plan, shard, dense
-        self._name, self._start = layout.array_name(shard.split, dense), layout.name_start(shard)
+        self._name = layout.array_name(shard.split, dense)
+        self._start = layout.name_start(plan.layout, shard)
         _drop_fragments(plan.folder / self._name, self._start)  # of an attempt that died
         self._local = stack.enter_context(_staging_dir(plan.folder / self._name))
         self._fragments: dict[Path, tuple[range, list[bool]]] = {}  # and which rows are present
@@ -172,7 +189,7 @@ class _Array:
 
         plan, dense = self._plan, self._dense
         values = _cells(dense, records[dense.name]) if dense else _columns(plan, records)
-        timestamp = layout.timestamp(self._shard)
+        timestamp = layout.timestamp(plan.layout, self._shard)
         try:
             with tiledb.open(str(self._local), "w", timestamp=timestamp) as target:
                 target[rows.start : rows.stop] = values

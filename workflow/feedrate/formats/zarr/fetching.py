@@ -8,7 +8,7 @@ import numpy as np
 
 from feedrate.errors import FeedrateError, quoted
 from feedrate.formats import decompression
-from feedrate.formats.segment import Segment
+from feedrate.formats.info import DatasetInfo
 from feedrate.formats.spec import Fetcher
 from feedrate.formats.zarr import archive
 from feedrate.formats.zarr.layout import ARCHIVE, CODECS, Grid, is_zipped
@@ -21,14 +21,14 @@ from feedrate.records.spans import Bytes, Integers, Spans
 class ChunkFetcher(Fetcher):
     """Keeps no file open, so forks too can share it."""
 
-    def __init__(self, segment: Segment, split: str) -> None:
-        super().__init__(segment, split)
-        self._archive = segment.folder / ARCHIVE if is_zipped(segment.layout) else None
+    def __init__(self, info: DatasetInfo, split: str) -> None:
+        super().__init__(info, split)
+        self._archive = info.path(ARCHIVE) if is_zipped(info.layout) else None
         self._members: dict[str, tuple[int, int]] = {}  # of the archive
         self._indices: dict[str, bytes] = {}  # of a sharded store's files
 
     def _grid(self, field: Field) -> Grid:
-        return Grid.of(self.segment.layout, self.split, field)
+        return Grid.of(self.info.layout, self.split, field)
 
     def chunk_bytes(self, field: Field) -> int:
         return self._grid(field).chunk
@@ -47,10 +47,10 @@ class ChunkFetcher(Fetcher):
 
     @cached_property
     def _sizes(self) -> dict[str, int]:
-        return {file.name: file.size for file in self.segment.files}
+        return {file.name: file.size for file in self.info.files}
 
     def _find(self, grid: Grid, number: int) -> decompression.FileRange:
-        folder, key = self.segment.folder, grid.key(number)
+        folder, key = self.info.folder, grid.key(number)
         if self._archive:
             with self.lock:
                 self._members = self._members or archive.read_directory(str(self._archive))
@@ -58,11 +58,11 @@ class ChunkFetcher(Fetcher):
                 raise FeedrateError(f"{quoted(self._archive)} lacks {key}")
             return self._archive, *self._members[key]
         # Joining a `Path` takes as long as reading a small chunk.
-        path = folder / key if self.segment.remote else f"{folder}/{key}"
-        if self.segment.layout.get("store") != "sharded":
+        path = self.info.path(key) if self.info.remote else f"{folder}/{self.info.place(key)}"
+        if self.info.layout.get("store") != "sharded":
             return path, 0, self._sizes[key]
         if key not in self._indices:
-            self._indices[key] = read_index(folder / key, grid.per_file)
+            self._indices[key] = read_index(self.info.path(key), grid.per_file)
         entry = number % grid.per_file * INDEX_ENTRY.size
         offset, size = INDEX_ENTRY.unpack_from(self._indices[key], entry)
         return path, offset, size
@@ -71,7 +71,7 @@ class ChunkFetcher(Fetcher):
         pieces = [self._find(grid, number) for number in numbers]
         bounds = pairwise(accumulate((size for *_, size in pieces), initial=0))
         frames = [(start, stop, grid.chunk) for start, stop in bounds]
-        codec = CODECS[self.segment.layout["compression"]]["name"]
+        codec = CODECS[self.info.layout["compression"]]["name"]
         try:
             decompression.inflate(codec, decompression.read(pieces), frames, target)
         except ValueError as error:
@@ -85,7 +85,7 @@ class ChunkFetcher(Fetcher):
     ) -> None:
         grid = self._grid(field)
         chunks, starts, lengths, places = parts = _parts(spans, places, grid.chunk)
-        if not self.segment.compressed:
+        if not self.info.compressed:
             for chunk, start, length, place in np.column_stack(parts).tolist():
                 path, offset, _ = self._find(grid, chunk)
                 decompression.read_into(path, offset + start, target[place : place + length])

@@ -86,7 +86,7 @@ def _split_entries(plan: WritePlan, split: Split, group: Any) -> Entries:
     for field in table.schema.fields:
         if is_flat(field):
             flat = plan.layout["flat"][field.key]
-            size = flat["shard_chunks"][shards[-1].number][1] * flat["chunk"]
+            size = max(flat["shard_chunks"][s.number][1] for s in shards) * flat["chunk"]
             declare(f"{field.key}/data", "u1", (size,), flat["chunk"], flat.get("per_file"))
             yield from column(f"{field.key}/start", "<i8", _starts(plan, field, shards))
             lengths = sizes(table, field, split.start, split.stop)

@@ -11,7 +11,8 @@ import numpy as np
 
 from feedrate.errors import Unsupported
 from feedrate.formats.footprint import Footprint
-from feedrate.formats.spec import WritePlan
+from feedrate.formats.info import DatasetInfo
+from feedrate.formats.spec import Kept, WritePlan
 from feedrate.formats.variants import Options
 from feedrate.records.fields import Field, safe_key
 from feedrate.records.shards import Shard
@@ -161,6 +162,36 @@ def choose_layout(plan: WritePlan, options: Options) -> dict[str, Any]:
         elif field.fixed_size:
             dense[field.key] = _dense(field.fixed_size, plan.shards, options)
     return {"flat": flat, "dense": dense}
+
+
+def row_blocks(live: DatasetInfo, table: Table) -> list[int] | None:
+    if is_zipped(live.layout):
+        return None
+    return [dense["rows"] * dense.get("per_file", 1) for dense in live.layout["dense"].values()]
+
+
+def _extended(plan: WritePlan, live: DatasetInfo, kept: Kept, field: Field) -> dict[str, Any]:
+    """A shard follows the one before it if those chunks are free, and else goes to the end."""
+    flat, bounds = live.layout["flat"][field.key], list[list[int]]()
+    per_file = flat.get("per_file", 1)
+    for split in plan.table.splits:
+        shards = plan.shards_in(split)
+        taken = {s: flat["shard_chunks"][kept[s.number].number] for s in shards if s.number in kept}
+        stop = 0
+        for shard in shards:
+            if shard not in taken:
+                count, first = _chunk_count(plan.table, field, shard, flat["chunk"]), stop
+                if any(a < first + count and first < b for a, b in taken.values()):
+                    first = max(end + -end % per_file for _, end in taken.values())
+                taken[shard] = [first, first + count]
+            bounds.append(taken[shard])
+            stop = bounds[-1][1] + -bounds[-1][1] % per_file
+    return flat | {"shard_chunks": bounds}
+
+
+def extend_layout(plan: WritePlan, live: DatasetInfo, kept: Kept) -> dict[str, Any]:
+    fields = filter(is_flat, plan.table.schema.fields)
+    return live.layout | {"flat": {f.key: _extended(plan, live, kept, f) for f in fields}}
 
 
 def is_zipped(layout: dict[str, Any]) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from feedrate.formats.segment import Segment
+from feedrate.formats.info import DatasetInfo
 from feedrate.formats.zarr.layout import ARCHIVE, is_flat, is_zipped
 from feedrate.records.fields import Field, Record, safe_key
 from feedrate.records.shards import Shard
@@ -11,20 +11,24 @@ from feedrate.storage import S3Path
 from feedrate.storage.libraries import obstore_for
 
 
-def open_split(segment: Segment, split: str) -> Any:
+def open_split(info: DatasetInfo, split: str) -> Any:
     """Open it anew in each process: forks of one zip store would share its file position."""
     from zarr import open_group, storage
 
-    folder = segment.folder
+    folder = info.folder
     store: Any
     if isinstance(folder, S3Path):
         from feedrate.formats.zarr.s3_store import RetryingStore
 
         store = RetryingStore(obstore_for(folder), read_only=True)
-    elif is_zipped(segment.layout):
-        store = storage.ZipStore(folder / ARCHIVE, mode="r")
+    elif is_zipped(info.layout):
+        store = storage.ZipStore(str(info.path(ARCHIVE)), mode="r")
     else:
-        store = storage.LocalStore(folder)
+        store = storage.LocalStore(folder, read_only=True)
+    if not info.is_in_place:
+        from feedrate.formats.zarr.renaming_store import RenamingStore
+
+        store = RenamingStore(store, info.place)
     return open_group(store, mode="r", zarr_format=3)[safe_key(split)]
 
 
@@ -49,9 +53,9 @@ def _dense_values(group: Any, field: Field, rows: slice) -> Iterator[Any]:
         yield from (value if there else None for value, there in zip(values, present, strict=True))
 
 
-def read_shard(segment: Segment, shard: Shard) -> Iterator[Record]:
-    group, fields = open_split(segment, shard.split), segment.schema.fields
-    first = segment.split_start(shard.split)
+def read_shard(info: DatasetInfo, shard: Shard) -> Iterator[Record]:
+    group, fields = open_split(info, shard.split), info.schema.fields
+    first = info.split_start(shard.split)
     rows = slice(shard.start - first, shard.stop - first)
     columns = [(_flat_values if is_flat(f) else _dense_values)(group, f, rows) for f in fields]
     for values in zip(*columns, strict=True):

@@ -66,25 +66,15 @@ class BenchPlan:
         }
         self.receipts = {format: self._receipt(format) for format in format_names()}
         self.required = [self.receipts[format] for format in run.benchmarked]
-        self.together: list[str] = run.decide("timed together", self._together)
-        self.joint = run.receipt("bench", fingerprint(self.required))
-
-    def _together(self) -> list[str]:
-        """The formats that take turns in one job.
-
-        A cluster's jobs have a time limit, and scratch would need room for all copies at once.
-        """
-        run = self._run
-        missing = [name for name in run.benchmarked if not Path(self.receipts[name]).exists()]
-        return missing if len(missing) > 1 and not (run.cluster or run.settings.scratches) else []
-
-    @property
-    def made(self) -> list[str]:
-        """What a rule that needs the benchmarks waits for."""
-        paths = (
-            self.joint if f in self.together else self.receipts[f] for f in self._run.benchmarked
+        self.due: list[str] = run.decide(
+            "to be timed",
+            lambda: [f for f, path in self.receipts.items() if not Path(path).exists()],
         )
-        return [*dict.fromkeys(paths)]
+        # These take turns in one job. But a cluster's jobs have a time limit, and scratch would
+        # need room for all copies at once.
+        missing = [name for name in run.benchmarked if name in self.due]
+        self.together = missing if len(missing) > 1 and not (run.cluster or scratches) else []
+        self.joint = run.receipt("bench", fingerprint(self.required))
 
     @cached_property
     def tried(self) -> list[str]:
@@ -190,15 +180,17 @@ class BenchPlan:
         return BenchParams(
             **self._scan.job_params,
             **self._timed,
+            afresh=[*filter(self.is_forced, formats)],
             conversions={format: self._convert.verified(format) for format in formats},
             receipts={format: self.receipts[format] for format in formats},
             staged_from=next(iter(self._run.settings.locations)),
         )
 
-    def ranked_params(self) -> RankedParams:
+    def ranked_params(self, step: str = "") -> RankedParams:
         return RankedParams(
             **self._scan.job_params,
             **self._timed,
+            afresh=[step] if step and self._run.invocation.forces(step) else [],
             benchmarks=self.reported,
             final=self.has_final,
             target_rate=self._run.settings.target_rate,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from feedrate.dataset.claim import is_in_place
-from feedrate.durable import fingerprint
+from feedrate.durable import fingerprint, read_json
 from feedrate.formats import format_names
 from feedrate.formats.variants import DEFAULT, ORIGINAL, Variant
 from feedrate.pipeline.invocation import CONVERT_RULES, SCAN_RULES
@@ -16,6 +16,7 @@ from feedrate.pipeline.outdir import SKIPPED, TABLE
 from feedrate.pipeline.plan.context import Context
 from feedrate.pipeline.plan.scan import ScanPlan
 from feedrate.pipeline.replacement import written_by
+from feedrate.records.filenames import MANIFEST
 from feedrate.storage import Location
 
 _ONE_JOB_BYTES = 700_000_000  # of all copies together
@@ -41,27 +42,49 @@ class ConvertPlan:
         self.pending = [
             (s, variant) for s, variant in self.receipts if f"{s}.{variant.folder}" in names
         ]
+        self._earlier: dict[str, int] = run.decide("earlier records", self._earlier_records)
         self.in_one_job: bool = run.decide("one conversion job", self._is_small)
         self._token = run.decide("conversion", lambda: secrets.token_hex(8))
 
     def _pending_names(self) -> list[str]:
-        """The copies that this run makes: those with no receipt, or one that the scan outdates."""
-        run = self._run
-        scanned = [self._scan.receipt, run.output(TABLE), run.output(SKIPPED)]
-        redo = run.invocation.forces(*SCAN_RULES, *CONVERT_RULES) or not all(
-            map(os.path.exists, scanned)
-        )
-
-        def is_current(receipt: str) -> bool:
-            return os.path.exists(receipt) and os.path.getmtime(receipt) >= os.path.getmtime(
-                scanned[0]
-            )
-
+        """The copies that this run makes."""
         return [
             f"{storage}.{variant.folder}"
             for (storage, variant), receipt in self.receipts.items()
-            if variant.format in run.converted and (redo or not is_current(receipt))
+            if variant.format in self._run.converted and not os.path.exists(receipt)
         ]
+
+    def _is_outdated(self, receipt: Path) -> bool:
+        """Only a pending copy's receipt is a rule's output, so Snakemake cannot tell."""
+        run = self._run
+        scanned = [self._scan.receipt, run.output(TABLE), run.output(SKIPPED)]
+        if run.invocation.forces(*SCAN_RULES, *CONVERT_RULES) or not all(
+            map(os.path.exists, scanned)
+        ):
+            return True
+        return os.path.getmtime(receipt) < os.path.getmtime(scanned[0])
+
+    def _earlier_records(self) -> dict[str, int]:
+        """By name, for the pending copies that are there to be updated."""
+        found = {}
+        for storage, variant in () if self._run.settings.overwrite else self.pending:
+            name, folder = f"{storage}.{variant.folder}", self.folder(storage, variant)
+            for path in self._run.outdir.receipts(name).glob("*.done.json"):
+                if (records := (read_json(path) or {}).get("records")) and (
+                    folder / MANIFEST
+                ).exists():
+                    found[name] = records
+        return found
+
+    def share_to_write(self, storage: str, variant: Variant) -> float:
+        """If the source has grown, the others are taken to be as they were."""
+        now, before = self._scan.record_count, self._earlier.get(f"{storage}.{variant.folder}", 0)
+        return 1 - before / now if before < now else 1.0
+
+    @property
+    def passes(self) -> float:
+        """Over the source's data, for all pending copies."""
+        return sum(self.share_to_write(*copy) for copy in self.pending)
 
     def _is_small(self) -> bool:
         asked = {*self._run.invocation.targets, *self._run.invocation.forced}
@@ -69,7 +92,7 @@ class ConvertPlan:
         if self._run.cluster or not self._scan.is_listed or asked & {*CONVERT_RULES}:
             return False
         size = self._scan.record_count * (self._scan.record_bytes + _RECORD_BYTES)
-        return size * len(self.pending) <= _ONE_JOB_BYTES
+        return size * self.passes <= _ONE_JOB_BYTES
 
     def stage(self, name: str) -> str:
         """The receipt of a step, which it takes for all pending copies."""
@@ -82,11 +105,9 @@ class ConvertPlan:
         """The last receipts of these formats' copies."""
         return [path for (_, variant), path in self.receipts.items() if variant.format in formats]
 
-    def made(self, *formats: str) -> list[str]:
-        """What a rule that needs those copies waits for."""
-        copies = (copy for copy in self.receipts if copy[1].format in formats)
-        paths = (self.stage("done") if c in self.pending else self.receipts[c] for c in copies)
-        return [*dict.fromkeys(paths)]
+    @property
+    def pending_receipts(self) -> list[str]:
+        return [self.receipts[copy] for copy in self.pending]
 
     def _recoded(self, variant: Variant) -> list[str]:
         """The receipt of the images that a copy is made from, unless they are the source's."""
@@ -108,7 +129,7 @@ class ConvertPlan:
     def parts(self) -> int:
         if self.in_one_job:
             return 1
-        wanted = self._scan.parts_for(max(1, len(self.pending)))
+        wanted = self._scan.parts_for(self.passes if self._scan.is_listed else 1)
         return wanted if self._run.cluster else min(wanted, self._run.cores)
 
     @property
@@ -123,10 +144,14 @@ class ConvertPlan:
     def _receipt(self, storage: str, variant: Variant) -> str:
         run, folder, format = self._run, self.folder(storage, variant), variant.format
 
-        def is_valid(_: Path, receipt: Receipt) -> bool:
+        def is_valid(path: Path, receipt: Receipt) -> bool:
             if format not in run.converted:  # its results stay in the report without its data
                 return True
-            if run.invocation.forces("convert", f"convert_{format}") or "failed" in receipt:
+            if (
+                run.invocation.forces("convert", f"convert_{format}")
+                or "failed" in receipt
+                or self._is_outdated(path)
+            ):
                 return False
             return "refused" in receipt or is_in_place(folder, receipt["seal"], run.cluster)
 

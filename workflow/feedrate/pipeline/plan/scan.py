@@ -8,10 +8,12 @@ from feedrate.durable import fingerprint, read_json
 from feedrate.formats import spec_of
 from feedrate.pipeline.invocation import SCAN_RULES
 from feedrate.pipeline.job_params import JobParams, Receipt, ScanParams, SourceParams
-from feedrate.pipeline.outdir import RELIST, SKIPPED, TABLE
+from feedrate.pipeline.outdir import RELIST, SKIPPED, TABLE, Outdir
 from feedrate.pipeline.plan.context import Context
 from feedrate.pipeline.replacement import identity
+from feedrate.sources import demo, folder
 from feedrate.sources.dependencies import unchanged
+from feedrate.sources.questions import asking_about
 from feedrate.sources.registry import PYTHON, is_plain_folder
 from feedrate.sources.scan.inventory import HEADER
 from feedrate.sources.scan.skipped import Policy
@@ -19,7 +21,7 @@ from feedrate.sources.summary import SourceSummary
 from feedrate.storage import S3Path
 from feedrate.usercode import code_checksum, file_of
 
-_RECEIPT_VERSION = 3  # raise it when a step's output changes
+_RECEIPT_VERSION = 4  # raise it when a step's output changes
 _PART_BYTES, _PART_FILES, _MAX_PARTS = 32_000_000, 10_000, 64
 
 
@@ -31,6 +33,15 @@ def source_is_remote(settings: Settings, cluster: bool) -> bool:
 def needs_listing_job(settings: Settings, cluster: bool, kind: str) -> bool:
     is_plain = is_plain_folder(kind, settings.source.options, settings.source.path)
     return source_is_remote(settings, cluster) or not is_plain
+
+
+def summarise(settings: Settings, outdir: Outdir) -> SourceSummary:
+    """Of a plain folder of images, or of the demo."""
+    if not (source := settings.source).path:
+        return demo.SUMMARY
+    ours = outdir.written_folders(settings.locations.values())
+    with asking_about(source.path, source.kind, source.options):
+        return folder.summarise(source.path, ours, source.options.get("splits"))
 
 
 class ScanPlan:
@@ -45,16 +56,32 @@ class ScanPlan:
         if not self.is_plain_folder:
             self._inputs["kind"] = run.kind
         has_job = needs_listing_job(run.settings, run.cluster, run.kind)
-        self.listing = self._listing_receipt() if has_job else None
         path = run.settings.source.path
         # On a cluster, only the compute nodes may see it.
         self.source_is_visible = run.decide(
             "visible", lambda: not isinstance(path, Path) or path.exists()
         )
+        self.listing = self._listing_receipt() if has_job else None
         state = self.listing or run.decide("source", lambda: self.summary.fingerprint)
         self.receipt, self.part_receipt = (self._receipt(state, s) for s in ("done", "part{part}"))
         # What every job is told.
-        self.job_params = vars(JobParams(outdir=run.outdir, cluster=run.cluster, scan=self.receipt))
+        self.job_params = vars(
+            JobParams(
+                outdir=run.outdir,
+                cluster=run.cluster,
+                is_module=run.invocation.is_module,
+                scan=self.receipt,
+            )
+        )
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether each run looks for changes. In a module, a user's rule would get stale data."""
+        run = self._run
+        if not source_is_remote(run.settings, run.cluster):
+            return True
+        can_look = self.is_plain_folder or isinstance(run.settings.source.path, Path)
+        return run.invocation.is_module and self.source_is_visible and can_look
 
     def _receipt(self, state: str, stage: str) -> str:
         return self._run.receipt("scan", fingerprint(_RECEIPT_VERSION, self._inputs, state), stage)
@@ -69,8 +96,13 @@ class ScanPlan:
             outputs = (self._receipt(str(path), "done"), run.output(TABLE), run.output(SKIPPED))
             if not (work / HEADER).exists() and not all(Path(p).exists() for p in outputs):
                 return False
-            remote = source_is_remote(run.settings, run.cluster)
-            return remote or unchanged(work, receipt["watched"])
+            if not self.is_watched:
+                return True
+            if not self.is_plain_folder:
+                return unchanged(work, receipt["watched"])
+            return (
+                summarise(run.settings, run.outdir).fingerprint == receipt["survey"]["fingerprint"]
+            )
 
         source = run.settings.source
         files = [*map(file_of, source.transforms or ())]
@@ -100,7 +132,7 @@ class ScanPlan:
         """Their mean size."""
         return self.summary.bytes / self.summary.files
 
-    def parts_for(self, passes: int) -> int:
+    def parts_for(self, passes: float) -> int:
         """The jobs to share so many passes over the data. Fewer on a cluster, where each queues."""
         if not self.is_listed:
             return 1
@@ -135,5 +167,6 @@ class ScanPlan:
             listing=self.listing,
             part=int(wildcards.get("part", 0)),
             parts=self.parts,
+            overwrite=self._run.settings.overwrite,
             times_existing=any(spec_of(name).users_shards for name in self._run.benchmarked),
         )

@@ -10,7 +10,7 @@ import numpy as np
 
 from feedrate.console import counted
 from feedrate.dataset.claim import claimed
-from feedrate.dataset.manifest import Manifest, path_prefix
+from feedrate.dataset.manifest import Manifest
 from feedrate.dataset.reader import Dataset
 from feedrate.durable import checksum, damage_of
 from feedrate.errors import FeedrateError, quoted
@@ -32,10 +32,8 @@ def read(reading: Reading) -> Iterator[Incoming | Skip]:
     manifest.refuse_if_plugged()
     yield from _foreign_files(reading, manifest)
     # Names, labels and the payloads' checksums all come from the table.
-    for segment in manifest.segments:
-        if damage_of(segment.folder, segment.index_files[TABLE]):
-            table = reading.folder / path_prefix(manifest.folder, segment) / TABLE
-            raise _damaged(manifest, f"{quoted(table)} differs from what was written")
+    if not manifest.refresh() and damage_of(manifest.folder, manifest.index_files[TABLE]):
+        raise _damaged(manifest, f"{quoted(reading.folder / TABLE)} differs from what was written")
     schema, count = manifest.schema, sum(manifest.splits.values())
     reading.schema, reading.content, reading.classes = schema, schema.content, schema.classes
     reading.found = f"a {manifest.format} dataset of {counted(count, 'record')} that feedrate wrote"
@@ -57,11 +55,7 @@ def _damaged(manifest: Manifest, problem: str) -> FeedrateError:
 def _foreign_files(reading: Reading, manifest: Manifest) -> Iterator[Skip]:
     """Files that someone has put into the folder. The walk also watches our own."""
     names = [entry.path for entry in reading.walk(reading.folder) if not entry.path.endswith("/")]
-    ours: set[str] = set()
-    for segment in manifest.segments:
-        prefix = path_prefix(manifest.folder, segment)
-        inside = (name.removeprefix(prefix) for name in names if name.startswith(prefix))
-        ours.update(prefix + name for name in claimed(segment.folder, inside))
+    ours = {*claimed(manifest.folder, names)}
     reason = f"not a part of the {manifest.format} dataset"
     yield from (Skip(name, reason) for name in names if name not in ours)
 

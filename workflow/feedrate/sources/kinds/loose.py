@@ -51,7 +51,7 @@ def read_folder(
         labels, layout.labels = [None] * len(paths), {}
     else:
         labels = [layout.split_and_label(path)[1] for path in paths]
-        reading.classes = tuple(layout.labels)
+        reading.classes, reading.labels_are_names = tuple(layout.labels), True
         reading.notes += [*layout.class_notes, *(() if layout.labels else _suggestion(paths))]
     for entry in unreadable:
         split, number = layout.split_and_label(path := likely_folder(entry.path))

@@ -1,8 +1,11 @@
 """Reads, checks and hashes the payloads of listed records."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
+
+import xxhash
 
 from feedrate import limits
 from feedrate.durable import checksum
@@ -13,21 +16,24 @@ from feedrate.records.roles import is_named_mask, may_become_rgb
 from feedrate.sequences import batched, in_order
 from feedrate.sources.reading import IMAGE
 from feedrate.sources.scan.inventory import STAGING, Inventory, ListedRecord
+from feedrate.sources.scan.known_payloads import GoodPayload, KnownPayloads
 from feedrate.sources.scan.staging import PayloadRef, check_media, read_part
 from feedrate.storage import AT_ONCE, S3Path, locate
 
+_CHECKS_VERSION = 1  # raise it when a payload that was good may now be bad
 _RECORDS_PER_TASK = 32  # handing a tiny image to a thread costs more than checking it
-
-
-class GoodPayload(NamedTuple):
-    size: int
-    checksum: str
-    media: str
-    rgb_issue: str | None  # see `images.ImageCheck`; None unless `train` may decode it as colours
 
 
 # By field: a good payload, or why it is bad. It has none that the join must convert first.
 RecordCheck = dict[str, GoodPayload | str]
+
+
+def _stamp(path: str) -> str:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):  # a staged payload has no path
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def is_bad(check: RecordCheck) -> bool:
@@ -36,6 +42,7 @@ def is_bad(check: RecordCheck) -> bool:
 
 class PayloadChecker:
     def __init__(self, inventory: Inventory, threads: int) -> None:
+        self._known = KnownPayloads(inventory.known)
         self._schema, self._prefix = inventory.schema, inventory.prefix
         self._staging, self._threads = inventory.work / STAGING, threads
         root = locate(inventory.root)
@@ -69,13 +76,25 @@ class PayloadChecker:
                     if payload.path:  # the join gives it a header, and must be able to read it
                         self._read(payload)
                     continue
-                check[key] = good = self._check_payload(field, payload, record)
+                known = self._key(field, value, record)
+                good = self._known.get(known) or self._check_payload(field, payload, record)
+                check[key] = good = good if good.key == known else good._replace(key=known)
                 limits.check_sample(total := total + good.size)
             except BadSample as error:
                 check[key] = self._reason(record.name, key, payload, error)
                 if self._schema.content != CLIPS:  # a frame keeps its other modalities
                     break
         return check
+
+    def _key(self, field: Field, listed: list[Any], record: ListedRecord) -> int:
+        """All that the result of a payload's check depends on, or 0 if that cannot be told."""
+        if not (stamp := record.stamp or _stamp(listed[0])):
+            return 0
+        image = 1
+        if field.name in self._masks and isinstance(beside := record.values.get(IMAGE), list):
+            image = self._key(self._fields[IMAGE], beside, record)
+        how = (_CHECKS_VERSION, field.kind, field.media, field.name in self._rgb_fields, image)
+        return image and xxhash.xxh3_64_intdigest(ascii((how, listed, stamp)).encode())
 
     def _check_payload(
         self, field: Field, payload: PayloadRef, record: ListedRecord

@@ -33,6 +33,7 @@ class ListedRecord(NamedTuple):
     split: str
     group: str
     values: dict[str, Any]  # a number or text, or the fields of a `PayloadRef` as a list
+    stamp: str = ""  # where it is one file, and the listing gave its size and dates, or its ETag
 
 
 class InventoryBuckets(Buckets):
@@ -63,11 +64,13 @@ class Inventory:
     schema_is_stated: bool  # so a field stays even if no record in the table has it
     notes: list[str]
     found: str = ""  # see `Reading.found`
+    labels_are_names: bool = False  # see `Reading`
     staged_bytes: int = 0
     empty_arrays: dict[str, str] = field(default_factory=dict)  # by field, as .npy in hexadecimal
-    # A plain folder of images lists bare paths, as their labels are known only after the walk.
+    # A plain folder of images lists paths and stamps, as labels are known only after the walk.
     layout: Layout | None = None
     seed: int = 0
+    known: Path | None = None  # for `KnownPayloads`. It is not saved.
     id: str = field(default_factory=lambda: secrets.token_hex(8))
 
     def save(self) -> "Inventory":
@@ -76,7 +79,7 @@ class Inventory:
             "schema": self.schema.to_json(),
             "layout": self.layout and vars(self.layout),
         }
-        del header["work"]
+        del header["work"], header["known"]
         write_json(self.work / HEADER, header, indent=None)
         return self
 
@@ -125,9 +128,9 @@ class Inventory:
                         yield ListedRecord(name, split, group, values)
             start, stop = start - count, stop - count
 
-    def _sorted_paths(self, bucket: str) -> list[str]:
-        paths = sorted(self.items(bucket), key=lambda path: (shuffle_key(path, self.seed), path))
-        for path, following in pairwise(paths):
+    def _sorted_paths(self, bucket: str) -> list[list[str]]:
+        paths = sorted(self.items(bucket), key=lambda own: (shuffle_key(own[0], self.seed), own))
+        for (path, _), (following, _) in pairwise(paths):
             if path == following:
                 raise FeedrateError(
                     f"the source's listing has {quoted(path)} twice. Check that nothing is "
@@ -135,11 +138,11 @@ class Inventory:
                 )
         return paths
 
-    def _images(self, layout: Layout, paths: list[str]) -> Iterator[ListedRecord]:
+    def _images(self, layout: Layout, paths: list[list[str]]) -> Iterator[ListedRecord]:
         prefix = self.prefix
-        for path in paths:
+        for path, stamp in paths:
             split, label = layout.split_and_label(path)
             values: dict[str, Any] = {IMAGE: [prefix + path, None, None, IMAGE]}
             if label is not None:
                 values[LABEL] = label
-            yield ListedRecord(path, split, "", values)
+            yield ListedRecord(path, split, "", values, stamp)

@@ -35,7 +35,8 @@ def list_folder(
             bad = entry.bad and not images.named_like_other(entry.path)
             buckets.add(BAD if bad else IGNORED, (entry.path, entry.skip))
         elif entry.is_file:
-            buckets.add_record(shuffle_key(entry.path, seed) >> 56, entry.path)
+            item = (entry.path, f"{entry.size} {entry.stamp}")
+            buckets.add_record(shuffle_key(entry.path, seed) >> 56, item)
     buckets.flush()
     layout = builder.layout(splits)
     fields = [Field(IMAGE, "bytes")] + ([Field(LABEL, "int")] if layout.labels else [])
@@ -49,6 +50,7 @@ def list_folder(
         schema=Schema(tuple(fields), tuple(map(as_text, layout.labels))),
         schema_is_stated=True,
         notes=layout.notes + layout.class_notes,
+        labels_are_names=True,
         layout=layout,
         seed=seed,
     ).save()

@@ -72,6 +72,7 @@ def list_records(
         schema_is_stated=reading.schema is not None,
         notes=reading.notes,
         found=reading.found,
+        labels_are_names=reading.labels_are_names,
         staged_bytes=staging.size,
         empty_arrays={name: data.hex() for name, data in lister.inference.empty_arrays().items()},
     ).save()

@@ -68,6 +68,7 @@ def join_parts(
         checked = _add_records(builder, inventory, parts, policy, threads)
         staging.flush()
         os.fsync(staging.fileno())
+        builder.known.save()
 
         listed_bad = (item[:2] for item in inventory.items(BAD))
         bad = sorted_on_disk(chain(listed_bad, builder.bad_samples()), Path(scratch, "bad"))

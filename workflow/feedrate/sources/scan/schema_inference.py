@@ -103,7 +103,7 @@ class SchemaInference:
         classes = reading.classes
         if Field(LABEL, "text") in fields:
             fields[fields.index(Field(LABEL, "text"))] = Field(LABEL, "int")
-            classes = tuple(sorted({*self._class_names}))
+            classes, reading.labels_are_names = tuple(sorted({*self._class_names})), True
         if not any(field.payload for field in fields):
             fields = [_as_payload(field, alone=len(fields) == 1) for field in fields]
         fields.sort(key=lambda field: (field.name != IMAGE, field.name != AUDIO))

@@ -19,6 +19,7 @@ from feedrate.sources.scan.check_payloads import RecordCheck, is_bad
 from feedrate.sources.scan.external_sort import ITEM_BYTES, VALUE_BYTES, Buckets
 from feedrate.sources.scan.holdout import TRAIN, VAL, Holdout, group_key
 from feedrate.sources.scan.inventory import BAD, STAGING, Inventory, ListedRecord
+from feedrate.sources.scan.known_payloads import KnownPayloads
 from feedrate.sources.scan.skipped import ClassCounts, as_text
 from feedrate.sources.scan.staging import NO_DTYPE, PayloadRef, read_part
 from feedrate.sources.scan.unusual_pictures import UnusualPictures
@@ -30,7 +31,7 @@ class TableBuilder:
 
     def __init__(self, inventory: Inventory, scratch: Path, staging: BinaryIO) -> None:
         self.kept = self.bad = 0
-        self.class_counts = ClassCounts()
+        self.class_counts, self.known = ClassCounts(), KnownPayloads(inventory.known)
         self._inventory, self._staging, self._buckets = inventory, staging, Buckets(scratch)
         self._schema, self._prefix = inventory.schema, inventory.prefix
         self._fields = {field.name: field for field in self._schema.fields}
@@ -45,7 +46,7 @@ class TableBuilder:
         self._pictures: defaultdict[str, UnusualPictures] = defaultdict(UnusualPictures)
 
     def add(self, record: ListedRecord, check: RecordCheck) -> None:
-        name, split, group, listed = record
+        name, split, group, listed, _ = record
         if is_bad(check):
             for reason in (reason for reason in check.values() if isinstance(reason, str)):
                 self.bad += 1
@@ -63,7 +64,8 @@ class TableBuilder:
             elif isinstance(payload, str):
                 continue
             else:
-                size, digest, media, rgb_issue = payload
+                size, digest, media, rgb_issue, _ = payload
+                self.known.note(*payload)
                 values[key] = (value[0].removeprefix(self._prefix), value[1], size, digest, media)
                 self._media[key].add(media)
                 if rgb_issue is not None:

@@ -135,6 +135,7 @@ def _shard_labels(shards: ShardSet) -> dict[str, int]:
         for file in shards.files
     }
     classes = shards.reading.classes = tuple(sorted({*names.values()}))
+    shards.reading.labels_are_names = True
     reason = "takes labels only from members, and these are the files' names"
     shards.unsupported |= {"dali": f"DALI {reason}", "webdataset": f"webdataset {reason}"}
     numbers = {name: number for number, name in enumerate(classes)}
@@ -211,7 +212,7 @@ def _folders(shards: ShardSet, counts: Counter[str], labelled: bool) -> dict[str
     if labelled:
         shards.reading.notes += layout.notes + layout.class_notes
     if labels:
-        shards.reading.classes = tuple(labels)
+        shards.reading.classes, shards.reading.labels_are_names = tuple(labels), True
         shards.note(f"Labels come from the folders inside, such as {some([*labels], 2)}.")
         shards.unsupported["dali"] = (
             "DALI takes labels only from members, and these come from folders"

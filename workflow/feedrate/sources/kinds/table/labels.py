@@ -49,6 +49,7 @@ class Labels:
     several: bool
     fractions: bool
     classes: tuple[str, ...]
+    are_names: bool = False  # so the numbers are ours, and not the table's
 
 
 def read_labels(
@@ -104,7 +105,7 @@ def read_labels(
             notes.append(f"These are separate classes, though they look alike: {some(similar)}.")
         places = {name: place for place, name in enumerate(classes)}
         numbered = {cell: tuple(places[str(part)] for part in parts[cell]) for cell in cells}
-        return Labels(numbered, several, False, tuple(classes))
+        return Labels(numbered, several, False, tuple(classes), are_names=True)
 
     if absent := sorted(ABSENT & {*found}):
         if any(len(parts[cell]) > 1 and ABSENT & {*parts[cell]} for cell in cells):

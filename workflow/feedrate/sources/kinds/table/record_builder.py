@@ -62,7 +62,7 @@ class RecordBuilder:
         self.used: set[str] = {f for files in row_files.files.values() for f in files if f}
         self._by_folder = None if scan.label else _class_folders(reading, row_files, self._media)
         if labels := scan.labels:
-            reading.classes = labels.classes
+            reading.classes, reading.labels_are_names = labels.classes, labels.are_names
             reading.varying |= {LABELS} if labels.several else set()
         reading.varying |= {self._fields[c] for c in scan.differing if self._is_array(c)}
 

@@ -1,6 +1,6 @@
-"""A segment: records that were converted together, and whose files never change."""
+"""What a format's functions are told of one version of a dataset."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -9,17 +9,22 @@ from numpy.typing import ArrayLike
 
 from feedrate.durable import StoredFile
 from feedrate.records.fields import Schema
-from feedrate.records.filenames import INDEX, TABLE
+from feedrate.records.filenames import OWN_FOLDER, STAGED, TABLE
 from feedrate.records.shards import Shard
 from feedrate.records.spans import Integers
 from feedrate.records.table import Table
+from feedrate.records.versions import Version
 from feedrate.storage import Location, S3Path, locate
 
 PLUGIN = "plugin"  # in the layout of a plugin's format: what wrote it
 
 
+def _read(path: str) -> bytes:
+    return locate(path).read_bytes()
+
+
 @dataclass(frozen=True)
-class Segment:
+class DatasetInfo:
     """Its records are numbered from 0, split by split, as the rows of its own table."""
 
     folder: Location
@@ -29,6 +34,28 @@ class Segment:
     shards: tuple[Shard, ...]
     files: tuple[StoredFile, ...]
     layout: dict[str, Any]  # the format's own choices
+    provenance: dict[str, Any] = field(default_factory=dict)
+    staged: frozenset[str] = frozenset()  # before an update has switched: the files that it wrote
+
+    @cached_property
+    def version(self) -> Version:
+        return Version(str(self.folder), self.id, _read)
+
+    def refresh(self, now: bool = False) -> dict[str, str]:
+        """The files that later updates have moved. It is another dict after each."""
+        return self.version.moved if self.staged else self.version.refresh(now)
+
+    def place(self, name: str) -> str:
+        """Where one of its files is, from its folder."""
+        return f"{STAGED}/{name}" if name in self.staged else self.version.place(name)
+
+    def path(self, name: str) -> Location:
+        return self.folder / self.place(name)
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether every file is at its name."""
+        return not (self.staged or self.version.moved)
 
     @property
     def root(self) -> Location:
@@ -50,11 +77,15 @@ class Segment:
 
     @cached_property
     def table(self) -> Table:
-        return Table(self.folder / TABLE)
+        return Table(self.path(TABLE), find=self._find_table)
+
+    def _find_table(self) -> Location:
+        self.refresh()
+        return self.path(TABLE)
 
     @cached_property
     def index_files(self) -> dict[str, StoredFile]:
-        return {file.name: file for file in self.files if file.name.startswith(f"{INDEX}/")}
+        return {file.name: file for file in self.files if file.name.startswith(f"{OWN_FOLDER}/")}
 
     @property
     def splits(self) -> dict[str, int]:
