@@ -40,6 +40,7 @@ class Samples(list):
 
 def timed(monkeypatch, feed, source_records=None):
     monkeypatch.setattr(usage, "snapshot", lambda: usage.Snapshot(0, feed.read, 0, feed.now))
+    monkeypatch.setattr(projection.machine, "cache_memory", lambda: feed.memory)
     samples = Samples(range(feed.samples))
     task = SimpleNamespace(samples=samples, dataset=samples, indices=samples, own=len(samples))
     vars(task).update(batch_size=10, world_size=1, settings={})

@@ -46,15 +46,15 @@ def test_a_cell_is_checked_before_it_is_timed_and_only_failures_run_again(
     job = (hundred_and_three[0]["tar"], tmp_path, ["feedrate", "no_such_loader"])
     first = measure(*job)
     assert [(row["loader"], row["stage"], row["status"]) for row in first] == [
-        ("feedrate", "check", "ok"),
         ("no_such_loader", "check", "failed"),
+        ("feedrate", "check", "ok"),
         ("feedrate", "round", "ok"),
     ]
     timed = first[2]
     assert timed["samples"] % 103 == 0 and timed["resident"] >= 0.95
     assert timed["peak_memory_bytes"] > 16 * 224 * 224 * 3 and timed["reference_per_s"] > 0
     second = measure(*job)
-    assert second[:2] == [first[0], timed] and second[2]["loader"] == "no_such_loader"
+    assert second[:2] == [first[1], timed] and second[2]["loader"] == "no_such_loader"
     assert TrialLog(tmp_path / "trials.csv", "other conditions").rows == []
 
 

@@ -202,6 +202,7 @@ class Conversion:
 
     def verify_part(self, part: int = 0, parts: int = 1) -> float:
         """Gives the seconds that it took."""
+        claim.check_held(*self._claim)
         indexed, start = read_json(self._work / INDEXED), time.perf_counter()
         manifest = Manifest.from_json(self._folder, indexed["manifest"])
         if self._live_id:
