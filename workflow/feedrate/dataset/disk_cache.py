@@ -159,9 +159,8 @@ class CachedReads:
         self._memory = allocate(int(self._bounds[-1]))
         is_there = cache.has(indices)
         (hits,), (misses,) = is_there.nonzero(), (~is_there).nonzero()
-        self._tasks: list[
-            tuple[int, Future[None]]
-        ] = []  # each with the first position that it fills
+        # Each with the first position that it fills.
+        self._tasks: list[tuple[int, Future[None]]] = []
         if len(misses):
             reads = RangeReads(dataset, cache.field, indices[misses], pool, verify=True)
             waiting = ThreadPoolExecutor(1)  # not in `pool`, to which it may add reads

@@ -44,9 +44,17 @@ class Request:
         return {key: value for key, value in given.items() if value is not None}
 
 
+def _versioned_receipts(work: Path, dataset_id: str) -> Path:
+    return work / f"{_RECEIPTS}-{dataset_id}"
+
+
+def _planned_id(work: Path) -> str | None:
+    return (read_json(work / PLAN) or {}).get("id")
+
+
 def receipts_folder(work: Path, dataset_id: str) -> Path:
     """While an update is written, two versions have receipts."""
-    own = work / f"{_RECEIPTS}-{dataset_id}"
+    own = _versioned_receipts(work, dataset_id)
     return own if own.exists() else work / _RECEIPTS
 
 
@@ -91,10 +99,12 @@ def _laid_out(request: Request, plan: WritePlan) -> WritePlan:
     return replace(plan, layout=layout | request.options.layout)
 
 
-def _save(request: Request, plan: WritePlan, work: Path, **more: Any) -> None:
+def _save(
+    request: Request, plan: WritePlan, work: Path, earlier: list[str] | None, **more: Any
+) -> None:
     saved = {"folder": str(request.folder), "owner": request.owner.id, **_stored(plan)}
     provenance = request.provenance | {"storing": request.storing} if request.provenance else {}
-    if earlier := more.pop("earlier", None):
+    if earlier:
         provenance |= {"storing": request.storing, "earlier_tables": earlier}
     write_json(work / PLAN, saved | {"provenance": provenance} | more)
 
@@ -108,21 +118,20 @@ def _in_place(request: Request, plan: WritePlan, work: Path) -> None:
     live = plan.live
     dataset_id = live.id if live else fingerprint(IDS_ARE_ROWS, plan.table.id, _stored(plan))
     receipts, spec = receipts_folder(work, dataset_id), spec_of(plan.format)
-    is_known = receipts.name != _RECEIPTS or (read_json(work / PLAN) or {}).get("id") == dataset_id
+    is_known = receipts.name != _RECEIPTS or _planned_id(work) == dataset_id
     _drop_receipts(work, *([receipts] if is_known else []))
     if not live:
         (work / FINISHED).unlink(missing_ok=True)
-    _save(
-        request, plan, work, id=dataset_id, earlier=live and live.provenance.get("earlier_tables")
-    )
+    earlier = live.provenance.get("earlier_tables") if live else None
+    _save(request, plan, work, earlier, id=dataset_id)
     claim.claim(request.folder, dataset_id, spec.footprint(plan), request.owner)
     switch.discard_staged(request.folder)
     spec.create(replace(plan, work=receipts))
 
 
 def _receipts_of_live(work: Path, live: Manifest) -> Path:
-    own = work / f"{_RECEIPTS}-{live.id}"
-    if not own.exists() and (read_json(work / PLAN) or {}).get("id") == live.id:
+    own = _versioned_receipts(work, live.id)
+    if not own.exists() and _planned_id(work) == live.id:
         with suppress(FileNotFoundError):
             (work / _RECEIPTS).rename(own)
     return own
@@ -165,8 +174,8 @@ def _update(request: Request, plan: WritePlan, work: Path, live: Manifest) -> No
     names = [old.name for old in kept.values()]
     dataset_id = fingerprint(live.id, plan.table.id, _stored(plan), names)
     claim.refuse_foreign(folder, read_json(folder / CLAIM), spec.footprint(plan))
-    receipts = work / f"{_RECEIPTS}-{dataset_id}"
-    if (read_json(work / PLAN) or {}).get("id") != dataset_id:
+    receipts = _versioned_receipts(work, dataset_id)
+    if _planned_id(work) != dataset_id:
         switch.discard_staged(folder)
         _drop_receipts(work, before)
     receipts.mkdir(parents=True, exist_ok=True)
@@ -176,7 +185,7 @@ def _update(request: Request, plan: WritePlan, work: Path, live: Manifest) -> No
     if basis and (changed := basis["changed"] + changed_share(live, plan.table)) <= SMALL_CHANGE:
         write_json(receipts / BASIS, basis | {"changed": changed, "written": None})
     earlier = [*live.provenance.get("earlier_tables", ()), live.table.id]
-    _save(request, plan, work, id=dataset_id, replaces=live.id, kept=names, earlier=earlier)
+    _save(request, plan, work, earlier, id=dataset_id, replaces=live.id, kept=names)
     spec.create(replace(plan, folder=folder / STAGED, work=receipts))
 
 

@@ -154,6 +154,7 @@ def plan_update(
                 del staying[last]  # it is filled up, so that small shards do not add up
         pieces = [*_pieces(split, olds, staying, after.opens, cut), (split.stop, "", None)]
         for (start, name, old), (stop, _, _) in pairwise(pieces):
-            kept |= {} if old is None else {len(shards): old}
+            if old is not None:
+                kept[len(shards)] = old
             shards.append(Shard(len(shards), name, split.name, start, stop))
     return (shards, kept) if kept else ([], {})
