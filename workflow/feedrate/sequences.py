@@ -34,6 +34,12 @@ def in_order(work: Callable[[T], R], items: Iterable[T], threads: int) -> Genera
         pool.shutdown(cancel_futures=True)
 
 
+def for_each(work: Callable[[T], object], items: Iterable[T], threads: int) -> None:
+    """As `in_order`, for calls whose results are not needed."""
+    for _ in in_order(work, items, threads):
+        pass
+
+
 def spread(items: Sequence[T], most: int) -> Sequence[T]:
     """At most this many items, from all over the sequence."""
     return items[:: len(items) // most + 1]

@@ -19,7 +19,7 @@ from feedrate.formats import spec_of
 from feedrate.formats.files import loose_fields
 from feedrate.records.filenames import CLAIM, MANIFEST
 from feedrate.records.spans import NO_FILE
-from feedrate.sequences import in_order
+from feedrate.sequences import for_each
 from feedrate.storage import AT_ONCE, Location, download
 from feedrate.storage.scratch import Scratch, node_name
 
@@ -90,8 +90,7 @@ def stage(original: Location, staged: Staged) -> float:
         )
 
     start = time.perf_counter()
-    for _ in in_order(lambda pair: download(*pair), _files(manifest, folder), AT_ONCE):
-        pass
+    for_each(lambda pair: download(*pair), _files(manifest, folder), AT_ONCE)
     seconds = time.perf_counter() - start
 
     layout = manifest.layout | ({"source": str(folder / _LOOSE)} if in_place else {})

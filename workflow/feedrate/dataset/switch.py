@@ -17,7 +17,7 @@ from feedrate.dataset import claim
 from feedrate.durable import copy, read_json, write_json
 from feedrate.formats.footprint import Footprint
 from feedrate.records.filenames import CLAIM, MANIFEST, OWN_FOLDER, RETIRED, STAGED
-from feedrate.sequences import in_order
+from feedrate.sequences import for_each
 from feedrate.storage import Location, S3Path, concurrency, delete, drop_empty_folders, names_under
 
 KEPT_FOR_S = 24 * 3600  # retired files, for the jobs that still read them
@@ -59,11 +59,6 @@ def _move_in(folder: Location, name: str) -> None:
         os.replace(folder / STAGED / name, folder / name)
 
 
-def _each(function: Any, folder: Location, names: list[str]) -> None:
-    for _ in in_order(function, names, concurrency(folder)):
-        pass
-
-
 def begin(
     folder: Location,
     live_id: str,
@@ -88,7 +83,7 @@ def _retire(folder: Location, journal: dict[str, Any], owner_id: str) -> None:
         with suppress(FileNotFoundError):  # it was lost, and the update has written it anew
             _duplicate(folder, name, f"{RETIRED}/{live}/{name}")
 
-    _each(keep, folder, names)
+    for_each(keep, names, concurrency(folder))
     write_json(folder / RETIRED / f"{live}.json", names, indent=None)
     with claim.holding(folder, live, owner_id):
         saved, now = read_json(folder / CLAIM), time.time()
@@ -110,7 +105,7 @@ def complete(folder: Location, owner_id: str) -> None:
     names = staged_names(folder)
     for is_index in (False, True):
         own = [name for name in names if name.startswith(f"{OWN_FOLDER}/") == is_index]
-        _each(lambda name: _move_in(folder, name), folder, own)
+        for_each(lambda name: _move_in(folder, name), own, concurrency(folder))
     delete(folder, journal["gone"])
     if isinstance(folder, Path):
         for parent in {(folder / name).parent for name in journal["gone"]} - {folder}:

@@ -8,7 +8,7 @@ from pathlib import Path
 from feedrate import console, limits
 from feedrate.containers.hidden_files import is_hidden
 from feedrate.errors import FeedrateError, quoted
-from feedrate.sequences import in_order
+from feedrate.sequences import for_each
 from feedrate.sources.listing import walk
 from feedrate.sources.split_folders import surely_splits
 from feedrate.storage import AT_ONCE, Location, S3Path, ZipPath, download
@@ -43,8 +43,7 @@ def download_source(source: S3Path, wanted: Callable[[str], bool], folder: Path)
         return folder / source.name
     paths = (e.path for e in walk(source) if not e.path.endswith("/") and (e.size or not e.skip))
     folder.mkdir(parents=True)
-    for _ in in_order(lambda p: download(source / p, folder / p), filter(wanted, paths), AT_ONCE):
-        pass
+    for_each(lambda p: download(source / p, folder / p), filter(wanted, paths), AT_ONCE)
     return folder
 
 

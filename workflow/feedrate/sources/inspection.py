@@ -15,7 +15,7 @@ from feedrate.containers.detection import CONTAINERS
 from feedrate.errors import BadSample, quoted, some
 from feedrate.media import audio, images, signatures
 from feedrate.records.fields import LABEL
-from feedrate.sequences import in_order
+from feedrate.sequences import for_each
 from feedrate.sources import kinds
 from feedrate.sources.copies import folder_in_zip, is_file, is_zip
 from feedrate.sources.listing import Entry, extension_of, folder_of, stem_of
@@ -119,8 +119,7 @@ def _copy_sample(survey: Survey, folder: Path) -> dict[str, float]:
         weights |= dict.fromkeys(alike[:each], survey.count(alike) / len(alike[:each]))
     folder.mkdir()
     threads = 1 if isinstance(survey.root, ZipPath) else AT_ONCE
-    for _ in in_order(lambda path: download(survey.root / path, folder / path), weights, threads):
-        pass
+    for_each(lambda path: download(survey.root / path, folder / path), weights, threads)
     return weights if any(weight > 1 for weight in weights.values()) else {}
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from feedrate.sequences import in_order
+from feedrate.sequences import for_each, in_order
 from feedrate.storage.s3path import SCHEME, S3Path
 from feedrate.storage.zip_path import ZipPath
 
@@ -69,8 +69,7 @@ def names_under(folder: Location) -> Iterator[str]:
 
 
 def delete(folder: Location, names: Iterable[str]) -> None:
-    for _ in in_order(lambda n: (folder / n).unlink(missing_ok=True), names, concurrency(folder)):
-        pass
+    for_each(lambda n: (folder / n).unlink(missing_ok=True), names, concurrency(folder))
 
 
 def drop_empty_folders(tree: Location) -> None:
