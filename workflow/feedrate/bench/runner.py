@@ -1,7 +1,7 @@
 """Runs one check or one trial of a cell in fresh processes, one a rank, and logs it."""
 
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -20,7 +20,7 @@ from feedrate.bench.ranks import RankCall, RankGroup
 from feedrate.bench.scratch_copy import Staged
 from feedrate.bench.timing.disturbance import Steadier
 from feedrate.bench.timing.trial import Consumer, cache_doubts, combine, doubt, run_trial
-from feedrate.bench.trial_config import TrialConfig, search_space
+from feedrate.bench.trial_config import TrialConfig, search_space, search_spaces
 from feedrate.bench.trials import Trial, TrialLog
 from feedrate.errors import StorageError
 from feedrate.records.windows import ReadOptions
@@ -34,6 +34,12 @@ def _check_key(cell: Cell, settings: Settings) -> str:
     """Cells that build the same pipeline share a check."""
     work = (cell.loader, cell.workload, cell.access, cell.batch_size, cell.world_size)
     return repr((cell.copy, work, cell.device, sorted(settings.items())))
+
+
+def _is_plain(cell: Cell) -> bool:
+    """Whether it runs none of a user's or a plugin's code, in one process and on no GPU."""
+    is_usual = cell.loader != YOURS and not plugin_of(cell.format, cell.loader)
+    return is_usual and (cell.world_size, cell.device) == (1, CPU)
 
 
 class Runner:
@@ -122,6 +128,15 @@ class Runner:
             self._spaces[key] = self.run(search_space, cell, {})
         return self._spaces[key]
 
+    def find_search_spaces(self, cells: Iterable[Cell]) -> None:
+        """In one process, as starting one for each would take longer. A failure is repeated alone."""
+        keys = {replace(cell, tuned=True, sweep="") for cell in filter(_is_plain, cells)}
+        if len(new := [*keys - {*self._spaces}]) > 1:
+            configs = [self.trial_config(cell, {}) for cell in new]
+            found = isolated(search_spaces, *configs, timeout=self.timeout).value or ()
+            each = zip(new, found, strict=False)
+            self._spaces |= {key: own for key, own in each if own.status in ("ok", "unsupported")}
+
     def doubts(self, cell: Cell) -> dict[str, str]:
         """By cache state, why it cannot be proven on the cell's data."""
         if isinstance(self.folders[cell.copy], S3Path):
@@ -191,8 +206,7 @@ class Runner:
         """Checks are not timed, so they may overlap. One that fails so is repeated alone."""
         shares: dict[bool, dict[str, Cell]] = {True: {}, False: {}}
         for cell, settings in cells.items():
-            is_usual = cell.loader != YOURS and not plugin_of(cell.format, cell.loader)
-            if is_usual and (cell.world_size, cell.device) == (1, CPU):
+            if _is_plain(cell):
                 shares[settings.get("workers") == 0][_check_key(cell, settings)] = cell
         for on_one_core, own in shares.items():
             new = {key: cell for key, cell in own.items() if key not in self._checks}

@@ -115,6 +115,7 @@ class Session:
 
         Searches are timed, so they take turns. Their checks wait, and then run side by side.
         """
+        self._runner.find_search_spaces(cell for cell in cells if not self._log.of(cell, "check"))
         searched, since = dict[Cell, list[Settings]](), time.monotonic()
         for cell in cells:
             if (main := plan[cell]) and main not in settled:

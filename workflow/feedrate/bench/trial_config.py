@@ -9,6 +9,7 @@ from feedrate.adapters.access import SHUFFLED, slice_of
 from feedrate.adapters.contract import NATIVE, READER, REQUESTS, Adapter, Settings, Task
 from feedrate.adapters.loading import load_adapter
 from feedrate.bench.cells import WARM, enough_samples, measured_split
+from feedrate.bench.isolation import Outcome, attempt, heartbeat
 from feedrate.bench.scratch_copy import Staged
 from feedrate.dataset.manifest import Manifest
 from feedrate.dataset.reader import Dataset
@@ -142,3 +143,11 @@ def search_space(config: TrialConfig) -> SearchSpace:
     checked = config.task() if task.whole else task  # on which a shuffle is judged
     choices, largest = adapter.choices(task), checked.buffer(len(checked.samples))
     return SearchSpace(choices, adapter.defaults(task), largest, adapter.idle, adapter.caching)
+
+
+def search_spaces(*configs: TrialConfig) -> list[Outcome]:
+    found = []
+    for config in configs:
+        found.append(attempt(search_space, (config,)))
+        heartbeat()
+    return found
