@@ -11,7 +11,7 @@ from feedrate.adapters.contract import Task
 from feedrate.workloads.assembly import Assembly, Stack
 from feedrate.workloads.blobs import by_clip
 from feedrate.workloads.decoder import Decoder
-from feedrate.workloads.ops import Cut, ResizedCrop
+from feedrate.workloads.ops import Clip, Cut, ResizedCrop
 from feedrate.workloads.sample_rng import SampleRng
 from feedrate.workloads.transforms.library import PythonTransform
 
@@ -47,6 +47,7 @@ def shared_memory_shortage(task: Task, queue: int) -> str:
     for op in task.work.ops:
         if isinstance(op, ResizedCrop | Cut):
             sample = 3 * op.size**2 if isinstance(op, ResizedCrop) else 4 * op.length
+    sample *= next((op.length for op in task.work.ops if isinstance(op, Clip)), 1)
     if task.transforms:
         sample = output_bytes(task, PythonTransform(task.work))
     # The consumer holds batches too: the delivery check keeps a few.

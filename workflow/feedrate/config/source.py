@@ -91,6 +91,7 @@ class Source(BaseModel):
     modalities: Names | None = None
     num_seq: Count | None = None
     seq_len: Count | None = None
+    stride: Count | None = None
     jitter: Annotated[str, one_of("jitter", JITTERS)] | None = None
     sample_rate: Count | None = None
     seconds: Annotated[Real, Field(gt=0)] | None = None

@@ -70,7 +70,7 @@ class Dataset:
         self.shards = [shard for shard in manifest.shards if shard.split == split][:shards]
         self.start, self.stop = self.shards[0].start, self.shards[-1].stop
         self.file_per_payload = not manifest.plugged and spec_of(manifest.format).file_per_payload
-        self._lock = threading.Lock()
+        self._lock, self._verified = threading.Lock(), dict[str, NDArray[np.bool_]]()
         self._moved = manifest.version.moved  # as `files` and `_fetcher` know them
         self.repeated_if_updated(self._load_index, loading=True)
 
@@ -147,6 +147,12 @@ class Dataset:
             pieces = self.table.checksums(field, self.start, self.stop)
             found = self._checksums[field.name] = np.concatenate([*pieces])
         return found
+
+    def verified(self, field: Field) -> NDArray[np.bool_]:
+        """For readers of parts, which note here the payloads that they have verified whole."""
+        if field.name not in self._verified:
+            self._verified[field.name] = np.zeros(len(self), bool)
+        return self._verified[field.name]
 
     def map_if_small(self) -> None:
         """Mapped files count towards the resident size, which a scheduler may limit."""
@@ -272,6 +278,26 @@ class Dataset:
                 target[: len(view)], target = view, target[len(view) :]
         finally:
             pool.shutdown(cancel_futures=True)
+
+    def read_parts(
+        self, field: Field, indices: Integers, starts: Integers, lengths: Integers, target: Bytes
+    ) -> None:
+        """Lay a part of each payload back to back in `target`. They must have spans in files."""
+        spans, places = self.spans[field.name].take(indices), lengths.cumsum() - lengths
+        spans["offset"] += starts
+        spans["length"] = lengths
+
+        def read() -> None:
+            for n in range(self.files.read_many(spans, places, target, False), len(spans)):
+                (file, offset, length), place = spans[n].item(), places[n]
+                try:
+                    self.files.read_into(file, offset, target.data[place : place + length])
+                except StorageError:
+                    raise
+                except (OSError, FeedrateError) as error:
+                    raise self._failure(int(indices[n]), describe(error)) from None
+
+        self.repeated_if_updated(read)
 
     def verify(self, field: Field, indices: Integers, memory: Bytes, starts: Integers) -> None:
         """Raise unless the records' payloads are at these places in `memory`."""

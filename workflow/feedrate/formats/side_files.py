@@ -30,7 +30,7 @@ def side_name(shard: Shard) -> str:
 
 def are_annotations(table: Table, fields: Sequence[Field]) -> bool:
     """Whether these are what a user's loader would hold in memory: annotations, and not samples."""
-    if any({*field.media} & {*IMAGE_MEDIA, *AUDIO_MEDIA} for field in fields):
+    if any({*field.media} & {*IMAGE_MEDIA, *AUDIO_MEDIA, *VIDEO_MEDIA} for field in fields):
         return False
     small = sum(table.field_bytes[field.name] for field in fields)
     loose = table.bytes - small

@@ -12,8 +12,8 @@ from typing import Any
 from feedrate import machine, usercode
 from feedrate.dataset.reader import Dataset
 from feedrate.errors import quoted, unknown
-from feedrate.records.fields import AUDIO_MEDIA, CLIPS, IMAGE_MEDIA, Schema
-from feedrate.records.windows import JITTERS, LARGEST_SIZE, ReadOptions
+from feedrate.records.fields import AUDIO_MEDIA, CLIPS, IMAGE_MEDIA, VIDEO_MEDIA, Schema
+from feedrate.records.windows import JITTERS, LARGEST_SIZE, ReadOptions, check_frame_stride
 from feedrate.workloads import WORKLOADS, geometry
 from feedrate.workloads.recipes import takes_size
 from feedrate.workloads.transforms.given import transform_object
@@ -90,13 +90,18 @@ def read_options(dataset: Dataset, workload: str, custom: bool, **given: Any) ->
     changed = [name for name, value in given.items() if value != getattr(ReadOptions, name)]
     if options.transform is not None:
         options = _with_transform(options, workload, custom)
+    has_videos = schema.content != CLIPS and _holds(schema, VIDEO_MEDIA)
     for needs, present, names in (
-        ("video clips", schema.content == CLIPS, ("num_seq", "seq_len", "jitter")),
+        ("video clips", schema.content == CLIPS or has_videos, ("seq_len",)),
+        ("clips with a record for each frame", schema.content == CLIPS, ("num_seq", "jitter")),
+        ("video files", has_videos, ("stride",)),
         ("audio", _holds(schema, AUDIO_MEDIA), ("sample_rate", "seconds")),
     ):
         for name in names:
             if name in changed and not present:
                 _refuse(dataset, name, needs)
+    if has_videos and "stride" in changed:
+        check_frame_stride(options.stride)
     if "size" in changed:
         check_size(schema, options, workload, custom)
     if custom:
@@ -121,7 +126,9 @@ def _with_transform(options: ReadOptions, workload: str, custom: bool) -> ReadOp
 
 
 def _check_ranges(options: ReadOptions) -> None:
-    at_least(1, num_seq=options.num_seq, seq_len=options.seq_len, sample_rate=options.sample_rate)
+    at_least(1, num_seq=options.num_seq, sample_rate=options.sample_rate)
+    if options.seq_len is not None:
+        at_least(1, seq_len=options.seq_len)
     if options.jitter not in JITTERS:
         raise ValueError(unknown("jitter", options.jitter, JITTERS))
     if options.seconds is not None and not options.seconds > 0:

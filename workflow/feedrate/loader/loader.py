@@ -105,7 +105,8 @@ class Loader(Resumable):
         cache_size: int | str | None = None,
         modalities: str | Sequence[str] | None = None,
         num_seq: int = ReadOptions.num_seq,
-        seq_len: int = ReadOptions.seq_len,
+        seq_len: int | None = None,
+        stride: Any = None,
         jitter: str = ReadOptions.jitter,
         sample_rate: int = ReadOptions.sample_rate,
         seconds: float | None = ReadOptions.seconds,
@@ -132,6 +133,7 @@ class Loader(Resumable):
             modalities=modalities,
             num_seq=num_seq,
             seq_len=seq_len,
+            stride=stride,
             jitter=jitter,
             sample_rate=sample_rate,
             seconds=seconds,
@@ -303,6 +305,8 @@ class Loader(Resumable):
         usual = min(max(_SMALLEST_TASK, 2 ** (threads - 1).bit_length()), _LARGEST_TASK)
         if frames := self._samples.frames:  # they are large, so a batch must do for all threads
             usual = min(usual // 2 // frames, self.batch_size // threads)
+        if self._decoder.reads_parts:  # a clip of a video
+            usual = 1
         even = -(-share.count // threads)  # so that a small dataset has a task for each thread
         return max(1, min(usual, self.batch_size, even))
 

@@ -20,6 +20,7 @@ from feedrate.loader.batch import CHOSEN, INDEX, PADDING, STORED, STORED_LABELS,
 from feedrate.loader.batch_groups import BatchGroup
 from feedrate.loader.buffers import BufferPool
 from feedrate.loader.order import Position, Share
+from feedrate.loader.payload_file import PayloadFile
 from feedrate.loader.processes import Processes
 from feedrate.loader.read_ahead import Read, ReadAhead, Windows
 from feedrate.loader.samples import Indices, Samples
@@ -27,7 +28,7 @@ from feedrate.loader.transfer import Transfer
 from feedrate.records.fields import LABEL, Field
 from feedrate.stages import COLLATING, READING
 from feedrate.workloads.assembly import Assembly
-from feedrate.workloads.blobs import Blobs, by_clip
+from feedrate.workloads.blobs import by_clip
 from feedrate.workloads.decoder import Decoder, Undecodable
 from feedrate.workloads.function import UserFunction
 from feedrate.workloads.pictures.pillow import PillowPictures
@@ -222,10 +223,13 @@ class Pass:
             batch[PADDING] = min(max(first + len(indices) - self._unpadded, 0), len(indices))
         return batch
 
-    def _read(self, field: Field, records: Indices) -> Blobs:
+    def _read(self, field: Field, records: Indices) -> Sequence[Any]:
         """Bytes that are not decoded are a whole batch's, and worth a pool."""
-        take = None if self.plan.decoder.workload.decoded else self.plan.buffers[field].take
-        return self.plan.samples.read(field, records, take, self.plan.verify)
+        plan, decoded = self.plan, self.plan.decoder.workload.decoded
+        if plan.decoder.reads_parts and field.name == decoded[0].name:
+            return plan.samples.read_or_open(field, records, plan.verify)
+        take = None if decoded else plan.buffers[field].take
+        return plan.samples.read(field, records, take, plan.verify)
 
     def _columns(self, reads: list[Read]) -> list[Sequence[Any]]:
         with READING:
@@ -247,7 +251,8 @@ class Pass:
         plan, columns = self.plan, self._columns(reads)
         stop = start + len(columns[0])
         if plan.proof:
-            batch[STORED][start:stop] = zip(*columns, strict=True)
+            stored = ([bytes(d) if isinstance(d, PayloadFile) else d for d in own] for own in columns)
+            batch[STORED][start:stop] = zip(*stored, strict=True)
         if plan.decoder.workload.function:
             columns.append([*map(plan.samples.about, records[start:stop].tolist())])
         with naming(plan.samples.dataset, plan.decoder.workload, records), COLLATING:

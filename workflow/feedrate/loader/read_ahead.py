@@ -19,6 +19,7 @@ from feedrate.loader.order import Runs
 from feedrate.loader.samples import Indices, Samples
 from feedrate.records.fields import Field
 from feedrate.records.ranges import LARGEST, repeats
+from feedrate.records.roles import VIDEO, subject_of
 from feedrate.workloads.blobs import Blobs
 
 Read = Callable[[], Sequence[Any]]
@@ -67,9 +68,13 @@ def reads_direct(samples: Samples) -> bool:
 def is_large(samples: Samples, count: int) -> bool:
     """Whether so many samples are read in windows by default.
 
-    Only if neighbours are unrelated: not clips, nor the user's own shards, which may be sorted.
+    Only if neighbours are unrelated: not clips, nor the user's own shards, which may be sorted. Of
+    videos, only parts are read.
     """
-    related = samples.frames or spec_of(samples.dataset.manifest.format).users_shards
+    manifest = samples.dataset.manifest
+    related = samples.frames or spec_of(manifest.format).users_shards
+    if subject_of(manifest.schema, samples.fields)[0] == VIDEO:
+        return False
     return reads_direct(samples) and not related and count * samples.mean_bytes >= _LARGE_BYTES
 
 

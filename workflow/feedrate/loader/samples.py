@@ -1,6 +1,6 @@
 """What a loader yields from a dataset: some fields of each record, or of each window of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from feedrate.dataset.reader import Dataset
 from feedrate.errors import Unsupported
+from feedrate.loader.payload_file import whole_or_as_files
 from feedrate.records.fields import CLIPS, Field
 from feedrate.records.windows import ReadOptions, window_starts
 from feedrate.workloads.blobs import Blobs
@@ -67,6 +68,9 @@ class Samples:
         self, field: Field, records: Indices, take: Callable[[int], Any] | None, verify: bool
     ) -> Blobs:
         return Blobs(*self.dataset.read(field, records, take, verify))
+
+    def read_or_open(self, field: Field, records: Indices, verify: bool) -> Sequence[Any]:
+        return whole_or_as_files(self.dataset, field, records, verify)
 
     def _column(self, key: str) -> Any:
         import pyarrow as pa

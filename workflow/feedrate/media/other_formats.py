@@ -20,9 +20,9 @@ class OtherFormat(NamedTuple):
 
 _FORMATS = (
     OtherFormat(
-        "videos",
-        r"\.(mp4|avi|mkv|mov|webm|mpe?g|m4v|wmv|flv|mts|3gp)",
-        rb"(?s)....ftyp(isom|mp4|qt|M4V)|RIFF....AVI |\x1a\x45\xdf\xa3",
+        "videos in MPEG, WMV, FLV or 3GP",
+        r"\.(mpe?g|wmv|flv|mts|3gp)",
+        advice="Put them into MP4 or MKV, as with ffmpeg -c copy.",
     ),
     OtherFormat("DICOM files", r"\.(dcm|dicom|ima)|(^|/)DICOMDIR", rb"(?s).{128}DICM"),
     OtherFormat("NIfTI volumes", r"\.nii(\.gz)?", rb"(?s).{344}n[+i]1\0"),

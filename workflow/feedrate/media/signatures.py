@@ -8,7 +8,7 @@ from pathlib import Path
 import google_crc32c
 
 from feedrate.errors import FeedrateError, quoted
-from feedrate.media import audio, images
+from feedrate.media import audio, images, video
 from feedrate.storage import Readable, read_range, size_of
 
 ZSTD = b"\x28\xb5\x2f\xfd"
@@ -34,6 +34,8 @@ def by_name(path: str) -> str | None:
         return "folder"
     if audio.named_like_audio(path):
         return "audio"
+    if video.named_like_video(path):
+        return "video"
     name = "/" if path.endswith("/") else path.rpartition("/")[2].lower()
     return next(
         (k for k, end in _NAME_PATTERNS.items() if re.search(rf"({end})(\.gz|\.zstd?)?$", name)),
@@ -108,7 +110,7 @@ def describe_bytes(data: bytes) -> str:
         return "an empty file"
     if kind := by_content(data):
         return kinds[kind]
-    if media := images.media_of(data) or audio.media_of(data):
+    if media := images.media_of(data) or audio.media_of(data) or video.container_of(data):
         return f"a {media.upper()} file"
     for start, words in (
         (images.HTML_START, "an HTML page"),

@@ -45,10 +45,10 @@ static void transpose(int side, uint8_t (*pixels)[side][3]) {
 }
 
 // The rows are copied only where resizing would read past their end.
-static int find(const uint8_t *rows, Header header, Box window, Pixels *pixels) {
-  size_t stride = 3 * (size_t)header.width, bytes = 3 * (size_t)window.width;
+static int find(const uint8_t *rows, size_t stride, Header header, Box window, Pixels *pixels) {
+  size_t bytes = 3 * (size_t)window.width, end = (header.height - 1) * stride + 3 * header.width;
   size_t first = window.y * stride + 3 * window.x;
-  if (first + (window.height - 1) * stride + bytes + SLACK <= header.height * stride) {
+  if (first + (window.height - 1) * stride + bytes + SLACK <= end) {
     pixels->corner = rows + first, pixels->stride = stride;
     return 1;
   }
@@ -59,7 +59,7 @@ static int find(const uint8_t *rows, Header header, Box window, Pixels *pixels) 
   return 1;
 }
 
-// Without a `library`, `data` is the picture's rows.
+// Without a `library`, `data` is the picture's rows, and `size` the distance between two.
 static int make_picture(const Library *library, const uint8_t *data, int64_t size, Header header,
                         const Plan *plan, int side, int scaled, Pixels *pixels, uint8_t *out) {
   Box crop = plan->stored;
@@ -69,7 +69,7 @@ static int make_picture(const Library *library, const uint8_t *data, int64_t siz
   double top = (double)crop.y / shrink, bottom = (double)(crop.y + crop.height) / shrink;
   Box window = {left, top, ceil(right) - (int)left, ceil(bottom) - (int)top};
   if (!(library ? decode(library, data, size, header, shrink, window, pixels)
-                : find(data, header, window, pixels)))
+                : find(data, size, header, window, pixels)))
     return 0;
   pixels->resizing_ns -= thread_ns();
   Filter across = {0}, down = {0};
@@ -115,12 +115,26 @@ EXPORT make_pictures(const Library *library, const uint8_t *data, const int64_t 
     if ((rows || read_header(data, lengths[n], &header)) && make_plan(header, crops[n], plans + n)) {
       if (n < postpone && suits_a_gpu(header))
         plans[n].state = POSTPONED;
-      else if (make_picture(rows ? NULL : library, data + rows, lengths[n], header, plans + n,
-                            side, scaled, &pixels, out))
+      else if (make_picture(rows ? NULL : library, data + rows,
+                            rows ? 3 * (int64_t)header.width : lengths[n], header, plans + n, side,
+                            scaled, &pixels, out))
         plans[n].state = MADE;
     }
     data += lengths[n] > 0 ? lengths[n] : 0;
   }
   free(pixels.memory);
   return pixels.resizing_ns;
+}
+
+// A frame of a video. `how` has its `Crop`, and then its `Turn`. Gives 0 if that fails.
+EXPORT resize_crop(const uint8_t *rows, int64_t stride, int64_t width, int64_t height,
+                   const int32_t *how, int64_t side, uint8_t *out) {
+  Header header = {
+      .width = width, .height = height, .swap = how[5], .mirror_x = how[6], .mirror_y = how[7]};
+  Pixels pixels = {0};
+  Plan plan;
+  int made = make_plan(header, *(const Crop *)how, &plan) &&
+             make_picture(NULL, rows, stride, header, &plan, side, 0, &pixels, out);
+  free(pixels.memory);
+  return made;
 }

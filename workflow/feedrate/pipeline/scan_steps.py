@@ -176,6 +176,7 @@ def scan(job: ScanParams) -> Receipt:
         "ignored": result.ignored,
         "left_out": result.left_out,
         "examples": result.examples,
+        "video_frames": result.video_frames,
         "notes": [
             *result.notes,
             *description.workload_notes(table.schema),

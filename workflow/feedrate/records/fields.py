@@ -17,6 +17,7 @@ LABEL, MASK, TEXT = "label", "mask", "text"
 DETECTION, CLIPS = "detection", "clips"
 IMAGE_MEDIA = ("jpeg", "png", "gif", "webp", "bmp", "pnm", "tiff", "jpeg2000", "avif")
 AUDIO_MEDIA = ("wav", "flac", "ogg", "mp3")
+VIDEO_MEDIA = ("mp4", "avi", "mkv", "webm", "frames.zip")
 RESERVED = ("name", "split", "group", "index", "padding")
 
 # Formats handle records in this form, with arrays already turned into bytes.

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 
 from feedrate.errors import Unsupported
-from feedrate.records.fields import AUDIO_MEDIA, CLIPS, DETECTION, IMAGE_MEDIA, Field, Schema
+from feedrate.records.fields import AUDIO_MEDIA, CLIPS, DETECTION, IMAGE_MEDIA, VIDEO_MEDIA, Field, Schema
 
-PICTURES, SOUND, NOTHING = "pictures", "sound", "nothing"
+PICTURES, SOUND, VIDEO, NOTHING = "pictures", "sound", "video", "nothing"
 BOXES = "boxes"
 PER_OBJECT = (BOXES, "classes", "crowd")
 TIMED_FOR_DETECTION = ("image", BOXES, "classes")  # what DALI's COCO reader gives
@@ -76,6 +76,9 @@ def subject_of(schema: Schema, fields: Sequence[Field]) -> tuple[str, tuple[Fiel
     if schema.content == CLIPS:
         return CLIPS, (*fields,)
     has_image = any(field.name == "image" for field in fields)
+    video = _first_of(fields, VIDEO, VIDEO_MEDIA)
+    if video and video.name == VIDEO and not has_image:
+        return VIDEO, (video,)
     fields = [field for field in fields if not (has_image and is_named_mask(field.name))]
     if picture := _first_of(fields, "image", IMAGE_MEDIA):
         objects = [
@@ -84,5 +87,6 @@ def subject_of(schema: Schema, fields: Sequence[Field]) -> tuple[str, tuple[Fiel
         if schema.content == DETECTION and any(field.name == BOXES for field in objects):
             return DETECTION, (picture, *objects)
         return PICTURES, (picture,)
-    sound = _first_of(fields, "audio", AUDIO_MEDIA)
-    return (SOUND, (sound,)) if sound else (NOTHING, ())
+    if sound := _first_of(fields, "audio", AUDIO_MEDIA):
+        return SOUND, (sound,)
+    return (VIDEO, (video,)) if video else (NOTHING, ())

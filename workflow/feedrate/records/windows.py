@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,15 @@ from feedrate.errors import FeedrateError, unknown
 
 JITTERS = ("clip", "frame", "none")
 LARGEST_SIZE = 4096
+VIDEO_FRAMES = 16
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     modalities: Sequence[str] | None = None  # the fields to read; None for all
     num_seq: int = 1
-    seq_len: int = 2
+    seq_len: int | None = None  # by default 2, but 16 of a video file
+    stride: Any = None  # between a video's frames, by default 1; or between windows
     jitter: str = "clip"  # what shares one draw of the colour jitter
     sample_rate: int = 16_000
     seconds: float | None = None  # by default one, but all of a sound with a transcript
@@ -27,7 +30,7 @@ class ReadOptions:
 
     @property
     def frames(self) -> int:
-        return self.num_seq * self.seq_len
+        return self.num_seq * (self.seq_len or 2)
 
     def choose(self, names: Sequence[str]) -> list[str]:
         """Of these fields. Unless a field has that very name, `depth` means every `depth_...`."""
@@ -46,3 +49,8 @@ def window_starts(groups: NDArray[Any], complete: NDArray[Any], frames: int) -> 
     before = np.concatenate([[0], np.cumsum(complete)])
     whole = before[starts + frames] - before[starts] == frames
     return starts[whole & (groups[starts] == groups[starts + frames - 1])]
+
+
+def check_frame_stride(stride: Any) -> None:
+    if stride is not None and (not isinstance(stride, Integral) or stride < 1):
+        raise ValueError(f"for videos, stride must be a whole number from 1 up, but is {stride!r}")

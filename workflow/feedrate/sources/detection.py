@@ -14,12 +14,12 @@ from feedrate.records.filenames import CLAIM, MANIFEST
 from feedrate.sequences import spread
 from feedrate.sources.accounting import account_for
 from feedrate.sources.copies import folder_in_zip, is_file, is_zip
-from feedrate.sources.listing import extension_of, folder_of
+from feedrate.sources.listing import extension_of, folder_of, stem_of
 from feedrate.sources.pairing.lists import lists_in
 from feedrate.sources.pairing.patterns import main_field
 from feedrate.sources.questions import Options, Question
-from feedrate.sources.reading import AUDIO, IMAGE
-from feedrate.sources.registry import AUTO, FOLDER, KINDS, PAIRED
+from feedrate.sources.reading import AUDIO, IMAGE, VIDEO
+from feedrate.sources.registry import AUTO, FOLDER, FRAME_FOLDERS, KINDS, PAIRED
 from feedrate.sources.splitting import split_named
 from feedrate.sources.survey import Survey, survey_of
 from feedrate.storage import Location, Readable, S3Path, read_range
@@ -62,17 +62,33 @@ def kind_of(survey: Survey, options: Options) -> tuple[str, list[str]]:
         raise _undecided({"coco": stated["coco"], PAIRED: texts})
     found, unread = (stated, {}) if stated else _by_kind(survey)
     _refuse_other_formats(survey, found, unread)
+    found = _without_thumbnails(survey, found)
     if len(found) > 1 and not _are_rivals(found.get("table", []), found):
         found.pop("table", None)
     kind = _choose(survey, found)
     others = {k: files for k, files in (incidental | found).items() if k != kind}
-    if kind in (FOLDER, AUDIO) and found:
+    if kind == FOLDER and {"seq_len", "stride"} & {*options}:
+        kind = FRAME_FOLDERS
+    elif kind in (FOLDER, AUDIO, VIDEO) and found:
         kind = _kind_of_media(survey, kind, found, options)
         others = {} if kind == PAIRED else others
     if not (others := {k: files for k, files in others.items() if k != kind}):
         return kind, []
     rejected = ", ".join(_example(other, paths) for other, paths in others.items())
     return kind, [f"Read as {KINDS[kind].description}, not as {rejected}. The option kind chooses."]
+
+
+def _without_thumbnails(survey: Survey, found: PathsByKind) -> PathsByKind:
+    """Images that are named after videos. Any others that are no more than the videos need a word."""
+    if VIDEO not in found or FOLDER not in found:
+        return found
+    stems = {*map(stem_of, found[VIDEO])}
+    others = [p for p in found[FOLDER] if {stem_of(p), stem_of(stem_of(p))}.isdisjoint(stems)]
+    if _FAR_MORE * len(others) <= len(found[VIDEO]):
+        return {kind: paths for kind, paths in found.items() if kind != FOLDER}
+    if 2 * survey.count(found[VIDEO]) >= survey.count(found[FOLDER]) and "table" not in found:
+        raise _undecided({kind: found[kind] for kind in (VIDEO, FOLDER)})
+    return found
 
 
 def _yolo_files_beyond(survey: Survey, documents: list[str]) -> list[str]:
@@ -95,7 +111,7 @@ def _are_rivals(tables: list[str], found: PathsByKind) -> bool:
 
 
 def _kind_of_media(survey: Survey, kind: str, found: PathsByKind, options: Options) -> str:
-    account = account_for(survey, AUDIO if kind == AUDIO else IMAGE, options)
+    account = account_for(survey, IMAGE if kind == FOLDER else kind, options)
     rival = FOLDER if kind == AUDIO else AUDIO
     counts = [survey.count(found.get(one, [])) for one in (kind, rival)]
     if account.kind == kind and counts[1] > max(1, counts[0] / _FAR_MORE):
@@ -176,7 +192,7 @@ def _kind_of_file(path: Location) -> str:
         return "arrays"
     if path.name.lower().endswith((".yaml", ".yml")) and re.search(rb"(?m)^names *:", data):
         return PAIRED
-    if named in (FOLDER, AUDIO):
+    if named in (FOLDER, AUDIO, VIDEO):
         raise FeedrateError(f"source {quoted(path)} is one sample. Give its folder.")
     # A reader says what it expected of a file that only has the name.
     kind = signatures.by_content(data) or named or signatures.of_json(path)

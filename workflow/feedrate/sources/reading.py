@@ -17,15 +17,18 @@ from braceexpand import braceexpand
 from feedrate.errors import FeedrateError, quoted
 from feedrate.media.audio import named_like_audio
 from feedrate.media.images import named_like_image
+from feedrate.media.video import named_like_video
 from feedrate.records.fields import Schema
 from feedrate.sources.listing import Entry, walk
 
-IMAGE, AUDIO = "image", "audio"
+IMAGE, AUDIO, VIDEO = "image", "audio", "video"
 NOT_IN_FILES = "not named by the option files"
 
 
 def role_by_name(path: str) -> str:
-    """IMAGE, AUDIO or ""."""
+    """IMAGE, AUDIO, VIDEO or ""."""
+    if named_like_video(path):
+        return VIDEO
     return IMAGE if named_like_image(path) else AUDIO if named_like_audio(path) else ""
 
 
@@ -41,7 +44,7 @@ class Blob(NamedTuple):
     """A value of bytes, with what is known about them."""
 
     data: bytes | Part
-    expect: str = ""  # IMAGE or AUDIO: a sample that does not decode as such is bad
+    expect: str = ""  # IMAGE, AUDIO or VIDEO: a sample that does not decode as such is bad
     media: str = ""  # such as "json". Images and audio are told by their content.
     dimensions: tuple[int, int] | None = None  # the upright width and height that it must have
 

@@ -9,6 +9,7 @@ from feedrate.records.windows import ReadOptions
 from feedrate.sources.copies import is_zip
 
 AUTO, FOLDER, PAIRED, PYTHON = "auto", "folder", "paired", "python"
+FRAME_FOLDERS = "frames"
 VIEW_OPTIONS = tuple(option.name for option in fields(ReadOptions))
 
 
@@ -21,6 +22,8 @@ class KindSpec(NamedTuple):
 BY_NAMES = "names"  # as the option splits
 _LABELS = ("folder", "none")
 _SOUND, _FRAMES = " sample_rate seconds", " modalities num_seq seq_len jitter"
+_CLIP = " seq_len stride"
+_MEDIA = _SOUND + _CLIP
 _COLUMNS = (
     " root path_column label labels_are_names split_column split_file multi_label label_separator"
     " header"
@@ -28,22 +31,26 @@ _COLUMNS = (
 KINDS = {
     FOLDER: KindSpec("loose", "a folder of images", "files splits label label_pattern"),
     "audio": KindSpec("loose", "a folder of audio", "files splits label label_pattern" + _SOUND),
+    "video": KindSpec("loose", "a folder of videos", "files splits label label_pattern" + _CLIP),
+    FRAME_FOLDERS: KindSpec(
+        "frame_folders", "videos as folders of frames", "files splits label label_pattern" + _CLIP
+    ),
     PAIRED: KindSpec(
         "paired",
         "files that belong together",
-        "files splits patterns lists classes label label_pattern" + _SOUND,
+        "files splits patterns lists classes label label_pattern" + _MEDIA,
     ),
-    "table": KindSpec("table", "a list or table", "files splits" + _COLUMNS + _SOUND),
+    "table": KindSpec("table", "a list or table", "files splits" + _COLUMNS + _MEDIA),
     "coco": KindSpec("coco", "COCO annotations", "files splits root"),
     "clips": KindSpec("clips", "video clips", "files splits root" + _FRAMES),
     "arrays": KindSpec(
         "arrays", "arrays", "files splits fields label records fill_is_data stored_values"
     ),
-    "tar": KindSpec("shards", "tar shards", "files splits label" + _SOUND),
-    "tfrecord": KindSpec("shards", "TFRecord shards", "files splits label" + _SOUND),
+    "tar": KindSpec("shards", "tar shards", "files splits label" + _MEDIA),
+    "tfrecord": KindSpec("shards", "TFRecord shards", "files splits label" + _MEDIA),
     "recordio": KindSpec("shards", "RecordIO shards", "files splits" + _SOUND),
-    "feedrate": KindSpec("converted", "a dataset that feedrate wrote", _SOUND + _FRAMES),
-    PYTHON: KindSpec("python", "a Python function", "function" + _SOUND),
+    "feedrate": KindSpec("converted", "a dataset that feedrate wrote", _SOUND + _FRAMES + " stride"),
+    PYTHON: KindSpec("python", "a Python function", "function" + _MEDIA),
 }
 
 
@@ -57,13 +64,13 @@ def check_options(kind: str, options: Mapping[str, Any]) -> None:
             )
     if options.get("splits") == BY_NAMES and kind != PAIRED:
         raise FeedrateError(f"splits: {BY_NAMES} needs the source option kind: {PAIRED}.")
-    if KINDS[kind].module in ("loose", "paired") and options.get("label", "none") not in _LABELS:
+    if KINDS[kind].module in ("loose", "frame_folders", "paired") and options.get("label", "none") not in _LABELS:
         raise FeedrateError(f"source option label: {unknown('value', options['label'], _LABELS)}")
 
 
 def plain_kind(field: str) -> str:
     """The kind that reads nothing but the files of this field, in class folders."""
-    return "audio" if field == "audio" else FOLDER
+    return field if field in ("audio", "video") else FOLDER
 
 
 def is_plain_folder(kind: str, options: Mapping[str, Any], path: object) -> bool:

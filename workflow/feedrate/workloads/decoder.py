@@ -35,6 +35,7 @@ class Decoder:
     """It passes on the inputs that have no role. A subclass decodes the others."""
 
     channels_last: tuple[str, ...] = ()  # the outputs that are handed over with them first
+    reads_parts = False  # it takes a large payload as a file, and reads only what it needs
     draws = 12  # the random numbers that are worth making ahead for a sample
 
     def __init__(self, workload: Workload) -> None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from feedrate.errors import some
 from feedrate.records.fields import CLIPS, DETECTION, IMAGE_MEDIA, Field, Schema
-from feedrate.records.roles import BOXES, PICTURES, role_of, subject_of
+from feedrate.records.roles import BOXES, PICTURES, VIDEO, role_of, subject_of
 from feedrate.records.windows import ReadOptions
 from feedrate.workloads.transforms.fields import moved_by_transform, transform_of
 
@@ -45,7 +45,7 @@ def unmoved(
         moved = (*moved_by_transform(schema, options, workload, by_library),)
     elif subject == CLIPS and workload == "train":  # `eval` neither crops nor flips a clip
         moved = (*filter(role_of, moved),)
-    elif subject not in (PICTURES, DETECTION) or workload == "raw":
+    elif subject not in (PICTURES, DETECTION, VIDEO) or workload == "raw":
         return []
     return [
         field.name

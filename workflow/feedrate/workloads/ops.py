@@ -102,6 +102,26 @@ class Cut(Op):
 
 
 @dataclass(frozen=True)
+class Clip(Op):
+    """`length` frames of a video, each `stride` after the last: its middle, or ones at random."""
+
+    length: int
+    stride: int = 1
+    at_random: bool = False
+
+    @property
+    def span(self) -> int:
+        return (self.length - 1) * self.stride + 1
+
+    def choose(self, draw: Draw, extent: int) -> int:
+        return Cut(self.span, self.at_random).choose(draw, extent)
+
+    def frames(self, start: int, extent: int) -> range:
+        """A short video has fewer."""
+        return range(start, min(start + self.span, extent), self.stride)
+
+
+@dataclass(frozen=True)
 class Pad(Op):
     """Whole sounds, padded with silence to the longest in their batch, which has their lengths."""
 

@@ -12,14 +12,16 @@ from feedrate.records.roles import (
     PICTURES,
     SOUND,
     TIMED_FOR_DETECTION,
+    VIDEO,
     is_speech,
     role_of,
     subject_of,
 )
-from feedrate.records.windows import ReadOptions
+from feedrate.records.windows import VIDEO_FRAMES, ReadOptions
 from feedrate.workloads.geometry import unmoved, without_unmoved
 from feedrate.workloads.ops import (
     CentreCrop,
+    Clip,
     ColourJitter,
     Cut,
     Flip,
@@ -37,6 +39,7 @@ from feedrate.workloads.spec import (
     MASK_ROLE,
     OBJECT_ROLE,
     TRANSFORM_CONTENT,
+    VIDEO_ROLE,
     Input,
     Workload,
 )
@@ -66,12 +69,15 @@ def _roles(schema: Schema, fields: Sequence[Field]) -> tuple[str, dict[Field, st
     if subject in (PICTURES, DETECTION):
         objects = {f: BOXES_ROLE if f.name == BOXES else OBJECT_ROLE for f in own[1:]}
         return PICTURES, {own[0]: IMAGE_ROLE} | objects
-    return subject, dict.fromkeys(own, AUDIO_ROLE)
+    return subject, dict.fromkeys(own, VIDEO_ROLE if subject == VIDEO else AUDIO_ROLE)
 
 
 def _ops(schema: Schema, content: str, train: bool, options: ReadOptions) -> tuple[Op, ...]:
     if content == PICTURES:
         return (RandomResizedCrop(options.size), Flip()) if train else (CentreCrop(options.size),)
+    if content == VIDEO:
+        clip = Clip(options.seq_len or VIDEO_FRAMES, options.stride or 1, at_random=train)
+        return clip, *_ops(schema, PICTURES, train, options)
     if content == SOUND:
         if options.seconds is None and is_speech(schema):
             return Resample(options.sample_rate), Pad()
@@ -122,7 +128,7 @@ def takes_size(schema: Schema, options: ReadOptions, name: str, custom: bool) ->
         return False
     if (transform := transform_of(schema, options, name)) is not None:
         return is_recipe(transform)
-    return _roles(schema, chosen_payloads(schema, options))[0] == PICTURES
+    return _roles(schema, chosen_payloads(schema, options))[0] in (PICTURES, VIDEO)
 
 
 def loader_arguments(

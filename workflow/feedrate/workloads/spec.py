@@ -14,7 +14,7 @@ FUNCTION_CONTENT, TRANSFORM_CONTENT = "function", "transform"  # beside those of
 # Roles, beside those of a clip's modalities. An object's class and flags go with its box.
 IMAGE_ROLE, BOXES_ROLE, OBJECT_ROLE = "image", "boxes", "per object"
 CLASSES_ROLE, MASK_ROLE = "classes", "mask"
-AUDIO_ROLE, ARGUMENT_ROLE = "audio", "argument"
+AUDIO_ROLE, VIDEO_ROLE, ARGUMENT_ROLE = "audio", "video", "argument"
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ from feedrate.formats.tar import suffixes
 from feedrate.formats.tfrecord import feature_name
 from feedrate.loader.samples import Samples
 from feedrate.records.fields import CLIPS
-from feedrate.records.roles import NOTHING, PICTURES, SOUND, TIMED_FOR_DETECTION
+from feedrate.records.roles import NOTHING, PICTURES, SOUND, TIMED_FOR_DETECTION, VIDEO
 
 GRAPHS: dict[str, type[Graph]] = {
     NOTHING: Graph,
@@ -62,6 +62,7 @@ GRAPHS: dict[str, type[Graph]] = {
     CLIPS: ClipGraph,
 }
 _NO_FUNCTIONS = "DALI runs its own operators, and not a Python function as the workload"
+_NO_VIDEO = "DALI decodes H.264 and HEVC only on a GPU, and we have no graph for that"
 _NO_DECODER = {"gif", "avif", "mp3"}
 
 
@@ -131,6 +132,8 @@ def complete(manifest: Manifest, spec: Spec) -> Spec:
     workload, fields = spec.workload, fields_read(manifest, spec)
     if workload.function:
         raise Unsupported(_NO_FUNCTIONS)
+    if workload.content == VIDEO:
+        raise Unsupported(_NO_VIDEO)
     if workload.refusal:
         raise Unsupported(workload.refusal)
     decoded = {field.name for field in workload.decoded}
@@ -169,6 +172,8 @@ def choices(task: Task) -> dict[str, list[Any]]:
         raise Unsupported("DALI's readers stream, and cannot be asked for a sample")
     if task.custom:
         raise Unsupported(_NO_FUNCTIONS)
+    if task.work.content == VIDEO:
+        raise Unsupported(_NO_VIDEO)
     if task.transforms:
         transform_graph(task.work)  # or say what it lacks
     if obstacle is not None and manifest.compressed:

@@ -23,20 +23,23 @@ from feedrate.formats.plugin.records import is_pixels, pixel_checksum
 from feedrate.loader.batch import CHOSEN, INDEX, RESAMPLING_FILTER, STORED, STORED_LABELS, Batch
 from feedrate.loader.gpu import each_tensor
 from feedrate.records.fields import CLIPS, LABEL, Field
-from feedrate.records.roles import PICTURES, SOUND
+from feedrate.records.roles import PICTURES, SOUND, VIDEO
 from feedrate.storage import S3Path
 from feedrate.workloads.checking import LEAST_DB, Delivered, Likeness, same, stored_value
 from feedrate.workloads.clips.check import check_clip
 from feedrate.workloads.pictures.check import BILINEAR, check_picture
 from feedrate.workloads.sound.check import check_sound
 from feedrate.workloads.spec import TRANSFORM_CONTENT, Workload
+from feedrate.workloads.video.check import check_video_clip
 
 _COMPARED = 200  # samples, or frames of clips
+_VIDEO_WEIGHT = 16  # a video counts as so many, as it is decoded from its start
 _BATCHES_TRACED = 8  # of each epoch, to the memory behind them
 _CHECKS: dict[str, Callable[[Workload, Delivered], Likeness]] = {
     PICTURES: check_picture,
     CLIPS: check_clip,
     SOUND: check_sound,
+    VIDEO: check_video_clip,
 }
 
 
@@ -87,7 +90,8 @@ class _Check:
 
     def run(self, feed: Feed, count: int) -> dict[str, Any]:
         epochs: list[Epoch] = []
-        weight = 4 * self._task.samples.frames or 1
+        weight = _VIDEO_WEIGHT if self._workload.content == VIDEO else 1
+        weight = 4 * self._task.samples.frames or weight
         views = max(len(self._workload.views), 1)
         compared = max(count, _COMPARED // weight // views // self._task.world_size)
         # The first batch is held to the end, which outlasts any ring of buffers.
@@ -224,7 +228,7 @@ def _unchanged(batch: Batch, digest: int) -> None:
 def _check_form(workload: Workload, batch: Batch, count: int) -> None:
     if any(len(own) != count for each in batches.outputs(batch) for own in batches.views_of(each)):
         raise Wrong("a batch's outputs do not each have one item for each sample")
-    for field in workload.decoded[:1] if workload.content in (PICTURES, SOUND) else ():
+    for field in workload.decoded[:1] if workload.content in (PICTURES, SOUND, VIDEO) else ():
         if not field.optional and not hasattr(batch[field.name], "is_cuda"):
             raise Wrong(f"a batch's {field.name} is not one tensor")
 

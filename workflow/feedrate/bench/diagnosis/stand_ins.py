@@ -57,6 +57,9 @@ class InMemorySamples(Samples):
     ) -> Blobs:
         return Blobs.of(self._held.column(field.name, records))
 
+    def read_or_open(self, field: Field, records: Numbers, verify: bool) -> Sequence[Any]:
+        return self._held.column(field.name, records)
+
 
 class InMemoryReader(RandomAccessReader):
     """For torch and DALI."""

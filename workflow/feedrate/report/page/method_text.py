@@ -8,8 +8,8 @@ from feedrate.adapters import CPU
 from feedrate.adapters.access import SHUFFLED, SINGLE, slice_of
 from feedrate.bench.cells import COLD, UNKNOWN, WARM
 from feedrate.records.fields import CLIPS, DETECTION
-from feedrate.records.roles import NOTHING, PICTURES, SOUND
-from feedrate.records.windows import ReadOptions
+from feedrate.records.roles import NOTHING, PICTURES, SOUND, VIDEO
+from feedrate.records.windows import VIDEO_FRAMES, ReadOptions
 from feedrate.report.rankings import Ranking
 from feedrate.report.wording import undecoded_text
 
@@ -32,6 +32,8 @@ _CHECKS = {
     "use libsndfile and soxr, and dali its own operators.",
     CLIPS: "some of its clips were compared with a reference: the colours closely, and every "
     "other modality exactly.",
+    VIDEO: "some of its clips were compared with a plain decode from the start. torch and feedrate "
+    "both decode with PyAV.",
     NOTHING: "up to 200 of its samples were compared with the stored values.",
 }
 _TRANSFORM_CHECK = (
@@ -66,6 +68,8 @@ def describe_workload(workload: str, facts: dict[str, Any]) -> str:
         DETECTION: f"Read, decode, {crop}, and move the boxes alike.",
         SOUND: f"Read, decode, mix down, resample to {view.sample_rate:,} Hz, and {length}.",
         CLIPS: f"Read and decode a window of {view.frames} frames{flips}.",
+        VIDEO: f"Read, decode a clip of {view.seq_len or VIDEO_FRAMES} frames at a stride of "
+        f"{view.stride or 1}, {crop}.",
         NOTHING: "Read, and turn arrays into tensors.",
     }[facts["subject"]]
     names = undecoded_text(workload, facts)

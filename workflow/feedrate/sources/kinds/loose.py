@@ -1,17 +1,17 @@
-"""A folder with an image or a sound for each sample, labelled by its class folder or its name."""
+"""A folder with an image, a sound or a video for each sample, labelled by its class folder or its name."""
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from feedrate.console import counted
 from feedrate.errors import FeedrateError, quoted
-from feedrate.media import audio, images
+from feedrate.media import audio, images, video
 from feedrate.records.fields import LABEL
 from feedrate.sources.layout import NOT_AN_IMAGE, LayoutBuilder, likely_folder
 from feedrate.sources.listing import Entry
-from feedrate.sources.reading import AUDIO, IMAGE, Blob, Incoming, Part, Reading, Skip
+from feedrate.sources.reading import AUDIO, IMAGE, VIDEO, Blob, Incoming, Part, Reading, Skip, Value
 
 _PREFIX = r"^([^\W_]+)[_.-]"
 
@@ -19,19 +19,30 @@ _PREFIX = r"^([^\W_]+)[_.-]"
 def read(reading: Reading) -> Iterator[Incoming | Skip]:
     if reading.kind == AUDIO:
         return read_folder(reading, "audio file", AUDIO, audio.named_like_audio)
+    if reading.kind == VIDEO:
+        return read_folder(reading, "video", VIDEO, video.named_like_video)
     return read_folder(reading, "image", IMAGE, partial(images.is_image, reading.folder))
 
 
 def read_folder(
-    reading: Reading, noun: str, field: str, is_sample: Callable[[str], bool]
+    reading: Reading,
+    noun: str,
+    field: str,
+    is_sample: Callable[[str], bool],
+    entries: Iterable[Entry] | None = None,
+    value_of: Callable[[str], Value] | None = None,
 ) -> Iterator[Incoming | Skip]:
-    """Each record has its file under `field`. `is_sample` gets a path from the source."""
-    builder, paths, unreadable = LayoutBuilder(field if field in (IMAGE, AUDIO) else ""), [], []
-    for entry in reading.entries():
+    """Each record has its file under `field`. `is_sample` gets a path from the source.
+
+    `entries` take the place of the source's own, and `value_of` gives what a path stands for.
+    """
+    builder = LayoutBuilder(field if field in (IMAGE, AUDIO, VIDEO) else "")
+    paths, unreadable = [], []
+    for entry in reading.entries() if entries is None else entries:
         if entry.is_file:
             if not is_sample(entry.path):
                 builder.add(Entry(entry.path, skip=NOT_AN_IMAGE))
-                yield Skip(entry.path, f"not an {noun}")
+                yield Skip(entry.path, f"not {'a' if field == VIDEO else 'an'} {noun}")
                 continue
             paths.append(entry.path)
         elif entry.bad and not images.named_like_other(entry.path):
@@ -57,7 +68,7 @@ def read_folder(
         split, number = layout.split_and_label(path := likely_folder(entry.path))
         yield Skip(path, entry.skip, True, split, None if pattern else number)
     for path, label in zip(paths, labels, strict=True):
-        file = Blob(Part(os.path.join(reading.folder, path)), field)
+        file = value_of(path) if value_of else Blob(Part(os.path.join(reading.folder, path)), field)
         yield Incoming(path, {field: file, LABEL: label}, layout.split_and_label(path)[0])
 
 

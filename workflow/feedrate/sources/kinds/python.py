@@ -14,13 +14,14 @@ from PIL import Image
 
 from feedrate import limits, usercode
 from feedrate.errors import BadSample, FeedrateError, describe, log_traceback, quoted
-from feedrate.media import audio, images
+from feedrate.media import audio, images, video
 from feedrate.records.fields import LABEL
 from feedrate.sequences import spread
 from feedrate.sources.reading import (
     AUDIO,
     EMPTY,
     IMAGE,
+    VIDEO,
     Blob,
     Incoming,
     Part,
@@ -157,7 +158,7 @@ def _value(name: str, value: Any, where: str) -> Value:
         return Blob(Part(path), role_by_name(path), os.path.splitext(path)[1][1:].lower())
     if isinstance(value, bytes | bytearray | memoryview):
         data = bytes(value)
-        known = {IMAGE: images.media_of, AUDIO: audio.media_of}.get(name)
+        known = {IMAGE: images.media_of, AUDIO: audio.media_of, VIDEO: video.container_of}.get(name)
         return Blob(data, name if known and known(data) else "")
     if isinstance(value, list | tuple):
         return _sequence(name, value, where)

@@ -14,7 +14,7 @@ from feedrate.sources.pairing.known import KNOWN_LAYOUTS
 from feedrate.sources.pairing.partners import Series, series_in, series_of
 from feedrate.sources.pairing.patterns import Pairing, Patterns, compiled
 from feedrate.sources.pairing.roles import IMAGE_WORD, MASK_WORD, Role, role_of
-from feedrate.sources.reading import role_by_name
+from feedrate.sources.reading import IMAGE, VIDEO, role_by_name
 from feedrate.sources.splitting import words_of
 from feedrate.sources.survey import Survey
 
@@ -40,6 +40,7 @@ class Discovery:
 def discover(survey: Survey, main: str) -> Discovery:
     """`main` is the field of the samples."""
     paths = [p for p in survey.paths if not p.endswith("/") and not NO_COMPANION.search(p)]
+    paths = [path for path in paths if (main, role_by_name(path)) != (VIDEO, IMAGE)]  # thumbnails
     discovery, found = _known(paths, main)
     taken = {other for series, _ in found for _, other in series.pairs}
     paths = [path for path in paths if not discovery.is_unused(path) or path in taken]

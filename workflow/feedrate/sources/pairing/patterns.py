@@ -9,7 +9,7 @@ from typing import NamedTuple
 from feedrate.errors import FeedrateError, quoted
 from feedrate.media.images import named_like_image
 from feedrate.records.fields import LABEL, MASK
-from feedrate.sources.reading import AUDIO, IMAGE, role_by_name
+from feedrate.sources.reading import AUDIO, IMAGE, VIDEO, role_by_name
 from feedrate.sources.splitting import SPLIT_WORDS
 
 Patterns = Mapping[str, str]  # by field
@@ -54,7 +54,7 @@ def compiled(pattern: str) -> re.Pattern[str]:
 
 def main_field(patterns: Patterns) -> str:
     """The field whose files are the samples."""
-    return next((name for name in (IMAGE, AUDIO) if name in patterns), next(iter(patterns)))
+    return next((name for name in (IMAGE, AUDIO, VIDEO) if name in patterns), next(iter(patterns)))
 
 
 def _suits(field: str, pattern: str, path: str) -> bool:
@@ -63,7 +63,7 @@ def _suits(field: str, pattern: str, path: str) -> bool:
         return True
     if field == MASK:
         return named_like_image(path) or path.endswith(".npy")
-    return field not in (IMAGE, AUDIO) or role_by_name(path) == field
+    return field not in (IMAGE, AUDIO, VIDEO) or role_by_name(path) == field
 
 
 def _key(match: re.Match[str], names: Sequence[str]) -> str:

@@ -10,11 +10,11 @@ import xxhash
 from feedrate import limits
 from feedrate.durable import checksum
 from feedrate.errors import BadSample, quoted
-from feedrate.media import images
+from feedrate.media import images, video
 from feedrate.records.fields import CLIPS, IMAGE_MEDIA, Field
 from feedrate.records.roles import is_named_mask, may_become_rgb
 from feedrate.sequences import batched, in_order
-from feedrate.sources.reading import IMAGE
+from feedrate.sources.reading import IMAGE, VIDEO
 from feedrate.sources.scan.inventory import STAGING, Inventory, ListedRecord
 from feedrate.sources.scan.known_payloads import GoodPayload, KnownPayloads
 from feedrate.sources.scan.staging import PayloadRef, check_media, read_part
@@ -100,6 +100,9 @@ class PayloadChecker:
         self, field: Field, payload: PayloadRef, record: ListedRecord
     ) -> GoodPayload:
         data, media, rgb_issue = self._read(payload), "npy", None
+        if payload.expect == VIDEO:
+            media, frames = video.check_video(data)
+            return GoodPayload(len(data), checksum(data), media, None, frames)
         if field.kind == "bytes":
             stated = payload.media or (field.media[0] if field.media else "")
             media, issue = check_media(data, payload.expect, stated, payload.dimensions)

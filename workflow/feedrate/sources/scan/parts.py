@@ -32,6 +32,7 @@ class ScanResult:
     left_out: int  # by `limit`
     examples: list[tuple[str, str]]  # the first bad samples, with their reasons
     notes: list[str]
+    video_frames: list[tuple[int, int]]  # each number of frames, with the videos that have it
 
 
 def check_part(
@@ -93,6 +94,7 @@ def join_parts(
         left_out=left_out_count,
         examples=[(as_text(name), reason) for name, reason in first_bad],
         notes=inventory.notes,
+        video_frames=sorted(builder.video_frames.items()),
     )
 
 

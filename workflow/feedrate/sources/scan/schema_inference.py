@@ -9,7 +9,7 @@ from feedrate import limits
 from feedrate.errors import FeedrateError, quoted
 from feedrate.records.fields import LABEL, Field, Kind, Schema
 from feedrate.records.spans import npy_header
-from feedrate.sources.reading import AUDIO, IMAGE, Reading
+from feedrate.sources.reading import AUDIO, IMAGE, VIDEO, Reading
 from feedrate.sources.scan.staging import NO_DTYPE, PayloadRef
 
 _KIND_NAMES = {"bytes": "bytes", "array": "an array", "int": "a number", "float": "a number"}
@@ -106,7 +106,7 @@ class SchemaInference:
             classes, reading.labels_are_names = tuple(sorted({*self._class_names})), True
         if not any(field.payload for field in fields):
             fields = [_as_payload(field, alone=len(fields) == 1) for field in fields]
-        fields.sort(key=lambda field: (field.name != IMAGE, field.name != AUDIO))
+        fields.sort(key=lambda field: (field.name != IMAGE, field.name not in (AUDIO, VIDEO)))
         return Schema(tuple(fields), classes, reading.content)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from feedrate import limits
 from feedrate.errors import BadSample, FeedrateError, quoted
-from feedrate.media import audio, images
+from feedrate.media import audio, images, video
 from feedrate.sources.reading import EMPTY, IMAGE, Blob, Block, Incoming, Part, Value
 from feedrate.sources.scan.external_sort import ITEM_BYTES, VALUE_BYTES
 
@@ -61,7 +61,8 @@ def check_media(data: bytes, expect: str, stated: str, dimensions: Any = None) -
     """The media type, and an image's `rgb_issue`. Raises `BadSample` unless it is as expected."""
     if not expect:
         sound = audio.media_of(data)  # two bytes are too few to tell an MP3 by
-        return stated or images.media_of(data) or (sound != "mp3" and sound) or "bin", ""
+        known = images.media_of(data) or (sound != "mp3" and sound) or video.container_of(data)
+        return stated or known or "bin", ""
     defect, rgb_issue = images.check(data) if expect == IMAGE else (audio.defect(data), "")
     if defect:
         raise BadSample(defect)

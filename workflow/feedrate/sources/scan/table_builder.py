@@ -15,6 +15,7 @@ from feedrate.errors import BadSample, FeedrateError, quoted
 from feedrate.records.fields import CLIPS, LABEL, Field, Schema
 from feedrate.records.spans import npy_header
 from feedrate.records.table import ROW_GROUP, Origin, Row
+from feedrate.sources.reading import VIDEO
 from feedrate.sources.scan.check_payloads import RecordCheck, is_bad
 from feedrate.sources.scan.external_sort import ITEM_BYTES, VALUE_BYTES, Buckets
 from feedrate.sources.scan.holdout import TRAIN, VAL, Holdout, group_key
@@ -31,6 +32,7 @@ class TableBuilder:
 
     def __init__(self, inventory: Inventory, scratch: Path, staging: BinaryIO) -> None:
         self.kept = self.bad = 0
+        self.video_frames: Counter[int] = Counter()  # how many videos have each number of frames
         self.class_counts, self.known = ClassCounts(), KnownPayloads(inventory.known)
         self._inventory, self._staging, self._buckets = inventory, staging, Buckets(scratch)
         self._schema, self._prefix = inventory.schema, inventory.prefix
@@ -64,8 +66,10 @@ class TableBuilder:
             elif isinstance(payload, str):
                 continue
             else:
-                size, digest, media, rgb_issue, _ = payload
-                self.known.note(*payload)
+                size, digest, media, rgb_issue, frames, _ = payload
+                self.known.note(payload)
+                if frames and key == VIDEO:
+                    self.video_frames[frames] += 1
                 values[key] = (value[0].removeprefix(self._prefix), value[1], size, digest, media)
                 self._media[key].add(media)
                 if rgb_issue is not None:

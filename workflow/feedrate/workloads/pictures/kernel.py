@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedrate import native
-from feedrate.media.orientation import Crop
+from feedrate.media.orientation import Crop, Turn
 from feedrate.workloads.blobs import Blobs
 
 # What the kernel did with a picture. `stored` is its crop before EXIF turns it. `turn` makes the
@@ -71,3 +71,14 @@ def make_pictures(
         libjpeg(), files.memory, files.lengths, count, boxes, side, scaled, postpone, plans, out
     )
     return plans, spent_ns / 1e9
+
+
+def resize_crop(pixels: NDArray[np.uint8], turn: Turn, crop: Crop, out: NDArray[np.uint8]) -> None:
+    """Of RGB pixels as they are stored, into a square. The crop is in the upright picture."""
+    height, width, _ = pixels.shape
+    if pixels.strides[1:] != (3, 1) or out.shape != (len(out), len(out), 3):
+        raise ValueError("a picture needs whole rows of RGB, and a square to go into")
+    rows, sizes = ctypes.c_void_p(pixels.ctypes.data), (pixels.strides[0], width, height)
+    how = np.array([*crop, *turn], np.int32)
+    if not native.load("pictures").resize_crop(rows, *sizes, how, len(out), out):
+        raise ValueError(f"{crop} does not lie in a picture of {width} × {height}")

@@ -17,7 +17,7 @@ from feedrate.sources.pairing.discovery import NO_COMPANION, Discovery
 from feedrate.sources.pairing.doubts import refuse_strays
 from feedrate.sources.pairing.lists import CLASS_FILE
 from feedrate.sources.pairing.patterns import IGNORE, Pairing, main_field
-from feedrate.sources.reading import AUDIO, IMAGE, Incoming, Reading, Skip, role_by_name
+from feedrate.sources.reading import AUDIO, IMAGE, VIDEO, Incoming, Reading, Skip, role_by_name
 from feedrate.sources.registry import BY_NAMES
 from feedrate.sources.survey import Survey, survey_of
 
@@ -70,6 +70,8 @@ def _main_field(reading: Reading, survey: Survey) -> str:
     if patterns := reading.options.get("patterns"):
         return main_field(patterns[0])
     counts = Counter(map(role_by_name, survey.paths))
+    if counts[VIDEO] and 2 * counts[VIDEO] >= max(counts[IMAGE], 2 * counts[AUDIO] + 1):
+        return VIDEO
     return AUDIO if counts[AUDIO] > counts[IMAGE] else IMAGE
 
 
@@ -82,7 +84,7 @@ def _check_matched(reading: Reading, pairing: Pairing, discovery: Discovery, mai
                 f"are such as {some(pairing.unmatched or pairing.mains, 3)}."
             )
     if not pairing.mains:
-        raise FeedrateError(f"source {quoted(reading.path)} holds no images and no audio.")
+        raise FeedrateError(f"source {quoted(reading.path)} holds no images, audio or videos.")
     if discovery.sets and not stated:  # the survey may have passed them by
         strays = [path for path in pairing.unmatched if role_by_name(path) == main]
         strays = [path for path in strays if not discovery.is_unused(path)]

@@ -12,10 +12,10 @@ import pyarrow as pa
 from feedrate import limits
 from feedrate.errors import FeedrateError, quoted
 from feedrate.sources.kinds.table.table_file import Cells, EmbeddedFile, Lines, TableFile
-from feedrate.sources.reading import AUDIO, IMAGE
+from feedrate.sources.reading import AUDIO, IMAGE, VIDEO
 
 _types = pa.types
-_MEDIA = {"Image": IMAGE, "Audio": AUDIO}  # by the type of a Hugging Face feature
+_MEDIA = {"Image": IMAGE, "Audio": AUDIO, "Video": VIDEO}  # by the type of a Hugging Face feature
 
 
 class ArrowColumns:

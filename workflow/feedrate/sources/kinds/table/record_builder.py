@@ -11,7 +11,7 @@ import numpy as np
 
 from feedrate.console import counted
 from feedrate.errors import BadSample, FeedrateError, quoted
-from feedrate.media import audio, images, signatures
+from feedrate.media import audio, images, signatures, video
 from feedrate.records.fields import LABEL
 from feedrate.sequences import spread
 from feedrate.sources.cells import majority, normalised
@@ -27,6 +27,7 @@ from feedrate.sources.listing import folder_of
 from feedrate.sources.reading import (
     AUDIO,
     IMAGE,
+    VIDEO,
     Blob,
     Incoming,
     Part,
@@ -53,7 +54,7 @@ class RecordBuilder:
         self, reading: Reading, preview: roles.Preview, row_files: RowFiles, scan: ColumnScan
     ) -> None:
         self._reading, self._row_files, self._scan = reading, row_files, scan
-        # By column of files or bytes: IMAGE, AUDIO or "".
+        # By column of files or bytes: IMAGE, AUDIO, VIDEO or "".
         self._media = {column: _media_of_files(files) for column, files in row_files.files.items()}
         self._media |= {c: _media_of_bytes(preview[c]) for c in roles.embedded(preview)}
         self._main = row_files.main or _main_column(self._media, reading, preview)
@@ -289,11 +290,13 @@ def _media_of_bytes(cells: Sequence[Any]) -> str:
 def _media_by_content(starts: Sequence[bytes]) -> str:
     if majority([*map(images.media_of, starts)]):
         return IMAGE
+    if majority([*map(video.container_of, starts)]):
+        return VIDEO
     return AUDIO if majority([*map(audio.media_of, starts)]) else ""
 
 
 def _main_column(expect: dict[str, str], reading: Reading, preview: roles.Preview) -> str | None:
     """The column of bytes that is the sample."""
     media = [column for column in expect if expect[column]]
-    media.sort(key=lambda column: normalised(column) not in (IMAGE, "img", AUDIO))
+    media.sort(key=lambda column: normalised(column) not in (IMAGE, "img", AUDIO, VIDEO))
     return roles.named_by(reading, "path_column", preview) or next(iter(media), None)
