@@ -79,6 +79,7 @@ class Task:
             self.workload,
             self.custom,
             self.settings,
+            self.samples.subset,
             split=self.dataset.split,
             batch_size=self.batch_size,
             seed=self.seed,

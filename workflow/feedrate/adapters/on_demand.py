@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from feedrate.adapters.contract import Task
-from feedrate.loader.batch import Batch
+from feedrate.loader.batch import INDEX, Batch
 from feedrate.records.fields import LABEL
 from feedrate.stages import READING
 
@@ -28,6 +28,8 @@ class Requests:
         samples = self._task.samples
         columns = zip(samples.fields, self._read(request.start, request.stop), strict=True)
         batch: Batch = {field.name: [*map(_view, column)] for field, column in columns}
+        if self._task.spec.windows:  # their values need not tell them apart
+            batch[INDEX] = torch.arange(request.start, request.stop)
         if (labels := samples.dataset.labels) is not None:
             records = samples.first_records(np.arange(request.start, request.stop))
             batch[LABEL] = torch.from_numpy(labels[records])

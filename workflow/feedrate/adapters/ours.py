@@ -26,6 +26,8 @@ from feedrate.formats import spec_of
 from feedrate.loader.loader import Loader
 from feedrate.loader.read_ahead import Windows, is_large, reads_direct
 from feedrate.loader.samples import Samples
+from feedrate.loader.window_samples import samples_of
+from feedrate.records.windows import ReadOptions
 from feedrate.storage import AT_ONCE
 from feedrate.workloads.blobs import by_clip
 from feedrate.workloads.decoder import Decoder
@@ -40,6 +42,7 @@ class TimedLoader(Loader):
     def __init__(
         self, task: Task, samples: Samples | None = None, decoder: Decoder | None = None
     ) -> None:
+        self._subset = task.samples.subset
         # From S3 the index has to be fetched, which the other libraries do on the clock too.
         dataset = task.dataset.reopened() if task.remote else task.dataset
         schema, custom = dataset.manifest.schema, bool(task.custom)
@@ -64,6 +67,9 @@ class TimedLoader(Loader):
             self._samples, self._windows = samples, Windows()
         self._decoder = decoder or self._decoder
         self._plan.proof, self._plan.with_scalars = task.proof, False
+
+    def _samples_of(self, options: ReadOptions) -> Samples:
+        return samples_of(self.dataset, options, self._subset)
 
     def feed(self) -> Feed:
         return Feed(self, queue=self._plan.ahead * self._plan.group)
@@ -91,7 +97,7 @@ def choices(task: Task) -> dict[str, list[Any]]:
         settings["scaled_decoding"] = [True]
         if task.scales and task.on_gpu and find_spec("torchvision"):
             settings[GPU_DECODING] = [None, 0.0, 0.4, 1.0]
-    if task.remote:
+    if task.remote and not task.spec.windows:
         settings = {REQUESTS: [AT_ONCE, 2 * AT_ONCE, AT_ONCE // 2]} | settings
     if direct := task.cold and reads_direct(task.samples):
         # Where decoding is the limit it gains nothing, and a full shuffle is then better.
@@ -125,6 +131,8 @@ def prepare(task: Task) -> None:
 
 
 def _read_by_index(samples: Samples, start: int, stop: int) -> list[Any]:
+    if samples.dataset.manifest.schema.tiling:
+        return [samples.read(field, np.arange(start, stop), None, True) for field in samples.fields]
     records = [
         samples.dataset[number] for number in samples.records(np.arange(start, stop)).tolist()
     ]
@@ -138,6 +146,8 @@ def _read_by_index(samples: Samples, start: int, stop: int) -> list[Any]:
 def feed(task: Task) -> AbstractContextManager[Feed]:
     if task.on_demand:
         return nullcontext(Feed(Requests(task, partial(_read_by_index, task.samples))))
+    if task.spec.windows and task.settings.get(CACHE):
+        raise Unsupported("it keeps no cache of tiles")
     return nullcontext(TimedLoader(task).feed())
 
 

@@ -1,13 +1,13 @@
 """All that the torch and DALI loaders know of a cell. `loader.py` prints it as code."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from feedrate.adapters.files import LocalFiles, S3Files
 from feedrate.dataset.manifest import Manifest
 from feedrate.records.fields import Field
-from feedrate.records.windows import ReadOptions
+from feedrate.records.windows import ReadOptions, as_sampled
 from feedrate.workloads.recipes import common_fields, input_of, workload_for
 from feedrate.workloads.spec import Input, Workload
 
@@ -23,6 +23,8 @@ class Spec:
     workload: Workload
     reader: Any = None  # from a `Split`, the reader of its format
     decoder: Any = None  # from the workload, a `Decoder`; for DALI, a `Graph`
+    windows: dict[str, Any] | None = None  # of tiled arrays: the arguments of a `WindowGrid`
+    split_class: Any = None  # unless it is `Split`
     files: type[LocalFiles] = LocalFiles
     labelled: bool = False
     scalars: tuple[Input, ...] = ()  # numbers and text, which come from the table
@@ -40,6 +42,7 @@ def base_spec(
     workload: str,
     function: str,
     settings: dict[str, Any],
+    subset: Sequence[int] = (),
     **fields: Any,
 ) -> Spec:
     """A cell's spec, to which an adapter adds the reader and the decoder.
@@ -48,12 +51,15 @@ def base_spec(
     """
     schema, scaled = manifest.schema, settings.get("scaled_decoding", False)
     options = common_fields(schema, options, workload, bool(function))
-    chosen = options.choose([field.name for field in schema.fields])
-    scalars = (f for f in schema.scalars if f.name in chosen and f is not schema.label)
+    sampled = as_sampled(schema, options)
+    chosen = options.choose([field.name for field in sampled.fields])
+    scalars = (f for f in sampled.scalars if f.name in chosen and f is not schema.label)
+    windows = {"window": options.window, "stride": options.stride, "subset": subset}
     return Spec(
         path=str(manifest.folder),
         settings=settings,
         workload=workload_for(schema, options, workload, function, scaled),
+        windows=windows if schema.tiling else None,
         files=S3Files if manifest.remote else LocalFiles,
         labelled=bool(schema.label),
         scalars=tuple(map(input_of, scalars)),

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 from typing import Any, Protocol
 
 from feedrate.adapters.spec import Spec
-from feedrate.adapters.split import Split
+from feedrate.adapters.split import Split, split_of
 from feedrate.errors import unknown
 from feedrate.loader.batch import Batch
 from feedrate.loader.order import Position, Share
@@ -36,7 +36,7 @@ class SpecLoader(Resumable):
     ) -> None:
         if last_batch not in LAST_BATCHES:
             raise ValueError(unknown("last_batch", last_batch, LAST_BATCHES))
-        self.spec, self.dataset, self._folder = spec, Split(spec), spec.path
+        self.spec, self.dataset, self._folder = spec, split_of(spec), spec.path
         super().__init__(len(self.dataset), spec.batch_size, rank, world_size, last_batch)
         self._idle: dict[int, tuple[Share, Engine]] = {}  # by process, as workers stay behind
 
@@ -56,6 +56,7 @@ class SpecLoader(Resumable):
             "dataset": self.dataset.manifest["id"],
             "split": self.dataset.name,
             "frames": spec.workload.frames,
+            **({"windows": repr(spec.windows)} if spec.windows else {}),
             "shuffle": spec.shuffle,
             "seed": spec.seed,
             "last_batch": self._last_batch,
@@ -107,5 +108,5 @@ class SpecLoader(Resumable):
         """The same version of the dataset, at the places to which an update has moved it."""
         if self.dataset is outdated:
             self.close()
-            self.dataset = Split(self.spec, outdated.manifest)
+            self.dataset = split_of(self.spec, outdated.manifest)
         return self.dataset

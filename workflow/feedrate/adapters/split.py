@@ -65,6 +65,9 @@ class Split:
         groups = self.table["group"].to_numpy()
         return window_starts(groups, np.all(present, axis=0), self.frames)
 
+    def first_records(self, samples: Numbers) -> Numbers:
+        return self.starts[samples]
+
     def records_of(self, index: Numbers) -> Numbers:
         """Those of the samples that start at these, one sample after the other."""
         return (index[:, None] + np.arange(self.frames)).ravel() if self.frames else index
@@ -161,3 +164,7 @@ class Split:
                 values = torch.tensor(column.to_numpy())
                 batch[field.name] = values.view(-1, self.frames) if self.frames else values
         return batch
+
+
+def split_of(spec: Spec, manifest: dict[str, Any] | None = None) -> Split:
+    return (spec.split_class or Split)(spec, manifest)

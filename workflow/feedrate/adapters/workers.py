@@ -43,7 +43,7 @@ def shared_memory_shortage(task: Task, queue: int) -> str:
     """Without room, as in a default container, workers would die of a bus error."""
     if not sys.platform.startswith("linux"):
         return ""
-    sample = task.samples.mean_bytes * (6 if task.work.decoded else 1.5)  # as PNGs unpack
+    sample = task.samples.delivered_bytes * (6 if task.work.decoded else 1.5)  # as PNGs unpack
     for op in task.work.ops:
         if isinstance(op, ResizedCrop | Cut):
             sample = 3 * op.size**2 if isinstance(op, ResizedCrop) else 4 * op.length

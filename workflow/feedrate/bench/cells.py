@@ -54,6 +54,11 @@ def enough_samples(cores: int, batch_size: int, sample_bytes: float = 0) -> int:
     return cores * max(min(4096, int(_BYTES_A_CORE / max(sample_bytes, 1))), 32 * batch_size)
 
 
+def enough_windows(cores: int, batch_size: int, tile_bytes: float) -> int:
+    """As `enough_samples`, given the bytes of the whole tiles that a window touches."""
+    return cores * max(min(8192, int(_BYTES_A_CORE / 2 / tile_bytes)), 4 * batch_size)
+
+
 def copy_key(row: Row) -> CopyKey:
     return row["storage"], row["format"], row["variant"]
 

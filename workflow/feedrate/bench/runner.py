@@ -12,7 +12,7 @@ from feedrate.adapters import CPU, OURS, YOURS, mismatch, plugin_of
 from feedrate.adapters.contract import Settings
 from feedrate.bench import entry
 from feedrate.bench.cells import COLD, FAULTS, WARM, Cell, CopyKey
-from feedrate.bench.check.samples import check_ranks
+from feedrate.bench.check.expected import check_ranks
 from feedrate.bench.isolation import LOST, Outcome, start_fork_server
 from feedrate.bench.plan import BenchOptions, swept
 from feedrate.bench.plugin_hosts import isolated

@@ -60,6 +60,8 @@ def _unlisted(manifest: Manifest) -> Iterator[str]:
 
 def _unlisted_bytes(manifest: Manifest) -> int:
     if spec_of(manifest.format).users_shards:
+        if manifest.schema.tiling:
+            raise Unsupported("your own arrays are timed only where they are")
         return sum(file["size"] for file in manifest.layout["files"])
     if not spec_of(manifest.format).file_per_payload:
         return 0

@@ -1,5 +1,6 @@
 """What a fresh process needs in order to build the loader under test."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +9,7 @@ from feedrate.adapters import CPU
 from feedrate.adapters.access import SHUFFLED, slice_of
 from feedrate.adapters.contract import NATIVE, READER, REQUESTS, Adapter, Settings, Task
 from feedrate.adapters.loading import load_adapter
-from feedrate.bench.cells import WARM, enough_samples, measured_split
+from feedrate.bench.cells import WARM, enough_samples, enough_windows, measured_split
 from feedrate.bench.isolation import Outcome, attempt, heartbeat
 from feedrate.bench.scratch_copy import Staged
 from feedrate.dataset.manifest import Manifest
@@ -16,11 +17,19 @@ from feedrate.dataset.reader import Dataset
 from feedrate.errors import Unsupported
 from feedrate.formats import spec_of
 from feedrate.loader.samples import Samples
+from feedrate.loader.window_samples import WindowSamples
+from feedrate.records.spans import NO_FILE
+from feedrate.records.tiling import TILE
 from feedrate.records.windows import ReadOptions
 from feedrate.storage import Location, S3Path
+from feedrate.workloads.recipes import common_fields
+
+_MOST_WINDOWS = 1 << 24  # a trial lists its samples
 
 
 def enough(samples: Samples, cores: int, batch_size: int) -> int:
+    if isinstance(samples, WindowSamples) and len(samples) < samples.grid.total:
+        return len(samples)  # as they were chosen
     return enough_samples(cores, batch_size, samples.mean_bytes)
 
 
@@ -74,20 +83,10 @@ class TrialConfig:
         manifest = Manifest.load(
             self.folder.here() if isinstance(self.folder, Staged) else self.folder
         )
-        records = slice_of(self.access)
-        readers = self.cores * self.world_size
-        wanted = records.stop if records else enough_samples(readers, self.batch_size)
-        if self.is_serial(manifest):
-            readers, wanted = 1, self.batch_size * self.world_size
-        split, shards = choose_sample(manifest, readers, wanted)
         whole = timed and bool(self.source_records)
-        dataset = Dataset(manifest, split, None if whole else shards)
-        samples = Samples.timed(dataset, self.view, self.workload, bool(self.function))
-        fewer = enough(samples, readers, self.batch_size)
-        if fewer < wanted and not (records or whole):
-            smaller = Dataset(manifest, *choose_sample(manifest, readers, fewer))
-            with suppress(Unsupported):  # its videos may all be too short
-                samples = Samples(smaller, samples.view)
+        view = common_fields(manifest.schema, self.view, self.workload, bool(self.function))
+        choose = self._windows if manifest.schema.tiling else self._records
+        samples, records = choose(manifest, view, whole), slice_of(self.access)
         if len(samples) < self.world_size:
             raise Unsupported(f"{self.world_size} ranks cannot share {len(samples)} samples")
         if records and records.stop > len(samples):
@@ -109,6 +108,35 @@ class TrialConfig:
             device=self._claim_device(),
             baseline=self.baseline,
         )
+
+    def _records(self, manifest: Manifest, view: ReadOptions, whole: bool) -> Samples:
+        records, readers = slice_of(self.access), self.cores * self.world_size
+        wanted = records.stop if records else enough_samples(readers, self.batch_size)
+        if self.is_serial(manifest):
+            readers, wanted = 1, self.batch_size * self.world_size
+        split, shards = choose_sample(manifest, readers, wanted)
+        samples = Samples(Dataset(manifest, split, None if whole else shards), view)
+        fewer = enough(samples, readers, self.batch_size)
+        if fewer < wanted and not (records or whole):
+            smaller = Dataset(manifest, *choose_sample(manifest, readers, fewer))
+            with suppress(Unsupported):  # its videos may all be too short
+                samples = Samples(smaller, view)
+        return samples
+
+    def _windows(self, manifest: Manifest, view: ReadOptions, whole: bool) -> Samples:
+        """Where our loader reads tiles whole, they lie far apart, or a batch would share tiles."""
+        every = WindowSamples(Dataset(manifest, measured_split(manifest.splits)), view)
+        grid, readers = every.grid, self.cores * self.world_size
+        cost = every.mean_bytes * grid.read_per_byte(every.names, grid.shifts(self.seed, 0))
+        count = _MOST_WINDOWS if whole else enough_windows(readers, self.batch_size, cost)
+        if records := slice_of(self.access):
+            return WindowSamples(every.dataset, view, (min(records.stop, grid.total), 1))
+        count = min(count, grid.total)
+        apart = whole or (every.dataset.spans[TILE]["file"] == NO_FILE).any()
+        step = grid.total // count if apart else 1
+        while math.gcd(step, grid.total) > 1:  # or it might keep to one column of the grid
+            step -= 1
+        return WindowSamples(every.dataset, view, (count, step))
 
     def _claim_device(self) -> str:
         if self.device == CPU or self.workload == "raw":

@@ -26,6 +26,7 @@ from feedrate.config.values import (
     Count,
     Folder,
     Function,
+    Lengths,
     Real,
     Size,
     Storage,
@@ -44,7 +45,9 @@ from feedrate.formats import default_formats, format_names, spec_of
 from feedrate.formats.variants import (
     COMPRESSIONS,
     DEFAULT,
+    H264,
     IMAGES,
+    KEYFRAME_INTERVAL,
     ORIGINAL,
     STORES,
     Options,
@@ -118,22 +121,30 @@ class VariantConfig(BaseModel):
     compression: Annotated[str, one_of("compression", COMPRESSIONS)] | None = None
     store: Annotated[str, one_of("store", STORES)] | None = None
     images: Annotated[str, one_of("images", IMAGES)] = ORIGINAL
+    videos: Annotated[str, one_of("videos", (H264,))] | None = None
     short_side: Count | None = None
+    keyframe_interval: Count | None = None
+    chunks: Lengths | None = None
 
     @property
     def options(self) -> Options:
         return Options(self.compression, self.chunk_size, self.store)
 
     def refusal(self, format: str) -> str:
-        if spec_of(format).file_per_payload and self.images == ORIGINAL:
-            return f"{format} has variants only with other images"
+        if spec_of(format).file_per_payload and self.images == ORIGINAL and not self.videos:
+            return f"{format} has variants only with other images or videos"
         return spec_of(format).refusal(self.options)
 
     @model_validator(mode="after")
     def _check_options(self) -> "VariantConfig":
-        if self.short_side and self.images == ORIGINAL:
-            raise ValueError("short_side needs images: jpeg, png or pixels")
-        if self.options == Options() and not self.shard_size and self.images == ORIGINAL:
+        recodings = [own for own in (self.images != ORIGINAL, self.videos, self.chunks) if own]
+        if len(recodings) > 1:
+            raise ValueError("give only one of images, videos and chunks")
+        if self.short_side and self.images == ORIGINAL and not self.videos:
+            raise ValueError("short_side needs images: jpeg, png or pixels; or videos: h264")
+        if self.keyframe_interval and not self.videos:
+            raise ValueError("keyframe_interval needs videos: h264")
+        if self.options == Options() and not self.shard_size and not recodings:
             raise ValueError("it needs an option that changes the copy")
         for format in self.formats or ():
             if reason := self.refusal(format):
@@ -237,8 +248,12 @@ class Settings(BaseModel):
                     name=name,
                     shard_size=variant.shard_size or self.shard_size,
                     options=variant.options,
-                    images=variant.images,
+                    images=variant.videos or variant.images,
                     short_side=variant.short_side,
+                    keyframe_interval=(variant.keyframe_interval or KEYFRAME_INTERVAL)
+                    if variant.videos
+                    else None,
+                    chunks=json.dumps(variant.chunks) if variant.chunks else "",
                 )
                 found.append(copy)
         return found

@@ -13,6 +13,7 @@ from feedrate.config.values import (
     Data,
     Folder,
     Function,
+    Lengths,
     Real,
     function,
     one_of,
@@ -47,6 +48,12 @@ def _patterns(value: Any) -> list[dict[str, str]]:
     if not all(isinstance(pattern, str) for own in sets for pattern in own.values()):
         raise ValueError('put each pattern in quotes, as in {image: "{name}.jpg"}')
     return [{str(field): pattern for field, pattern in own.items()} for own in sets]
+
+
+def _dtype(value: Any) -> str:
+    if not re.fullmatch(r"u?int(8|16|32|64)|float(16|32|64)", str(value)):
+        raise ValueError(f"expected a type such as uint16 or float32, but found {quoted(value)}")
+    return str(value)
 
 
 def _texts(value: Any) -> list[str]:
@@ -91,7 +98,9 @@ class Source(BaseModel):
     modalities: Names | None = None
     num_seq: Count | None = None
     seq_len: Count | None = None
-    stride: Count | None = None
+    window: Lengths | None = None
+    stride: Lengths | None = None
+    dtype: Annotated[str, BeforeValidator(_dtype)] | None = None
     jitter: Annotated[str, one_of("jitter", JITTERS)] | None = None
     sample_rate: Count | None = None
     seconds: Annotated[Real, Field(gt=0)] | None = None

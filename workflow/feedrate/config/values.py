@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -128,3 +128,17 @@ Real = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
 Size = Annotated[int | None, BeforeValidator(_size), PlainSerializer(lambda n: n and f"{n}B")]
 Function = Annotated[str, BeforeValidator(function)]
 Transform = Annotated[str, BeforeValidator(_transform)]
+
+
+def _lengths(value: Any) -> Any:
+    def length(own: Any) -> int:
+        if not str(own).isdecimal() or not 0 < int(own) < 2**62:
+            raise ValueError(f"expected whole numbers from 1 up, but found {quoted(own)}")
+        return int(own)
+
+    if isinstance(value, Mapping):
+        return {str(axis): length(own) for axis, own in value.items()}
+    return [*map(length, value)] if isinstance(value, list | tuple) else length(value)
+
+
+Lengths = Annotated[int | list[int] | dict[str, int], BeforeValidator(_lengths)]  # along some axes

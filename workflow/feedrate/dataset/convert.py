@@ -28,7 +28,7 @@ from feedrate.durable import (
     write_json,
 )
 from feedrate.errors import FeedrateError
-from feedrate.formats import spec_of
+from feedrate.formats import spec_for
 from feedrate.formats.spec import WritePlan, WrittenShard
 from feedrate.formats.variants import DEFAULTS, Options
 from feedrate.records.fields import LABEL, Field
@@ -71,7 +71,7 @@ class Conversion:
             work=receipts_folder(work, self.id),
         )
         self._claim = (folder, self._live_id or self.id, saved.get("owner", ""))
-        self._work, self._spec = work, spec_of(saved["format"])
+        self._work, self._spec = work, spec_for(saved["format"], table.schema)
         if self._spec.library:
             import_module(self._spec.library)  # now, so that it does not count as conversion time
 

@@ -12,7 +12,7 @@ from feedrate.dataset.manifest import IDS_ARE_ROWS, Manifest
 from feedrate.dataset.update_plan import changed_share, plan_update
 from feedrate.durable import damage_of, fingerprint, read_json, write_json
 from feedrate.errors import FeedrateError, StorageError, Unsupported, quoted
-from feedrate.formats import spec_of
+from feedrate.formats import spec_for, spec_of
 from feedrate.formats.spec import Kept, WritePlan
 from feedrate.formats.variants import DEFAULTS, Options
 from feedrate.records.filenames import CLAIM, STAGED, TABLE
@@ -86,8 +86,11 @@ def _live_version(request: Request) -> Manifest | None:
 
 
 def _laid_out(request: Request, plan: WritePlan) -> WritePlan:
+    spec = spec_for(plan.format, plan.table.schema)
     try:
-        layout = spec_of(plan.format).choose_layout(plan, request.options)
+        if plan.table.schema.tiling and (spec.plugin or spec.file_per_payload):
+            raise Unsupported(f"{plan.format} holds whole samples, and no tiles of large arrays")
+        layout = spec.choose_layout(plan, request.options)
     except Unsupported as refusal:
         if plan.live:
             raise FeedrateError(
@@ -117,7 +120,7 @@ def _in_place(request: Request, plan: WritePlan, work: Path) -> None:
     """A new dataset, or the repair of the live one."""
     live = plan.live
     dataset_id = live.id if live else fingerprint(IDS_ARE_ROWS, plan.table.id, _stored(plan))
-    receipts, spec = receipts_folder(work, dataset_id), spec_of(plan.format)
+    receipts, spec = receipts_folder(work, dataset_id), spec_for(plan.format, plan.table.schema)
     is_known = receipts.name != _RECEIPTS or _planned_id(work) == dataset_id
     _drop_receipts(work, *([receipts] if is_known else []))
     if not live:
@@ -152,8 +155,9 @@ def _is_whole(live: Manifest, receipts: Path, listed: set[Any], shard: Shard) ->
 def _keeping(
     request: Request, plan: WritePlan, live: Manifest, receipts: Path
 ) -> tuple[WritePlan, Kept]:
-    spec, table, listed = spec_of(plan.format), plan.table, {*live.files}
-    if (blocks := spec.row_blocks(live, table)) is not None:
+    spec, table, listed = spec_for(plan.format, plan.table.schema), plan.table, {*live.files}
+    is_tiled = table.schema.tiling or live.schema.tiling  # tiles move as their arrays grow
+    if not is_tiled and (blocks := spec.row_blocks(live, table)) is not None:
         is_whole = partial(_is_whole, live, receipts, listed)
         shards, kept = plan_update(live, table, request.shard_size, blocks, is_whole)
         if kept and spec.extend_layout:
@@ -168,7 +172,7 @@ def _keeping(
 
 
 def _update(request: Request, plan: WritePlan, work: Path, live: Manifest) -> None:
-    folder, spec, before = request.folder, spec_of(plan.format), _receipts_of_live(work, live)
+    folder, spec, before = request.folder, spec_for(plan.format, plan.table.schema), _receipts_of_live(work, live)
     write_json(work / FINISHED, live.to_json(), indent=None)
     plan, kept = _keeping(request, plan, live, before)
     names = [old.name for old in kept.values()]

@@ -18,7 +18,7 @@ from feedrate.dataset.manifest import Manifest
 from feedrate.dataset.range_reads import RangeReads
 from feedrate.durable import damage_of
 from feedrate.errors import FeedrateError, StorageError, describe, quoted
-from feedrate.formats import spec_of
+from feedrate.formats import spec_for, spec_of
 from feedrate.formats.spec import WrongLength
 from feedrate.records.fields import Field
 from feedrate.records.filenames import (
@@ -42,7 +42,7 @@ from feedrate.records.spans import (
     load_array,
 )
 from feedrate.records.table import Row, Table
-from feedrate.sequences import in_order
+from feedrate.sequences import for_each, in_order
 from feedrate.stages import REQUESTING
 from feedrate.storage import AT_ONCE, S3Path, concurrency, locate, reach
 
@@ -111,7 +111,7 @@ class Dataset:
             paths = _relocated(*paths, manifest)
         remote = isinstance(root, S3Path)
         self.files: SpanFiles = (SpanObjects if remote else SpanFiles)(root, *paths)  # type: ignore[arg-type]
-        self._fetcher = spec_of(manifest.format).fetcher(manifest, self.split)
+        self._fetcher = spec_for(manifest.format, manifest.schema).fetcher(manifest, self.split)
 
     def repeated_if_updated(self, read: Callable[[], T], loading: bool = False) -> T:
         """Reads again if an update has moved this version's files meanwhile."""
@@ -287,15 +287,18 @@ class Dataset:
         spans["offset"] += starts
         spans["length"] = lengths
 
+        def read_one(n: int) -> None:
+            (file, offset, length), place = spans[n].item(), places[n]
+            try:
+                self.files.read_into(file, offset, target.data[place : place + length])
+            except StorageError:
+                raise
+            except (OSError, FeedrateError) as error:
+                raise self._failure(int(indices[n]), describe(error)) from None
+
         def read() -> None:
-            for n in range(self.files.read_many(spans, places, target, False), len(spans)):
-                (file, offset, length), place = spans[n].item(), places[n]
-                try:
-                    self.files.read_into(file, offset, target.data[place : place + length])
-                except StorageError:
-                    raise
-                except (OSError, FeedrateError) as error:
-                    raise self._failure(int(indices[n]), describe(error)) from None
+            rest = range(self.files.read_many(spans, places, target, False), len(spans))
+            for_each(read_one, rest, concurrency(self.manifest.folder))
 
         self.repeated_if_updated(read)
 

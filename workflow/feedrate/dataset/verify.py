@@ -13,7 +13,7 @@ from feedrate.dataset.manifest import Manifest
 from feedrate.dataset.reader import Dataset
 from feedrate.durable import StoredFile, damage_of
 from feedrate.errors import FeedrateError, StorageError, describe, quoted
-from feedrate.formats import spec_of
+from feedrate.formats import spec_for
 from feedrate.records.fields import LABEL, Field
 from feedrate.records.filenames import LABELS, checksums_name, spans_name
 from feedrate.records.shards import Shard, part_of
@@ -75,7 +75,7 @@ def _in_shard(dataset: Dataset, shard: Shard) -> list[str]:
 
 
 def _where(manifest: Manifest, shard: Shard) -> str:
-    path_of = spec_of(manifest.format).shard_path
+    path_of = spec_for(manifest.format, manifest.schema).shard_path
     return quoted(path_of(manifest, shard) if path_of else manifest.folder / shard.name)
 
 
@@ -88,7 +88,7 @@ def _same(expected: Any, found: Any) -> bool:
 def _by_parsing(dataset: Dataset, shard: Shard) -> Iterator[str]:
     """As the format's own tools see the shard."""
     manifest = dataset.manifest
-    if not (read_shard := spec_of(manifest.format).read_shard):
+    if not (read_shard := spec_for(manifest.format, manifest.schema).read_shard):
         return
     where, records = _where(manifest, shard), read_shard(manifest, shard)
     for row, record in zip_longest(dataset.table.rows(shard.start, shard.stop), records):

@@ -7,6 +7,7 @@ from feedrate.plugins import registry
 
 if TYPE_CHECKING:
     from feedrate.formats.spec import FormatSpec
+    from feedrate.records.fields import Schema
 
 _BUILT_IN = ("files", "tar", "tfrecord", "recordio", "zarr", "tiledb", "memmap", "existing")
 
@@ -31,3 +32,9 @@ def spec_of(name: str) -> "FormatSpec":
     from feedrate.formats.plugin.writing import plugin_spec
 
     return plugin_spec(registry.plugin(name))
+
+
+def spec_for(name: str, schema: "Schema") -> "FormatSpec":
+    """With the functions that write and read such records."""
+    spec = spec_of(name)
+    return spec.for_tiles(spec) if schema.tiling else spec

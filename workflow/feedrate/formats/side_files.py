@@ -14,7 +14,7 @@ from pathlib import Path
 from feedrate.durable import Buffer, storing
 from feedrate.formats.info import DatasetInfo
 from feedrate.formats.spec import Fetcher, WritePlan, WrittenShard
-from feedrate.records.fields import AUDIO_MEDIA, DETECTION, IMAGE_MEDIA, Field
+from feedrate.records.fields import AUDIO_MEDIA, DETECTION, IMAGE_MEDIA, VIDEO_MEDIA, Field
 from feedrate.records.shards import Shard
 from feedrate.records.spans import ABSENT, NO_FILE, Integers, Spans
 from feedrate.records.table import STAGED, Table

@@ -162,6 +162,9 @@ class FormatSpec:
         Fetcher  # which serves if every payload has a span
     )
 
+    # Gives the spec for the tiles of large arrays, where the format has arrays of its own.
+    for_tiles: Callable[["FormatSpec"], "FormatSpec"] = lambda spec: spec
+
     # When a run includes it.
     default: bool = False  # converted unless the config names the formats
     baseline: bool = False  # what the others are compared with

@@ -1,11 +1,14 @@
 """A variant is another copy in the same format, laid out or encoded in another way."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
+
+from feedrate.durable import fingerprint
 
 DEFAULT = "default"
 ORIGINAL = "original"
 IMAGES = (ORIGINAL, "jpeg", "png", "pixels")
+H264, KEYFRAME_INTERVAL = "h264", 16  # in place of images, for videos
 LOSSLESS = (ORIGINAL, "png", "pixels")  # every workload that decodes sees the same picture
 COMPRESSIONS = ("gzip", "lz4", "zstd")
 STORES = ("directory", "sharded", "zip")
@@ -35,6 +38,8 @@ class Variant:
     options: Options = DEFAULTS
     images: str = ORIGINAL
     short_side: int | None = None
+    keyframe_interval: int | None = None
+    chunks: str = ""  # for tiled arrays, as JSON
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> "Variant":
@@ -47,4 +52,17 @@ class Variant:
     @property
     def encoding(self) -> str:
         """How its images are stored, such as "jpeg-256"."""
-        return f"{self.images}-{self.short_side}" if self.short_side else self.images
+        interval = self.keyframe_interval and f"key{self.keyframe_interval}"
+        return "-".join(str(part) for part in (self.images, self.short_side, interval) if part)
+
+    @property
+    def recoding(self) -> str:
+        """Names the table that it is made from, or is empty if that is the scan's."""
+        if self.chunks:
+            return f"chunks-{fingerprint(self.chunks)}"
+        return "" if self.images == ORIGINAL else self.encoding
+
+    def to_json(self) -> dict[str, Any]:
+        """Without the later options where they are not set, so that they rename no copy."""
+        later = ("keyframe_interval", "chunks")
+        return {key: value for key, value in asdict(self).items() if value or key not in later}

@@ -3,7 +3,8 @@
 import os
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
@@ -11,9 +12,9 @@ from typing import Any
 
 from feedrate import machine, usercode
 from feedrate.dataset.reader import Dataset
-from feedrate.errors import quoted, unknown
-from feedrate.records.fields import AUDIO_MEDIA, CLIPS, IMAGE_MEDIA, VIDEO_MEDIA, Schema
-from feedrate.records.windows import JITTERS, LARGEST_SIZE, ReadOptions, check_frame_stride
+from feedrate.errors import FeedrateError, quoted, unknown
+from feedrate.records.fields import AUDIO_MEDIA, CLIPS, IMAGE_MEDIA, TILES, VIDEO_MEDIA, Schema
+from feedrate.records.windows import JITTERS, LARGEST_SIZE, ReadOptions, as_sampled, check_frame_stride
 from feedrate.workloads import WORKLOADS, geometry
 from feedrate.workloads.recipes import takes_size
 from feedrate.workloads.transforms.given import transform_object
@@ -50,6 +51,20 @@ def for_split(split: str | None, workload: Any, shuffle: bool | None) -> tuple[s
 
 def _refuse(dataset: Dataset, name: str, needs: str) -> None:
     raise ValueError(f"{name} is for {needs}, and {quoted(dataset.manifest.folder)} holds none")
+
+
+@contextmanager
+def about_dataset(dataset: Dataset) -> Iterator[None]:
+    try:
+        yield
+    except FeedrateError as error:
+        folder = quoted(dataset.manifest.folder)
+        raise FeedrateError(f"{folder}: {str(error).rstrip('.')}.") from None
+
+
+def refuse_for_windows(dataset: Dataset, **given: Any) -> None:
+    for name in filter(given.get, given) if dataset.manifest.schema.tiling else ():
+        raise ValueError(f"{name} is for whole records, and not for windows of arrays")
 
 
 def cache_options(dataset: Dataset, folder: Any, size: Any) -> tuple[Path, int | None] | None:
@@ -94,7 +109,8 @@ def read_options(dataset: Dataset, workload: str, custom: bool, **given: Any) ->
     for needs, present, names in (
         ("video clips", schema.content == CLIPS or has_videos, ("seq_len",)),
         ("clips with a record for each frame", schema.content == CLIPS, ("num_seq", "jitter")),
-        ("video files", has_videos, ("stride",)),
+        ("large arrays", schema.content == TILES, ("window",)),
+        ("video files or large arrays", has_videos or schema.content == TILES, ("stride",)),
         ("audio", _holds(schema, AUDIO_MEDIA), ("sample_rate", "seconds")),
     ):
         for name in names:
@@ -102,6 +118,8 @@ def read_options(dataset: Dataset, workload: str, custom: bool, **given: Any) ->
                 _refuse(dataset, name, needs)
     if has_videos and "stride" in changed:
         check_frame_stride(options.stride)
+    with about_dataset(dataset):
+        schema = as_sampled(schema, options)
     if "size" in changed:
         check_size(schema, options, workload, custom)
     if custom:

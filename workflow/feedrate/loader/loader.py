@@ -12,10 +12,11 @@ import torch
 from feedrate import usercode
 from feedrate.dataset import reader
 from feedrate.dataset.disk_cache import open_caches
-from feedrate.errors import FeedrateError, quoted, unknown
+from feedrate.errors import quoted, unknown
 from feedrate.loader import arguments, gpu, transfer
 from feedrate.loader.batch import Batch
 from feedrate.loader.batch_groups import group_size
+from feedrate.loader.computed_order import ComputedOrder
 from feedrate.loader.order import (
     LAST_BATCH,
     Position,
@@ -35,6 +36,7 @@ from feedrate.loader.read_ahead import Windows, exceeds_memory, is_large
 from feedrate.loader.samples import Indices, Samples
 from feedrate.loader.selection import Selection
 from feedrate.loader.state import Resumable
+from feedrate.loader.window_samples import WindowSamples, samples_of
 from feedrate.records.windows import ReadOptions
 from feedrate.storage import AT_ONCE
 from feedrate.workloads.backends import native_decoder
@@ -61,14 +63,6 @@ def _function_in(workload: Any) -> Callable[..., Any] | None:
     if callable(workload):
         return workload
     return usercode.load(workload) if workload and usercode.is_named_like_one(workload) else None
-
-
-def _samples_of(dataset: reader.Dataset, options: ReadOptions) -> Samples:
-    try:
-        return Samples(dataset, options)
-    except FeedrateError as error:
-        folder = quoted(dataset.manifest.folder)
-        raise FeedrateError(f"{folder}: {str(error).rstrip('.')}.") from None
 
 
 class Loader(Resumable):
@@ -106,6 +100,7 @@ class Loader(Resumable):
         modalities: str | Sequence[str] | None = None,
         num_seq: int = ReadOptions.num_seq,
         seq_len: int | None = None,
+        window: Any = None,
         stride: Any = None,
         jitter: str = ReadOptions.jitter,
         sample_rate: int = ReadOptions.sample_rate,
@@ -133,6 +128,7 @@ class Loader(Resumable):
             modalities=modalities,
             num_seq=num_seq,
             seq_len=seq_len,
+            window=window,
             stride=stride,
             jitter=jitter,
             sample_rate=sample_rate,
@@ -145,7 +141,11 @@ class Loader(Resumable):
         )
         if gpu_decoding and transform not in (None, CROP):
             raise ValueError(f"gpu_decoding is only for the recipe {CROP}")
-        self._samples = _samples_of(self.dataset, options)
+        arguments.refuse_for_windows(
+            self.dataset, shuffle_buffer=shuffle_buffer, direct=direct, cache=cache
+        )
+        with arguments.about_dataset(self.dataset):
+            self._samples = self._samples_of(options)
         self._options, self._size_is_set = options, False
         work = workload_for(self.dataset.manifest.schema, options, name, function, scaled_decoding)
         self._decoder = native_decoder(work)
@@ -164,6 +164,9 @@ class Loader(Resumable):
         )
         self._planned: tuple[Any, PassPlan] | None = None  # with what it was planned for
         self._next_pass: Pass | None = None  # with the next epoch's first batches under way
+
+    def _samples_of(self, options: ReadOptions) -> Samples:
+        return samples_of(self.dataset, options)
 
     def _choose_windows(self, buffer: int | None) -> Windows:
         """Whether they pass the page cache by has no bearing on the order."""
@@ -214,9 +217,10 @@ class Loader(Resumable):
             first_step = "decode" if workload.decoded else "read"
             return f"Native: {', '.join([first_step, *map(name_of, workload.ops)])}."
         chosen = self._selection.indices
-        records = (np.arange(len(samples)) if chosen is None else chosen)[:TIMED_SAMPLES]
+        records = np.arange(min(len(samples), TIMED_SAMPLES)) if chosen is None else chosen
+        records = records[:TIMED_SAMPLES]
         columns = [samples.read(field, records, None, self._verify) for field in samples.fields]
-        with naming(self.dataset, workload, records):
+        with naming(samples, workload, records):
             return explanation(workload, columns)
 
     def _follow_transform(self) -> None:
@@ -237,6 +241,7 @@ class Loader(Resumable):
             "shuffle_buffer": self._windows.shuffle_buffer,
             "chunks": self._windows.chunks,
             **self._selection.marks,
+            **self._samples.marks,
         }
 
     def state_dict(self) -> dict[str, Any]:
@@ -338,14 +343,18 @@ class Loader(Resumable):
             caches=open_caches(self.dataset, self._samples.fields, *self._cache)
             if self._cache
             else {},
+            shifts=self._decoder.workload.shifts_windows(self._shuffle),
             repeating=share if self._selection.repeats else None,
         )
 
     def _orders(
         self, shares: Sequence[Share], at: Position, members: Indices | None
-    ) -> Iterator[Indices]:
+    ) -> Iterator[Indices | ComputedOrder]:
         """Each rank's, when they share these `members`."""
         seed, samples = stretch_seed(self._seed, len(at.earlier)), shares[0].samples
+        if isinstance(self._samples, WindowSamples):
+            yield from (ComputedOrder(own, self._shuffle, seed, at, members) for own in shares)
+            return
         if window := self._windows.shuffle_buffer:
             runs = runs_among(self._windows.run, members)
         else:
@@ -377,13 +386,13 @@ class Loader(Resumable):
         return members
 
     def _begin(self, share: Share, start: Position, threads: Threads) -> Pass:
-        rest, order = rest_after(start.earlier, share), np.empty(0, np.int64)
+        rest = rest_after(start.earlier, share)
+        order: Indices | ComputedOrder = np.empty(0, np.int64)
         if rest.samples:
             (order,) = self._orders([rest], start, self._members(share, start))
         unpadded = replace(rest, last_batch="partial")
-        bounds = (unpadded if start.partial else rest).bounds()
         own = unpadded.count if share.last_batch == "pad" else None
-        return Pass(self._plan, threads, order, bounds, start, own)
+        return Pass(self._plan, threads, order, unpadded if start.partial else rest, start, own)
 
     def _prefetched_or_begun(self, share: Share, start: Position) -> Pass:
         begun, self._next_pass = self._next_pass, None

@@ -134,15 +134,16 @@ class Share:
         is_half = step == self.steps - 1 and self._needs_evening and self.can_be_even
         return step * self.batch_size - (self.batch_size // 2 if is_half else 0)
 
-    def bounds(self) -> NDArray[np.int64]:
-        """Where each batch starts, and where the last ends.
+    def bounds(self, first: int = 0, most: int = sys.maxsize) -> NDArray[np.int64]:
+        """Where each batch starts, and where the last ends: of at `most` so many, from `first` on.
 
         Where a rank would be a step short, every rank cuts its last full batch in half.
         """
-        starts = np.arange(self.steps) * self.batch_size
-        if self._needs_evening and self.can_be_even:
-            starts[-1] -= self.batch_size // 2
-        return np.append(starts, self.count)
+        stop = min(first + most, self.steps)
+        bounds = np.arange(first, stop + 1) * self.batch_size
+        if len(bounds) > 1:
+            bounds[-2:] = self.start_of(stop - 1), self.start_of(stop)
+        return bounds
 
 
 def shares_during(stretch: Stretch, share: Share) -> list[tuple[Share, slice]]:

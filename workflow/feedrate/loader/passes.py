@@ -14,11 +14,11 @@ import numpy as np
 import torch
 
 from feedrate.dataset.disk_cache import FieldCache
-from feedrate.dataset.reader import Dataset
 from feedrate.errors import FeedrateError, quoted
 from feedrate.loader.batch import CHOSEN, INDEX, PADDING, STORED, STORED_LABELS, Batch
 from feedrate.loader.batch_groups import BatchGroup
 from feedrate.loader.buffers import BufferPool
+from feedrate.loader.computed_order import ComputedOrder
 from feedrate.loader.order import Position, Share
 from feedrate.loader.payload_file import PayloadFile
 from feedrate.loader.processes import Processes
@@ -51,6 +51,7 @@ class PassPlan:
     windows: Windows
     transfer: Transfer | None
     caches: dict[Field, FieldCache]
+    shifts: bool = False  # the grid of windows, in each epoch
     repeating: Share | None = None  # this rank's, if a sample may come several times in an epoch
     proof: bool = False  # the delivery check's extra outputs
     with_scalars: bool = True
@@ -95,20 +96,21 @@ class _Pending(NamedTuple):
 
 
 class Pass:
-    """`bounds` has the place in `order` where each batch starts, and where the last ends."""
+    """`share` cuts the `order` into batches."""
 
     def __init__(
         self,
         plan: PassPlan,
         threads: Threads,
-        order: Indices,
-        bounds: Indices,
+        order: Indices | ComputedOrder,
+        share: Share,
         start: Position,
         unpadded: int | None,
     ) -> None:
         self._unpadded = unpadded  # the rank's own samples, where its last batches are padded
         self.plan, self.threads, self._order, self.start = plan, threads, order, start
-        self._bounds = bounds[start.batches :]  # of those that are not begun
+        self._share, self._step, self._steps = share, start.batches, share.steps  # the next to begin
+        self._samples = plan.samples.in_epoch(plan.seed, start.epoch) if plan.shifts else plan.samples
         self.process = os.getpid()  # threads do not follow a fork
         self.pending: deque[_Pending] = deque()
         self._ahead, self._processes = None, None
@@ -120,14 +122,14 @@ class Pass:
         if plan.windows.size:
             take = plan.window_buffers.take
             self._ahead = ReadAhead(
-                plan.samples, order, plan.windows, take, plan.verify, plan.caches
+                plan.samples, order[:], plan.windows, take, plan.verify, plan.caches
             )
 
     def fill(self, count: int) -> None:
         """Have that many batches under way, if there are as many left."""
-        while len(self.pending) < count and len(self._bounds) > 1:
-            first, *ends = self._bounds[: self.plan.group + 1].tolist()
-            self._bounds = self._bounds[len(ends) :]
+        while len(self.pending) < count and self._step < self._steps:
+            first, *ends = self._share.bounds(self._step, self.plan.group).tolist()
+            self._step += len(ends)
             with COLLATING:
                 whole = self._begin(self._order[first : ends[-1]], first)
             if len(ends) == 1:
@@ -229,7 +231,10 @@ class Pass:
         if plan.decoder.reads_parts and field.name == decoded[0].name:
             return plan.samples.read_or_open(field, records, plan.verify)
         take = None if decoded else plan.buffers[field].take
-        return plan.samples.read(field, records, take, plan.verify)
+        column = self._samples.read(field, records, take, plan.verify)
+        if plan.decoder.workload.raw:
+            _ = column.memory  # by this thread, if reading was deferred
+        return column
 
     def _columns(self, reads: list[Read]) -> list[Sequence[Any]]:
         with READING:
@@ -255,7 +260,7 @@ class Pass:
             batch[STORED][start:stop] = zip(*stored, strict=True)
         if plan.decoder.workload.function:
             columns.append([*map(plan.samples.about, records[start:stop].tolist())])
-        with naming(plan.samples.dataset, plan.decoder.workload, records), COLLATING:
+        with naming(plan.samples, plan.decoder.workload, records), COLLATING:
             chosen = plan.decoder.run(columns, start, rng, out, self._processes)
         if plan.proof:
             batch[CHOSEN][start:stop] = chosen
@@ -266,17 +271,17 @@ class Pass:
         """For a picture that nvJPEG refused. Its boxes have been moved."""
         workload = self.plan.decoder.workload
         alone = PillowPictures(replace(workload, inputs=workload.decoded[:1]))
-        with naming(self.plan.samples.dataset, workload, records):
+        with naming(self.plan.samples, workload, records):
             alone.run([[data]], position, rng, out)
 
 
 @contextmanager
-def naming(dataset: Dataset, workload: Workload, records: Indices) -> Iterator[None]:
+def naming(samples: Samples, workload: Workload, records: Indices) -> Iterator[None]:
     """Gives a failure on one of these records its name."""
     try:
         yield
     except Undecodable as error:
-        name, what = quoted(dataset.name(int(records[error.position]))), "cannot decode"
+        name, what = quoted(samples.name_of(int(records[error.position]))), "cannot decode"
         if workload.function or workload.views:
             what = f"the {'transform' if workload.views else 'workload'} failed on"
         raise FeedrateError(f"{what} {name}: {error}") from error.__cause__

@@ -62,7 +62,8 @@ def _whole_chunks(starts: Indices, count: int, run: int, window: int) -> Indices
 def reads_direct(samples: Samples) -> bool:
     """Whether it can: from shards on a disk, whose payloads lie there as they are."""
     manifest = samples.dataset.manifest
-    return spec_of(manifest.format).direct_reads and not (manifest.remote or manifest.compressed)
+    is_other = manifest.remote or manifest.compressed or manifest.schema.tiling
+    return spec_of(manifest.format).direct_reads and not is_other
 
 
 def is_large(samples: Samples, count: int) -> bool:
@@ -105,6 +106,8 @@ class Windows:
         direct: bool = False,
         large: bool = False,
     ) -> "Windows":
+        if samples.dataset.manifest.schema.tiling:  # a sample is no record, but parts of several
+            return cls()
         remote, direct = samples.dataset.manifest.remote, direct and reads_direct(samples)
         chunks = None if shuffle and buffer == 0 else _chunk_starts(samples)
         wanted = direct or (shuffle and (large if buffer is None else buffer))

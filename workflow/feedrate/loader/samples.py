@@ -13,12 +13,13 @@ from feedrate.loader.payload_file import whole_or_as_files
 from feedrate.records.fields import CLIPS, Field
 from feedrate.records.windows import ReadOptions, window_starts
 from feedrate.workloads.blobs import Blobs
-from feedrate.workloads.recipes import common_fields
 
 Indices = NDArray[np.int64]
 
 
 class Samples:
+    subset: Sequence[int] = ()  # see `WindowGrid`
+
     def __init__(self, dataset: Dataset, view: ReadOptions) -> None:
         self.dataset, self.view, schema = dataset, view, dataset.manifest.schema
         chosen = view.choose([field.name for field in schema.fields])
@@ -38,10 +39,6 @@ class Samples:
                     f"{', '.join(f.name for f in self.fields)}. Lower seq_len, or set modalities"
                 )
 
-    @classmethod
-    def timed(cls, dataset: Dataset, view: ReadOptions, workload: str, custom: bool) -> "Samples":
-        return cls(dataset, common_fields(dataset.manifest.schema, view, workload, custom))
-
     def __len__(self) -> int:
         return len(self.dataset if self.starts is None else self.starts)
 
@@ -54,6 +51,22 @@ class Samples:
             return indices
         return (self.starts[indices, None] + np.arange(self.frames)).reshape(-1)
 
+    def stored(self, indices: Indices) -> Indices:
+        """The dataset's records that these samples are made of, each once."""
+        return np.unique(self.records(indices))
+
+    def in_epoch(self, seed: int, epoch: int) -> "Samples":
+        """For training, where the samples differ from epoch to epoch."""
+        return self
+
+    @property
+    def marks(self) -> dict[str, Any]:
+        """For a saved state: what else tells these samples from others of the same dataset."""
+        return {}
+
+    def name_of(self, record: int) -> str:
+        return self.dataset.name(record)
+
     def bytes_of(self, records: Indices) -> int:
         lengths = (self.dataset.spans[field.name]["length"][records] for field in self.fields)
         return sum(int(np.maximum(own, 0).sum()) for own in lengths)
@@ -63,6 +76,11 @@ class Samples:
         """The first samples do for a mean, as the stored order is a shuffle."""
         first = np.arange(min(len(self), 1 << 16))
         return max(1, self.bytes_of(self.records(first)) // len(first))
+
+    @property
+    def delivered_bytes(self) -> int:
+        """Of a sample that is not decoded."""
+        return self.mean_bytes
 
     def read(
         self, field: Field, records: Indices, take: Callable[[int], Any] | None, verify: bool

@@ -18,7 +18,7 @@ _NAME_PATTERNS = {
     "tfrecord": r"\.(tfrecords?|tfrec|record)(-\d+(-of-\d+)?)?",
     "recordio": r"\.rec",
     "arrays": r"\.(npy|npz|h5|hdf5|hdf|idx\d)|idx\d-ubyte|/"
-    r"|^(data_batch_\d|test_batch)(\.bin)?|^(train|test)\.bin",
+    r"|^(data_batch_\d|test_batch)(\.bin)?|^(train|val|test)\.bin",
     "table": r"\.(parquet|arrow|feather|csv|tsv|jsonl|ndjson|lst|txt)|\.json(?=\.(gz|zst))",
 }
 _MAGIC_BYTES = {

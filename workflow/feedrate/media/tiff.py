@@ -55,7 +55,7 @@ def read_array(path: Path) -> Any:
     try:
         with first_series(path) as series:
             limits.check_sample(math.prod(series.shape) * series.dtype.itemsize)
-            _check_whole(series, path.stat().st_size)
+            check_whole(series, path.stat().st_size)
             return series.asarray(maxworkers=1)
     except BadSample:
         raise
@@ -63,7 +63,7 @@ def read_array(path: Path) -> Any:
         raise BadSample(f"is a broken TIFF: {describe(error)[:200]}") from None
 
 
-def _check_whole(series: Any, size: int) -> None:
+def check_whole(series: Any, size: int) -> None:
     """tifffile would fill what is missing with zeros."""
     for page in series.pages:
         if page is None or any(

@@ -1,5 +1,6 @@
 """The steps from the table to a verified dataset. Each gives its receipt's content."""
 
+import json
 import os
 import time
 from collections import defaultdict
@@ -65,7 +66,7 @@ def existing_table(
 
     work = job.outdir.listing / "existing"
     if kind not in SHARD_KINDS:
-        raise Unsupported(f"the source is {KINDS[kind].description}, and not shards")
+        raise Unsupported(f"the source is {KINDS[kind].description}, and neither shards nor windows")
     if isinstance(path := locate(job.source.path), S3Path) or is_zip(path):
         raise Unsupported("shards are timed as they stand only on a disk, and outside a zip file")
     if job.source.options.get("val_fraction"):
@@ -88,14 +89,18 @@ def existing_table(
 
 def recode(job: RecodeParams) -> Receipt:
     from feedrate.sources.recode import recode as recode_table
+    from feedrate.sources.retile import retile
 
-    images, _, side = job.encoding.partition("-")
-    staging, start = job.outdir.recoded(job.encoding), time.perf_counter()
-    short_side, used = int(side) if side else None, time.process_time()
-    table = recode_table(
-        scanned_table(job), images, short_side, staging, staging / TABLE, job.threads
-    )
-    say(f"{job.encoding}: {counted(len(table), 'image')} encoded, {console.size(table.bytes)}")
+    variant, start, used = job.variant, time.perf_counter(), time.process_time()
+    staging, table = job.outdir.recoded(variant.recoding), scanned_table(job)
+    if variant.chunks:
+        table = retile(table, json.loads(variant.chunks), staging, staging / TABLE)
+        say(f"chunks of {variant.chunks}: {counted(len(table), 'tile')}, {console.size(table.bytes)}")
+    else:
+        how = (variant.images, variant.short_side, staging, staging / TABLE, job.threads)
+        table = recode_table(table, *how, keyframe_interval=variant.keyframe_interval)
+        count = counted(len(table), "video" if variant.keyframe_interval else "image")
+        say(f"{variant.encoding}: {count} encoded, {console.size(table.bytes)}")
     # As the other costs are summed over their parts, this is over its threads.
     return {"seconds": max(time.perf_counter() - start, time.process_time() - used)}
 
@@ -122,8 +127,10 @@ class _Copies:
     def _table(self, copy: CopyParams) -> Table:
         job = self._job
         if spec_of(copy.variant.format).users_shards:
-            return existing_table(job, read_json(Path(job.scan)).get("kind", FOLDER))
-        if (encoding := copy.variant.encoding) not in self._tables:
+            kind = read_json(Path(job.scan)).get("kind", FOLDER)
+            if kind != "arrays" or "window" not in job.source.options:
+                return existing_table(job, kind)
+        if (encoding := copy.variant.recoding) not in self._tables:
             staging = job.outdir.recoded(encoding)
             table = Table(staging / TABLE, staging) if copy.recoded else scanned_table(job)
             self._tables[encoding] = table
@@ -159,17 +166,17 @@ class _Copies:
             Path(copy.receipt).unlink(missing_ok=True)
         for copy in self._remaining:
             variant, work = copy.variant, job.outdir.conversions / copy.name
-            # Each of the user's files is one shard.
-            size = 1 if spec_of(variant.format).users_shards else variant.shard_size
             with self._attempt(copy, may_fail=False):
-                folder = locate(copy.folder)
+                folder, table = locate(copy.folder), self._table(copy)
+                # Each of the user's files is one shard.
+                by_file = spec_of(variant.format).users_shards and not table.schema.tiling
                 earlier = identity_in(job.outdir.provenance(claimed_id(folder) or ""))
                 made = Conversion.prepare(
-                    table=self._table(copy),
+                    table=table,
                     name=variant.format,
                     folder=folder,
                     work=work,
-                    shard_size=size,
+                    shard_size=1 if by_file else variant.shard_size,
                     options=variant.options,
                     owner=owner,
                     provenance=scanned["published"],
@@ -181,7 +188,7 @@ class _Copies:
         job, together = self._job, defaultdict[Any, list[Conversion]](list)
         for copy in self._remaining:
             if (conversion := self._conversion(copy)).copies_by_shard:
-                together[copy.variant.encoding, *conversion.plan.shards].append(conversion)
+                together[copy.variant.recoding, *conversion.plan.shards].append(conversion)
                 continue
             with self._attempt(copy):  # a plugin writes all in its first part, so spread those
                 conversion.write_part((job.part + job.copies.index(copy)) % job.parts, job.parts)

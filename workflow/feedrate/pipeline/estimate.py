@@ -48,7 +48,7 @@ def _headers(examples: tuple[tuple[str, int], ...]) -> list[tuple[int, int, int]
 def image_bytes(variant: Variant, summary: SourceSummary) -> float:
     """The mean size of a variant's images."""
     mean = summary.bytes / summary.files
-    if variant.images == ORIGINAL:
+    if variant.images not in _BYTES_A_PIXEL:
         return mean
     headers = _headers(summary.examples)
     pixels = sum(
@@ -76,8 +76,8 @@ def _disk_needed(run: Run) -> dict[Path, float]:
         wanted[run.outdir.demo(run.settings.seed)] = summary.bytes
     for folder, variant in run.convert.to_convert():
         images = count * image_bytes(variant, summary)
-        if variant.images != ORIGINAL:
-            wanted[run.outdir.recoded(variant.encoding)] = images
+        if variant.recoding:
+            wanted[run.outdir.recoded(variant.recoding)] = images
         # To add up what an unfinished copy holds would be too much for a login node.
         if not isinstance(folder, Path) or (run.cluster and folder.exists()):
             continue
@@ -194,7 +194,7 @@ def _run_seconds(run: Run) -> float:
     if _pending([run.scan.receipt]) and run.scan.summary.loose:
         total += _JOB_S + min(shares, default=1) * decoding * (10 if run.settings.demo else 1)
     variants = [variant for _, variant in run.convert.pending]
-    total += 4 * decoding * len({v.encoding for v in variants if v.images != ORIGINAL})
+    total += 4 * decoding * len({v.recoding for v in variants if v.recoding})
     for variant, share in zip(variants, shares, strict=True):
         copying = (
             share * count * (_COPY_S + image_bytes(variant, run.scan.summary) / _COPY_BYTES_PER_S)

@@ -52,7 +52,7 @@ class ScanParams(JobParams):
 
 @dataclass(frozen=True, kw_only=True)
 class RecodeParams(JobParams):
-    encoding: str
+    variant: Variant  # any of those that are made from its table
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from feedrate.sources.registry import PAIRED
 from feedrate.sources.summary import SourceSummary
 from feedrate.storage import Location, locate
 
-_WINDOW_OPTIONS = ("modalities", "num_seq", "seq_len")
+_WINDOW_OPTIONS = ("modalities", "num_seq", "seq_len", "window", "stride")
 READING = 2  # raise it when the same source may be read otherwise than before
 _NO_SETTINGS = ("folders", "reading")  # in a dataset's provenance
 _FEW = 10  # losing this many images is taken for an edit, whatever their share
@@ -27,6 +27,7 @@ def identity(settings: Settings) -> dict[str, Any]:
     ignored = ["splits", *(n for n in source.view if not (settings.limit and n in _WINDOW_OPTIONS))]
     ignored += ("fill_is_data", "stored_values")  # they let a scan go on, and change no record
     options = {name: value for name, value in source.options.items() if name not in ignored}
+    options |= {"tiled": True} if source.window else {}
     return {"source": str(source.path or ""), **chosen, **options}
 
 

@@ -100,6 +100,9 @@ def _versions(trials: list[Trial]) -> dict[str, str]:
 def aggregate(job: ReportParams) -> Receipt:
     trials, copies, cache = read_results(job, job.final)
     summary = summarise(trials, copies, cache)
+    if tokens := _any_benchmark(job)["windows"].get("tokens"):
+        for row in summary:
+            row["tokens_per_s"] = row["samples_per_s"] and tokens * row["samples_per_s"]
     target = target_for(job, summary)
     diagnosis, speed = _diagnosis(job), usual_speed(trials)
     add_bottlenecks(summary, diagnosis, speed, target)

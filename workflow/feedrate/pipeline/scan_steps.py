@@ -166,7 +166,8 @@ def scan(job: ScanParams) -> Receipt:
             shutil.rmtree(work, ignore_errors=True)
     shutil.move(job.outdir.state / SKIPPED, job.outdir.output(SKIPPED))
     table, summary = result.table, inventory.summary
-    if not job.overwrite and (earlier := latest_table(job.outdir, job.identity)):
+    keeps_order = job.overwrite or table.schema.tiling
+    if not keeps_order and (earlier := latest_table(job.outdir, job.identity)):
         table = growth.follow(table, earlier, inventory.labels_are_names)
     job.outdir.seal(TABLE, SKIPPED)
 

@@ -18,6 +18,7 @@ from feedrate.bench.timing.usage import BUSY
 from feedrate.bench.trials import Trial, TrialLog, environment, hardware, other_load
 from feedrate.config import TIMEOUT_S
 from feedrate.console import say
+from feedrate.dataset.manifest import Manifest
 from feedrate.durable import fingerprint, read_json, write_json
 from feedrate.errors import FeedrateError, Unsupported
 from feedrate.formats import format_names
@@ -28,8 +29,9 @@ from feedrate.pipeline.outdir import TABLE, clear_other_receipts, trials_name
 from feedrate.pipeline.replacement import identity_in
 from feedrate.plugins import environments
 from feedrate.plugins.registry import plugins
+from feedrate.records.roles import VIDEO
 from feedrate.records.table import Table
-from feedrate.records.windows import ReadOptions
+from feedrate.records.windows import VIDEO_FRAMES, ReadOptions, as_sampled
 from feedrate.report.statistics.racing import may_win
 from feedrate.storage import Location, locate
 from feedrate.storage.scratch import Scratch
@@ -42,7 +44,13 @@ def fitted_options(job: TimedParams, copies: Iterable[Copy]) -> BenchOptions:
     scanned, view = read_json(Path(job.scan)), ReadOptions(**job.options.view)
     files, frames = scanned["source_files"], view.frames if scanned["noun"] == "frame" else 0
     sizes = {c["images"]: files * c["record_bytes"] for c in copies if "record_bytes" in c}
-    options = job.options.for_samples(scanned["bytes"] / scanned["records"], frames)
+    size = scanned["bytes"] / scanned["records"]
+    if view.window:
+        sampled = as_sampled(Table(job.outdir.path / TABLE).schema, view)
+        size = sum(field.fixed_size or 0 for field in sampled.fields)
+    elif scanned["subject"] == VIDEO:  # a clip is larger than most videos
+        size = max(size, 4 * (view.seq_len or VIDEO_FRAMES) * 3 * view.size**2)
+    options = job.options.for_samples(size, frames)
     measured = scanned["splits"][measured_split(scanned["splits"])]
     options = replace(options, source_records=round(description.source_scale(scanned) * measured))
     return options.on_a_machine(_cache_memory(job, identity_in(scanned["provenance"])), sizes)
@@ -157,10 +165,13 @@ def bench(job: BenchParams) -> Receipt:
             session.refuse(copy_key(copy), copy["images"], copy["refused"])
         session.measure({copy_key(c): c["images"] for c in copies if "refused" not in c}, may_win)
     warn_of_load(runner.log)
+    view = ReadOptions(**options.view)
+    for copy in (copy for copy in copies if table.schema.tiling and "refused" not in copy):
+        copy["chunks"] = description.chunks(Manifest.load(locate(copy["folder"])), view)
     shared = {
         "cache": options.cache,
         "cache_memory": options.memory,
-        "windows": description.windows(table, ReadOptions(**options.view)),
+        "windows": description.windows(table, view, read_json(Path(job.scan))),
         "undecoded": description.undecoded(table.schema, options),
     }
     for format, own in by_format.items():

@@ -11,10 +11,11 @@ import numpy as np
 
 from feedrate.durable import Buffer, checksum
 from feedrate.errors import FeedrateError, quoted
+from feedrate.records.tiling import Tiling, tiling_from_json, tiling_to_json
 
 Kind = Literal["bytes", "array", "int", "float", "text"]
 LABEL, MASK, TEXT = "label", "mask", "text"
-DETECTION, CLIPS = "detection", "clips"
+DETECTION, CLIPS, TILES = "detection", "clips", "tiles"
 IMAGE_MEDIA = ("jpeg", "png", "gif", "webp", "bmp", "pnm", "tiff", "jpeg2000", "avif")
 AUDIO_MEDIA = ("wav", "flac", "ogg", "mp3")
 VIDEO_MEDIA = ("mp4", "avi", "mkv", "webm", "frames.zip")
@@ -95,7 +96,8 @@ class Field:
 class Schema:
     fields: tuple[Field, ...]
     classes: tuple[str, ...] = ()  # by label. A number that no class has gives "".
-    content: str = ""  # DETECTION or CLIPS, which the fields alone do not tell
+    content: str = ""  # DETECTION, CLIPS or TILES, which the fields alone do not tell
+    tiling: Tiling = ()  # the arrays that tiles are of
 
     def __post_init__(self) -> None:
         names = [field.name for field in self.fields]
@@ -127,6 +129,7 @@ class Schema:
             for field in self.fields
         ]
         about = {"fields": fields, "classes": list(self.classes)}
+        about |= {"tiling": tiling_to_json(self.tiling)} if self.tiling else {}
         return about | ({"content": self.content} if self.content else {})
 
     @classmethod
@@ -135,7 +138,8 @@ class Schema:
             return {key: tuple(v) if isinstance(v, list) else v for key, v in field.items()}
 
         fields = tuple(Field(**frozen(field)) for field in value["fields"])
-        return cls(fields, tuple(value["classes"]), value.get("content", ""))
+        tiling = tiling_from_json(value.get("tiling", ()))
+        return cls(fields, tuple(value["classes"]), value.get("content", ""), tiling)
 
 
 def extension(media: str) -> str:

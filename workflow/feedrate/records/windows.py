@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedrate.errors import FeedrateError, unknown
+from feedrate.records.fields import Field, Schema
+from feedrate.records.window_grid import ORIGIN, WindowShape
 
 JITTERS = ("clip", "frame", "none")
 LARGEST_SIZE = 4096
@@ -21,6 +23,7 @@ class ReadOptions:
     num_seq: int = 1
     seq_len: int | None = None  # by default 2, but 16 of a video file
     stride: Any = None  # between a video's frames, by default 1; or between windows
+    window: Any = None  # of a large array: see `WindowShape`
     jitter: str = "clip"  # what shares one draw of the colour jitter
     sample_rate: int = 16_000
     seconds: float | None = None  # by default one, but all of a sound with a transcript
@@ -41,6 +44,15 @@ class ReadOptions:
                 raise FeedrateError(unknown("modality", wanted, names))
             chosen.update(found)
         return [name for name in names if name in chosen]
+
+
+def as_sampled(schema: Schema, view: ReadOptions) -> Schema:
+    """The fields of a sample. Those of a window are not those of the tiles that it is cut from."""
+    if not schema.tiling:
+        return schema
+    window = WindowShape(schema.tiling, view.window, view.stride)
+    each = [*window.delivered(), (ORIGIN, np.dtype("<i8"), (1 + len(window.lengths),))]
+    return Schema(tuple(Field(n, "array", dtype=t.name, shape=shape) for n, t, shape in each))
 
 
 def window_starts(groups: NDArray[Any], complete: NDArray[Any], frames: int) -> NDArray[np.int64]:

@@ -1,8 +1,11 @@
 """Turns the trials of the diagnosis into `Findings`, which the verdict and the page show."""
 
+import json
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from feedrate import console
 from feedrate.adapters import CPU
@@ -19,6 +22,7 @@ from feedrate.report.statistics.racing import LEAST_GAIN
 from feedrate.report.statistics.ties import BEYOND_LOAD, beats
 from feedrate.report.summary import Summary
 from feedrate.report.wording import pair
+from feedrate.sources.questions import as_yaml
 
 _CEILINGS = {
     labels.BANDWIDTH: ("Bandwidth of", "Large reads in order, on every core."),
@@ -40,7 +44,7 @@ class Ceiling:
 class TriedChange:
     """One thing that was changed in the recommended cell, and timed in turns with it."""
 
-    kind: str  # "images", "shards", "format", "cache" or "batch"
+    kind: str  # "images", "shards", "format", "chunks", "cache" or "batch"
     words: str  # such as "storing images as JPEG at 256 px"
     gain: float
     gain_ci_low: float | None
@@ -93,12 +97,26 @@ def _ceiling(trial: Trial) -> Ceiling:
     return Ceiling(f"{title} {where}", f"{trial['requests_per_s']:,.0f} requests/s", how)
 
 
+def _variant(name: str, options: dict[str, Any]) -> str:
+    return f"variants={shlex.quote(as_yaml({name: options}))}"
+
+
 def describe_change(label: str, row: Row) -> tuple[str, str, str]:
     """A change's kind, its words, and the setting that ranks it."""
     name, _, value = label.partition("=")
     if name == labels.IMAGES:
         variant = f"{{px256: {{formats: {trial_format(row)}, images: jpeg, short_side: 256}}}}"
         return "images", "storing images as JPEG at 256 px", f'variants="{variant}"'
+    if name == labels.VIDEOS:
+        options = json.loads(value)
+        size = f", at {side} px" if (side := options.get("short_side")) else ""
+        words = f"encoding videos with a key frame every {options['keyframe_interval']} frames{size}"
+        return "images", words, _variant("recoded", options)
+    if name == labels.CHUNKS:
+        options, read = json.loads(value)
+        codec = f"with {options['compression']}" if "compression" in options else "uncompressed"
+        words = f"storing Zarr chunks of {as_yaml(options['chunks'])}, {codec}"
+        return "chunks", f"{words} ({read:g} bytes for each used)", _variant("rechunked", options)
     if name == labels.SHARDS:
         size = console.size(int(value))
         return "shards", f"shards of {size}", f"{name}={size.replace('.0 ', ' ').replace(' ', '')}"

@@ -55,7 +55,7 @@ _RESULTS = (
 _DIAGNOSIS = ["speedup_ci_low", "speedup_ci_high", "bottleneck"]
 _DIAGNOSIS += [*(f"{name}_per_s" for name in LIMITS), "utilisation", "converted"]
 _DIAGNOSIS += ["speedup_vs_yours", "speedup_vs_yours_ci_low", "speedup_vs_yours_ci_high"]
-_COLUMNS = ["cell", *Cell.__dataclass_fields__, *_RESULTS, *TRAFFIC, *_DIAGNOSIS]
+_COLUMNS = ["cell", *Cell.__dataclass_fields__, *_RESULTS, *TRAFFIC, *_DIAGNOSIS, "tokens_per_s"]
 _INTEGERS = "place rounds epoch_samples steady_samples disk_bytes peak_memory_bytes".split()
 _INTEGERS += ["bytes_read", "padding", *TRAFFIC]
 

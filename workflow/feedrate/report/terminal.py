@@ -12,6 +12,7 @@ from feedrate.report.verdict import Verdict
 def _columns(ranking: Ranking) -> list[Column]:
     """Those after the rate. Each is as wide as its title."""
     columns = [Column(f"vs {name}", f"speedup_vs_{name}", ratio) for name in ("yours", "files")]
+    columns.append(Column("     tokens/s", "tokens_per_s", number))
     columns.append(Column("shuffle", "shuffle_quality", "{:.2f}".format))
     if ranking.first["world_size"] > 1:
         columns.append(Column("slowest", "slowest_rank_per_s", number))

@@ -11,6 +11,7 @@ from feedrate.bench.cells import (
     UNKNOWN,
     WARM,
     Row,
+    copy_key,
     is_baseline,
     is_users_shards,
     is_yours,
@@ -47,7 +48,7 @@ class Verdict:
 def _headline(choice: Row, path: str, facts: dict[str, Any]) -> str:
     loader = loader_text(choice)
     if is_users_shards(choice):
-        return f"Keep your shards, and read them with {loader}"
+        return f"Keep your {'arrays' if facts['view'].get('window') else 'shards'}, and read them with {loader}"
     if any(copy["folder"] == path and copy.get("in_place") for copy in facts["copies"]):
         return f"Keep your loose files, and read them with {loader}"
     if is_baseline(choice) and facts["loose"]:
@@ -95,7 +96,7 @@ def _margins(choice: Row, ranked: Summary) -> Iterator[str]:
     rate = choice["samples_per_s"]
     existing = [row["samples_per_s"] for row in ranked if is_users_shards(row)]
     if existing and not is_users_shards(choice):
-        yield f"{rate / max(existing):.2f}× the best that your shards gave as they stand"
+        yield f"{rate / max(existing):.2f}× the best that your files gave as they stand"
     if choice["speedup_vs_files"] and not is_baseline(choice):
         low, high = choice["speedup_ci_low"], choice["speedup_ci_high"]
         interval = f" (95% interval {low:.2f}–{high:.2f})" if low else ""
@@ -120,12 +121,16 @@ def _reasons(
     ranked = [
         r for r in cells.values() if r["ranking"] == choice["ranking"] and r["status"] == "ok"
     ]
-    line = f"It delivered {rate_text(choice['samples_per_s'])} in the {choice['workload']} workload"
+    rate = rate_text(choice["samples_per_s"])
+    if choice.get("tokens_per_s"):
+        rate = f"{choice['tokens_per_s']:,.0f} tokens/s ({rate})"
+    line = f"It delivered {rate} in the {choice['workload']} workload"
     line += "" if choice["device"] == CPU else f", onto the {gpu}"
     line += "" if choice["cache"] == WARM else f" (cache {choice['cache']})"
     if names := undecoded_text(choice["workload"], facts):
         line += f", without decoding {names}"
     yield f"{line}. Settings: {settings_text(choice['settings']) or 'none'}."
+    yield from (c["chunks"] for c in facts["copies"] if copy_key(c) == copy_key(choice) and c.get("chunks"))
     if margins := [*_margins(choice, ranked)]:
         yield f"That is {', and '.join(margins) if len(margins) < 3 else '; '.join(margins)}."
     faster = (r for r in ranked if r["samples_per_s"] > choice["samples_per_s"])

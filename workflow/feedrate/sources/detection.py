@@ -40,6 +40,8 @@ def detect(path: Location, options: Options | None = None) -> tuple[str, list[st
     options = options or {}
     if is_zip(path) and isinstance(path, S3Path):
         return AUTO, []  # until it is downloaded
+    if {"window", "dtype"} & {*options} and not (path / MANIFEST).exists():
+        return "arrays", []
     if is_zip(path) and isinstance(path, Path):
         return kind_of(survey_of(folder_in_zip(path), options.get("files")), options)
     if is_file(path):

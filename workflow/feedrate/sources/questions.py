@@ -25,7 +25,7 @@ class Question(FeedrateError):
     def about(self, source: object, given: Options) -> str:
         lines = [f"source {quoted(source)}: {self.saw} Choose what to give as source:"]
         for meaning, options in self.answers.items():
-            value = _as_yaml({"path": str(source), **given, **options})
+            value = as_yaml({"path": str(source), **given, **options})
             lines += [f"  {meaning}:", f"    {shlex.quote(f'source={value}')}"]
         return "\n".join(lines)
 
@@ -40,12 +40,12 @@ def asking_about(source: object, kind: str, given: Options) -> Iterator[None]:
         raise FeedrateError(question.about(source, stated)) from None
 
 
-def _as_yaml(value: Any) -> str:
+def as_yaml(value: Any) -> str:
     if isinstance(value, Mapping):
-        pairs = (f"{_as_yaml(k)}: {_as_yaml(v)}" for k, v in value.items() if v is not None)
+        pairs = (f"{as_yaml(k)}: {as_yaml(v)}" for k, v in value.items() if v is not None)
         return "{" + ", ".join(pairs) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_as_yaml, value)) + "]"
+        return "[" + ", ".join(map(as_yaml, value)) + "]"
     if isinstance(value, str) and re.fullmatch(r"[A-Za-z_./][\w./-]*", value):
         return value
     return json.dumps(value, ensure_ascii=not str(value).isprintable())

@@ -114,6 +114,7 @@ class Reading:
     ours: tuple[Path, ...] = ()  # our output folders, which no walk may enter
     # Call it before a file is read or a folder is listed: a change then leads to a new scan.
     watch: Callable[[str | Path], None] = lambda path: None
+    limit: int | None = None  # for a reader of tiles, where it counts windows
     kind: str = ""  # for a reader that has several
     # For `feedrate inspect`, which reads only a part of a large source:
     sample: list[Entry] | None = None  # in place of the source's walk

@@ -1,19 +1,23 @@
-"""Decodes a table's images and stores them anew, upright and in 8-bit RGB, for a variant."""
+"""Decodes a table's images or videos and stores them anew, upright and in 8 bits, for a variant."""
 
 import io
 import os
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from feedrate.console import Progress
 from feedrate.durable import checksum, storing
 from feedrate.errors import FeedrateError, Unsupported, describe, quoted, unknown
+from feedrate.formats.variants import H264, KEYFRAME_INTERVAL
+from feedrate.media.video_encoding import to_h264
 from feedrate.records.fields import Record
 from feedrate.records.table import Origin, Row, Table, write_table
 from feedrate.sequences import in_order
+from feedrate.sources.reading import IMAGE, VIDEO
 
 # The media type of each choice, and how Pillow writes it.
 _ENCODINGS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -21,7 +25,6 @@ _ENCODINGS: dict[str, tuple[str, dict[str, Any]]] = {
     "png": ("png", {"format": "PNG"}),
     "pixels": ("pnm", {"format": "PPM"}),
 }
-_FIELD = "image"
 _STAGING = "recoded.bin"
 
 Pair = tuple[Row, Record]
@@ -34,26 +37,30 @@ def recode(
     staging: Path,
     table_path: Path,
     threads: int = 1,
+    keyframe_interval: int | None = None,
 ) -> Table:
     """The same records in the same order, with their payloads in a file under `staging`."""
-    if images not in _ENCODINGS:
+    name = VIDEO if images == H264 else IMAGE
+    if name == IMAGE and images not in _ENCODINGS:
         raise FeedrateError(unknown("kind of images", images, _ENCODINGS))
     if short_side is not None and short_side < 1:
         raise FeedrateError(f"short_side is {short_side}, but it must be at least 1.")
-    if not any(f.name == _FIELD and f.kind == "bytes" for f in table.schema.fields):
-        raise Unsupported("the records have no image to store anew")
+    if not any(f.name == name and f.kind == "bytes" for f in table.schema.fields):
+        raise Unsupported(f"the records have no {name} to store anew")
     if table.schema.content and short_side:
         raise Unsupported("short_side would part the images from their boxes, depth or flow")
-    if reason := next((f.no_rgb for f in table.schema.fields if f.name == _FIELD), ""):
+    if reason := next((f.no_rgb for f in table.schema.fields if f.name == name), ""):
         raise Unsupported(f"{reason}. Remove the variants with the option images.")
-    media, saving = _ENCODINGS[images]
+    media, encode = "mp4", partial(to_h264, keyframe_interval=keyframe_interval or KEYFRAME_INTERVAL)
+    if name == IMAGE:
+        media, encode = _ENCODINGS[images][0], partial(_encode, saving=_ENCODINGS[images][1])
 
     def recoded(pair: Pair) -> Pair:
         row, record = pair
-        if _FIELD not in record:
+        if name not in record:
             return pair
         try:
-            return row, record | {_FIELD: _encode(record[_FIELD], short_side, saving)}
+            return row, record | {name: encode(record[name], short_side)}
         except (ImportError, MemoryError):  # no fault of this file
             raise
         except Exception as error:
@@ -63,13 +70,13 @@ def recode(
             ) from error
 
     fields = (
-        replace(f, media=(media,), adjusted=()) if f.name == _FIELD else f
+        replace(f, media=(media,), adjusted=()) if f.name == name else f
         for f in table.schema.fields
     )
     progress = Progress(f"recoding as {images}", len(table))
     with (
         closing(in_order(recoded, table.records(0, len(table)), threads)) as pairs,
-        closing(_staged(pairs, media, staging, progress)) as rows,
+        closing(_staged(pairs, name, media, staging, progress)) as rows,
     ):
         write_table(table_path, replace(table.schema, fields=tuple(fields)), rows, like=table)
     return Table(table_path, staging)
@@ -92,7 +99,7 @@ def _encode(data: bytes, short_side: int | None, saving: dict[str, Any]) -> byte
 
 
 def _staged(
-    pairs: Iterator[Pair], media: str, staging: Path, progress: Progress
+    pairs: Iterator[Pair], field: str, media: str, staging: Path, progress: Progress
 ) -> Generator[Row, None, None]:
     """The file is in place once the last row is taken, and so before the table that names it."""
     path = os.fsencode(_STAGING)
@@ -101,7 +108,7 @@ def _staged(
             values = dict(row.values)
             for name, old in row.values.items():
                 if isinstance(old, Origin):
-                    data, kind = record[name], media if name == _FIELD else old.media
+                    data, kind = record[name], media if name == field else old.media
                     values[name] = Origin(path, sink.offset, len(data), checksum(data), kind)
                     sink.write(data)
             yield row._replace(values=values)

@@ -44,12 +44,14 @@ KINDS = {
     "coco": KindSpec("coco", "COCO annotations", "files splits root"),
     "clips": KindSpec("clips", "video clips", "files splits root" + _FRAMES),
     "arrays": KindSpec(
-        "arrays", "arrays", "files splits fields label records fill_is_data stored_values"
+        "arrays",
+        "arrays",
+        "files splits fields label records fill_is_data stored_values dtype window stride",
     ),
     "tar": KindSpec("shards", "tar shards", "files splits label" + _MEDIA),
     "tfrecord": KindSpec("shards", "TFRecord shards", "files splits label" + _MEDIA),
     "recordio": KindSpec("shards", "RecordIO shards", "files splits" + _SOUND),
-    "feedrate": KindSpec("converted", "a dataset that feedrate wrote", _SOUND + _FRAMES + " stride"),
+    "feedrate": KindSpec("converted", "a dataset that feedrate wrote", _SOUND + _FRAMES + " window stride"),
     PYTHON: KindSpec("python", "a Python function", "function" + _MEDIA),
 }
 
@@ -62,6 +64,9 @@ def check_options(kind: str, options: Mapping[str, Any]) -> None:
                 f"the source is {KINDS[kind].description}, which takes no option {name}. It takes "
                 f"{', '.join(taken)}. If it is of another kind, say so with the option kind."
             )
+    if "window" not in options and "stride" in options:
+        if kind == "arrays" or not isinstance(options["stride"], int):
+            raise FeedrateError("source option stride: give one number for videos, or also a window.")
     if options.get("splits") == BY_NAMES and kind != PAIRED:
         raise FeedrateError(f"splits: {BY_NAMES} needs the source option kind: {PAIRED}.")
     if KINDS[kind].module in ("loose", "frame_folders", "paired") and options.get("label", "none") not in _LABELS:

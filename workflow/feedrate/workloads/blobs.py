@@ -1,6 +1,6 @@
 """Columns of stored bytes, which `raw` delivers and the decoders take."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,32 @@ class Blobs(Sequence[Any]):
         data = self.memory.data
         for length, end in zip(self.lengths.tolist(), self._ends.tolist(), strict=True):
             yield None if length < 0 else data[end - length : end]
+
+
+class DeferredRows(Blobs):
+    """Payloads of one size. They are read only as they are copied into their batch, or looked at."""
+
+    def __init__(
+        self,
+        count: int,
+        size: int,
+        fill: Callable[[NDArray[np.uint8]], None],
+        take: Callable[[int], Any] | None = None,
+    ) -> None:
+        self.lengths, self._size = np.full(count, size), count * size
+        self._fill, self._take = fill, take
+
+    @cached_value
+    def memory(self) -> NDArray[np.uint8]:  # type: ignore[override]
+        data = np.asarray(self._take(self._size)) if self._take else np.empty(self._size, np.uint8)
+        self._fill(data)
+        return data
+
+    def copy_to(self, target: NDArray[np.uint8]) -> None:
+        if "memory" in vars(self):
+            target[:] = self.memory
+        else:
+            self._fill(target)
 
 
 def by_clip(column: Sequence[Any], frames: int) -> Sequence[Any]:

@@ -17,7 +17,7 @@ from feedrate.records.roles import (
     role_of,
     subject_of,
 )
-from feedrate.records.windows import VIDEO_FRAMES, ReadOptions
+from feedrate.records.windows import VIDEO_FRAMES, ReadOptions, as_sampled
 from feedrate.workloads.geometry import unmoved, without_unmoved
 from feedrate.workloads.ops import (
     CentreCrop,
@@ -97,6 +97,7 @@ def workload_for(
     function: str | Callable[..., Any] | None = None,
     scaled_decoding: bool = False,
 ) -> Workload:
+    schema = as_sampled(schema, options)
     fields = chosen_payloads(schema, options)
     transform = None if function else transform_of(schema, options, name)
     if name == "raw":
@@ -126,6 +127,7 @@ def workload_for(
 def takes_size(schema: Schema, options: ReadOptions, name: str, custom: bool) -> bool:
     if custom or name == "raw":
         return False
+    schema = as_sampled(schema, options)
     if (transform := transform_of(schema, options, name)) is not None:
         return is_recipe(transform)
     return _roles(schema, chosen_payloads(schema, options))[0] in (PICTURES, VIDEO)
@@ -135,6 +137,7 @@ def loader_arguments(
     schema: Schema, options: ReadOptions, name: str, custom: bool
 ) -> dict[str, Any]:
     """Of a run's options, those that are set and that a loader of this workload takes."""
+    schema = as_sampled(schema, options)
     transform = None if custom else transform_of(schema, options, name)
     size = options.size if takes_size(schema, options, name, custom) else ReadOptions.size
     own = replace(options, size=size, transform=transform, eval_transform=None)
@@ -145,6 +148,7 @@ def common_fields(schema: Schema, options: ReadOptions, name: str, custom: bool)
     """Narrows the options to the fields that every loader gives, and that are therefore timed."""
     if custom and name != "raw":
         return options
+    schema = as_sampled(schema, options)
     if schema.content == DETECTION:
         kept = [f.name for f in schema.fields if f.name in TIMED_FOR_DETECTION or not f.payload]
         options = replace(options, modalities=kept)

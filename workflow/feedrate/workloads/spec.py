@@ -60,6 +60,10 @@ class Workload:
     def raw(self) -> bool:
         return self.name == "raw"
 
+    def shifts_windows(self, shuffle: bool) -> bool:
+        """Whether each epoch moves the grid. A function does not say what it is for."""
+        return shuffle if self.function else self.name == "train"
+
     @cached_value
     def decoded(self) -> tuple[Input, ...]:
         """The inputs that have a role. A picture comes before its boxes."""

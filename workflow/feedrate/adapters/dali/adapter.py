@@ -33,6 +33,7 @@ from feedrate.adapters.dali.source import ExternalSource
 from feedrate.adapters.dali.views import OWN_OPERATORS, transform_graph
 from feedrate.adapters.readers.choose import (
     Fields,
+    array_libraries,
     container_of,
     extension_of,
     forms_of,
@@ -45,6 +46,7 @@ from feedrate.adapters.readers.choose import (
 )
 from feedrate.adapters.spec import Spec, fields_read
 from feedrate.adapters.split import Split
+from feedrate.adapters.window_split import WindowSplit
 from feedrate.dataset.manifest import Manifest
 from feedrate.errors import Unsupported, some
 from feedrate.formats import spec_of
@@ -141,11 +143,12 @@ def complete(manifest: Manifest, spec: Spec) -> Spec:
         raise Unsupported(f"DALI cannot decode {some(names, 20)}")
     has_transform = workload.transform is not None
     graph = transform_graph(workload) if has_transform else GRAPHS[workload.content]
-    spec = replace(spec, decoder=graph)
+    spec = replace(spec, decoder=graph, split_class=WindowSplit if spec.windows else None)
     # Only DALI's own readers have these settings.
     wanted = "mmap" in spec.settings or spec.settings.get(READER) == NATIVE
     if not wanted or _obstacle(manifest, spec):
-        return replace(spec, reader=partial(ExternalSource, reader=reader_for(manifest, fields)))
+        reader = reader_for(manifest, fields, spec.settings.get("library", ""))
+        return replace(spec, reader=partial(ExternalSource, reader=reader))
     source = _NATIVE_SOURCES[container_of(manifest)](manifest, fields, spec.split)
     return replace(spec, reader=source, connect=connect_dali if manifest.remote else None)
 
@@ -153,7 +156,7 @@ def complete(manifest: Manifest, spec: Spec) -> Spec:
 def _native_obstacle(task: Task) -> str | None:
     """As `_obstacle`, with what only the data shows. None if the format has no native reader."""
     manifest = task.dataset.manifest
-    if container_of(manifest) not in _NATIVE_SOURCES:
+    if container_of(manifest) not in _NATIVE_SOURCES or task.spec.windows:
         return None
     if reason := _obstacle(manifest, task.spec):
         return reason
@@ -180,6 +183,8 @@ def choices(task: Task) -> dict[str, list[Any]]:
         raise Unsupported("DALI reads no compressed shards")
     in_order = not loose if native else is_sequential(reader_for(manifest, task.samples.fields))
     settings: dict[str, list[Any]] = {"threads": task.parallelism(), "prefetch": [2, 4]}
+    if task.spec.windows and (libraries := array_libraries(manifest)):
+        settings["library"] = libraries[:1]  # the other is far slower in a single thread
     if task.remote:
         if counts := request_counts(manifest):
             settings = {REQUESTS: counts} | settings
@@ -205,7 +210,7 @@ def defaults(task: Task) -> Settings:
     """DALI has no default count of threads."""
     usual: Settings = {"threads": task.cores, "prefetch": 2, "mmap": True, "read_ahead": False}
     usual |= {BUFFER: task.buffer(1024), REQUESTS: 1, READER: NATIVE, EACH_EPOCH: True}
-    usual |= {HARDWARE_LOAD: 0.65, SMOOTH_CHROMA: False}
+    usual |= {HARDWARE_LOAD: 0.65, SMOOTH_CHROMA: False, "library": "tensorstore"}
     return {name: usual[name] for name in choices(task)}
 
 
@@ -236,6 +241,8 @@ def feed(task: Task) -> AbstractContextManager[Feed]:
 
 def undecodable(task: Task, beat: Callable[[], None]) -> list[str]:
     """DALI does not say which sample it failed on, so decode them one at a time."""
+    if task.spec.windows:
+        return []
     if task.transforms:  # the plain crop has the same decoder
         plain = replace(task.samples.view, transform=None, eval_transform=None)
         task = replace(task, samples=Samples(task.dataset, plain), workload="train")

@@ -23,6 +23,7 @@ from feedrate.loader.order import Position, Share
 from feedrate.loader.samples import Samples
 from feedrate.plugins import environments, registry
 from feedrate.storage import locate
+from feedrate.workloads.recipes import common_fields
 
 _LAST_BATCH = ("even", "partial", "drop")
 
@@ -111,7 +112,7 @@ def plugin_loader(
     dataset = Dataset(manifest, manifest.find_split(split), checked=True)
     options = arguments.read_options(dataset, workload, bool(function), **view or {})
     task = Task(
-        Samples.timed(dataset, options, workload, bool(function)),
+        Samples(dataset, common_fields(manifest.schema, options, workload, bool(function))),
         workload,
         batch_size,
         seed,

@@ -61,7 +61,7 @@ class RandomAccessReader(Reader):
         return [by_clip(column, self.split.frames) for column in columns]
 
     def samples(self, start: int, stop: int) -> list[Sequence[Any]]:
-        return self._read(self.split.starts[start:stop])
+        return self._read(self.split.first_records(np.arange(start, stop)))
 
     def batches(self, own: Assignment) -> Iterator[tuple[Numbers, list[Sequence[Any]]]]:
         share, bounds = own.share, own.share.bounds().tolist()
@@ -69,7 +69,7 @@ class RandomAccessReader(Reader):
         order = rank_order(order, share.rank, share.world_size, share.count)
         for step in range(own.worker, share.steps, own.workers):
             if step >= own.skipped:
-                index = self.split.starts[order[bounds[step] : bounds[step + 1]]]
+                index = self.split.first_records(order[bounds[step] : bounds[step + 1]])
                 yield index, self._read(index)
 
 

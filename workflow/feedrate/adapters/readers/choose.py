@@ -1,10 +1,12 @@
 """The reader of each format, with all that it must know of the records, from the manifest alone."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from feedrate.adapters.readers import loose_files, memmap, recordio, tar, tiledb, zarr
+from feedrate.adapters import NO_PAIR
+from feedrate.adapters.readers import array_slices, loose_files, memmap, recordio, tar, tiledb, zarr
 from feedrate.adapters.readers.base import Reader, SequentialReader
 from feedrate.adapters.readers.shards import IndexedShards, ShardFormat, ShardStream, bare_record
 from feedrate.containers.tfrecord import FeatureMapping, Rules
@@ -128,10 +130,39 @@ _READERS: dict[str, Callable[[Manifest, Fields, str, bool], MakeReader]] = {
 _REQUESTS = {"files": [32, 16, 64], "zarr": [4, 8, 2], "tiledb": [4, 8, 2]}
 
 
+def array_libraries(manifest: Manifest) -> list[str]:
+    """Those that can read a copy's tiled arrays, if there is a choice, the faster one first."""
+    arrays = manifest.schema.tiling[0].arrays
+    paths = [array.path for array in arrays] if manifest.format == "zarr" else []
+    if is_users(manifest):
+        paths = [a.source.path for a in arrays if a.source and a.source.library == "zarr"]
+    if len(paths) == len(arrays) and not manifest.remote:
+        with suppress(ValueError):  # it lacks some codecs and types
+            for path in paths:
+                array_slices.open_tensorstore(f"{manifest.root}/{path}")
+            return ["tensorstore", "zarr"]
+    return []
+
+
+def _array_slices(manifest: Manifest, library: str) -> MakeReader:
+    remote = manifest.remote
+    opener = {
+        "existing": array_slices.users_array,
+        "zarr": array_slices.zarr_array_on_s3 if remote else array_slices.zarr_array,
+        "tiledb": array_slices.tiledb_array_on_s3 if remote else array_slices.tiledb_array,
+    }.get(manifest.format)
+    if not opener:
+        raise Unsupported(f"{NO_PAIR} its library gives whole tiles, and no windows of them")
+    opener = array_slices.tensorstore_array if library == "tensorstore" else opener
+    return partial(array_slices.ArraySlices, opener=opener)
+
+
 def reader_for(
     manifest: Manifest, fields: Fields, library: str = "", on_demand: bool = False
 ) -> MakeReader:
-    """`library` chooses between the two that read tar. `on_demand` is for single requests."""
+    """`library` chooses between the two that read tar, or Zarr. `on_demand` is for requests."""
+    if manifest.schema.tiling:
+        return _array_slices(manifest, library)
     name, limits = container_of(manifest), manifest.layout.get("limits", {})
     if name not in _READERS:
         raise Unsupported(f"it has no reader for {name}")

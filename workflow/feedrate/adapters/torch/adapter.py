@@ -8,6 +8,7 @@ from typing import Any
 from feedrate.adapters.contract import BUFFER, REQUESTS, Feed, Settings, SpecAdapter, Task
 from feedrate.adapters.on_demand import Requests
 from feedrate.adapters.readers.choose import (
+    array_libraries,
     container_of,
     is_sequential,
     is_users,
@@ -15,8 +16,9 @@ from feedrate.adapters.readers.choose import (
     request_counts,
 )
 from feedrate.adapters.spec import Spec, fields_read
-from feedrate.adapters.split import Split
+from feedrate.adapters.split import split_of
 from feedrate.adapters.torch.loader import TorchLoader
+from feedrate.adapters.window_split import WindowSplit
 from feedrate.adapters.workers import shared_memory_shortage, worker_choices
 from feedrate.dataset.manifest import Manifest
 from feedrate.errors import Unsupported
@@ -26,6 +28,8 @@ from feedrate.workloads.backends import LIBRARY_DECODERS
 def _libraries(task: Task) -> list[str]:
     """wids maps its shards, so it takes no compressed ones."""
     manifest = task.dataset.manifest
+    if manifest.schema.tiling:
+        return array_libraries(manifest)
     if container_of(manifest) != "tar":
         return []
     if manifest.compressed or is_users(manifest):
@@ -48,12 +52,14 @@ def defaults(task: Task) -> Settings:
     usual = {"library": "webdataset", "workers": 0, "prefetch": 2, "scaled_decoding": False}
     usual[BUFFER] = task.buffer(1000)  # as in webdataset
     usual[REQUESTS] = 1
+    usual |= {"library": "zarr"} if task.spec.windows else {}
     return {name: usual[name] for name in choices(task)}
 
 
 def complete(manifest: Manifest, spec: Spec, on_demand: bool = False) -> Spec:
     library = spec.settings.get("library", "")
     reader = reader_for(manifest, fields_read(manifest, spec), library, on_demand)
+    spec = replace(spec, split_class=WindowSplit if spec.windows else None)
     return replace(spec, reader=reader, decoder=LIBRARY_DECODERS[spec.workload.content])
 
 
@@ -61,10 +67,10 @@ def _on_demand(task: Task) -> Feed:
     manifest = task.dataset.manifest
     if container_of(manifest) in ("tar", "tfrecord") and manifest.compressed:
         raise Unsupported("its library reads a compressed shard only from the start")
-    if is_users(manifest):
+    if is_users(manifest) and not task.spec.windows:
         raise Unsupported("without an index beside them, its library reads shards from the start")
     spec = complete(manifest, task.spec, on_demand=True)
-    return Feed(Requests(task, spec.reader(Split(spec)).samples))
+    return Feed(Requests(task, spec.reader(split_of(spec)).samples))
 
 
 @contextmanager

@@ -13,8 +13,9 @@ from feedrate.adapters import YOURS
 from feedrate.adapters.contract import Feed, Task
 from feedrate.bench import batches
 from feedrate.bench.check import baseline
+from feedrate.bench.check.expected import expected_samples
 from feedrate.bench.check.s3_meter import Meter
-from feedrate.bench.check.samples import ABSENT, Epoch, ExpectedSamples, Identity
+from feedrate.bench.check.samples import ABSENT, Epoch, Identity
 from feedrate.bench.isolation import PIXELS_DIFFER, heartbeat
 from feedrate.bench.trial_config import TrialConfig
 from feedrate.durable import checksum, fingerprint
@@ -70,7 +71,7 @@ class _Check:
     def __init__(self, task: Task, known: dict[str, Likeness]) -> None:
         self._task, self._expected, folder = (
             task,
-            ExpectedSamples(task),
+            expected_samples(task),
             task.dataset.manifest.folder,
         )
         self._names, self._known = self._expected.names, known
@@ -105,7 +106,7 @@ class _Check:
                 batch = self._on_cpu(delivered) if self._task.on_gpu else delivered
                 if len(epoch.sizes) < _BATCHES_TRACED and (file := _mapped_file(batch)):
                     raise Wrong(f"a batch is an unread view of {quoted(file)}, and no copy of it")
-                identities = self._identities(batch)
+                identities = self._expected.identify(batch, self._identities(batch), len(epochs) - 1)
                 if self._task.workload != "raw":
                     self._compare(batch, identities, compared * len(epochs) // count)
                 self._misnumbered |= not self._numbered_rightly(batch, identities)

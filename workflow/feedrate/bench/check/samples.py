@@ -7,9 +7,9 @@ from typing import Any
 
 from feedrate.adapters.contract import NATIVE, READER, Task
 from feedrate.bench.check import shuffling
-from feedrate.bench.trial_config import TrialConfig
 from feedrate.errors import Wrong, some
 from feedrate.formats.plugin.records import image_of
+from feedrate.loader.batch import Batch
 from feedrate.records.fields import LABEL
 
 _ENOUGH_TO_SEE_A_SHUFFLE = 20  # with fewer, an order may repeat by chance
@@ -50,6 +50,10 @@ class ExpectedSamples:
             self.by_index[start] = digest, label
             self.names[digest] = own[0].name
         self.stored = [*self.by_index.values()]
+
+    def identify(self, batch: Batch, found: Sequence[Identity], epoch: int) -> list[Identity]:
+        """What a batch's samples are known by, given the checksums and labels that they have."""
+        return [*found]
 
     def compare(self, ranks: Sequence[Sequence[Epoch]]) -> dict[str, Any]:
         """Raise `Wrong`, or give what the epochs show."""
@@ -96,10 +100,3 @@ class ExpectedSamples:
             problems.append(f"{strangers} had bytes that are not in the dataset")
         counts = f"epoch {epoch} gave {len(order):,} samples for {len(self.stored):,}"
         raise Wrong(f"{counts}: {'; '.join(problems)}")
-
-
-def check_ranks(config: TrialConfig, ranks: list[dict[str, Any]]) -> dict[str, Any]:
-    """From what the delivery check gave on each rank."""
-    found = ExpectedSamples(config.task()).compare([rank["epochs"] for rank in ranks])
-    least_db = min(filter(None, (rank["least_db"] for rank in ranks)), default=None)
-    return found | {"least_db": least_db, "note": max(rank["note"] for rank in ranks)}

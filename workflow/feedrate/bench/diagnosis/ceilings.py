@@ -39,6 +39,7 @@ from feedrate.loader.buffers import BufferPool
 from feedrate.loader.read_ahead import reads_direct
 from feedrate.records.ranges import LARGEST
 from feedrate.records.spans import NO_FILE, SpanObjects
+from feedrate.records.tiling import TILE
 from feedrate.storage import AT_ONCE
 from feedrate.workloads.assembly import Assembly
 from feedrate.workloads.backends import native_decoder
@@ -92,8 +93,9 @@ def _in_parallel(
 
 
 def _spans(task: Task) -> Any:
-    records = np.unique(task.samples.records(task.indices))
-    spans = np.concatenate([task.dataset.spans[f.name][records] for f in task.samples.fields])
+    records, every = task.samples.stored(task.indices), task.dataset.spans
+    names = [TILE] if task.spec.windows else [field.name for field in task.samples.fields]
+    spans = np.concatenate([every[name][records] for name in names])
     spans = spans[(spans["file"] != NO_FILE) & (spans["length"] > 0)]
     if not len(spans):
         raise Unsupported("only its library can read this copy")
@@ -157,10 +159,12 @@ def _bandwidth(task: Task, seconds: float) -> dict[str, Any]:
 
 def _requests(task: Task, seconds: float, opens: bool) -> dict[str, Any]:
     """Reads the start of each payload, in a shuffled order. With `opens`, opens its file too."""
+    if task.spec.windows:
+        raise Unsupported("a window takes no fixed number of reads")
     spans = np.random.default_rng(task.seed).permutation(_spans(task))
     pieces: list[Piece] = [(file, at, min(size, _SMALL)) for file, at, size in spans.tolist()]
     rate, _ = _read_rate(task, pieces, seconds, AT_ONCE, opens)
-    each = len(spans) / len(np.unique(task.samples.records(task.indices)))
+    each = len(spans) / len(task.samples.stored(task.indices))
     return {"requests_per_s": rate, "samples_per_s": rate / each / (task.samples.frames or 1)}
 
 
@@ -222,7 +226,7 @@ def _decoding(loader: str, task: Task, seconds: float) -> dict[str, Any]:
 
 def _sample_bytes(task: Task) -> int:
     if not task.work.decoded:
-        return task.samples.mean_bytes
+        return task.samples.delivered_bytes
     columns: list[Any] = [
         by_clip(own, task.work.frames) for own in InMemory(task, 1).columns.values()
     ]

@@ -1,5 +1,6 @@
 """Changes one thing at a time in a cell, and times it in turns with the cell as it is."""
 
+import json
 import math
 import os
 import shutil
@@ -31,12 +32,17 @@ from feedrate.bench.scratch_copy import Staged
 from feedrate.bench.trials import Trial
 from feedrate.console import say
 from feedrate.errors import FeedrateError, describe, quoted
-from feedrate.formats.variants import DEFAULT, ORIGINAL
+from feedrate.formats.variants import DEFAULT, H264, KEYFRAME_INTERVAL, ORIGINAL
+from feedrate.records.roles import VIDEO
 from feedrate.records.table import Split, Table
+from feedrate.records.window_grid import WindowGrid
+from feedrate.records.windows import ReadOptions
+from feedrate.sources.retile import with_chunks
 from feedrate.storage import Location
 
 _MOST_COPIES = 3
 _FAIR = 16  # batches a core: starting an epoch then weighs little
+_CHUNKED_BYTES, _LEAST_CHUNK = 10**9, 1 << 16  # of a trial copy of large arrays, and of its chunks
 _SHORT_BATCH_S = 0.01  # under this, what a batch costs whatever its size may matter
 
 # From the trials of a change, and those of the cell as it is: whether its gain is still open.
@@ -72,6 +78,42 @@ def _shard_sizes(at: ChosenCell, usual: TrialCopy) -> Iterator[_Change]:
             yield _Change(labels.label(labels.SHARDS, size), {}, recipe)
 
 
+def _other_chunks(runner: Runner, at: ChosenCell) -> Iterator[_Change]:
+    """Those of a window, with and without a codec. Windows that straddle them may want smaller."""
+    view, tiling = ReadOptions(**runner.options.view), at.table.schema.tiling
+    grid = WindowGrid(tiling, at.split.name, view.window, view.stride)
+    # With too few chunks, the windows of a batch would share more of them than in the whole.
+    count = max(_CHUNKED_BYTES // grid.window_bytes(grid.names), 8 * at.row["batch_size"])
+    count *= math.prod(-(-length // grid.steps[axis]) for axis, length in grid.lengths.items())
+    part = (*grid.first_windows(grid.groups, count),)
+    shifts = grid.shifts(0, 0) if at.row["workload"] == "train" else None
+
+    def change(chunks: dict[str, int], compression: str | None) -> tuple[float, _Change]:
+        cut = WindowGrid(with_chunks(tiling, chunks), at.split.name, view.window, view.stride)
+        read, format = cut.read_per_byte(grid.names, shifts), "zarr"
+        options = {"formats": format, "chunks": chunks, "compression": compression}
+        given = {key: value for key, value in options.items() if value}
+        label = labels.label(labels.CHUNKS, json.dumps([given, round(read, 1)]))
+        recipe = TrialCopy(format, 0, 0, 0, chunks=chunks, compression=compression, part=part)
+        return read, _Change(label, {"format": format}, recipe)
+
+    chunks, (axis, *_) = dict(grid.lengths), grid.lengths
+    chunks[axis] *= -(-_LEAST_CHUNK // grid.window_bytes(grid.names[:1]))  # each is a file
+    read, plain = change(chunks, None)
+    yield from (plain, change(chunks, "zstd")[1])
+    if read > 1.5 and grid.window_bytes(grid.names[:1]) >> len(chunks) >= _LEAST_CHUNK // 2:
+        yield change({axis: max(1, n // 2) for axis, n in chunks.items()}, "zstd")[1]
+
+
+def _other_videos(usual: TrialCopy) -> Iterator[_Change]:
+    for shrunk in (False, True):
+        options = {"formats": usual.format, "videos": H264, "keyframe_interval": KEYFRAME_INTERVAL}
+        options |= {"short_side": copies.SHORT_SIDE} if shrunk else {}
+        recipe = replace(usual, shrunk=shrunk, keyframe_interval=KEYFRAME_INTERVAL)
+        label = labels.label(labels.VIDEOS, json.dumps(options))
+        yield _Change(label, {"format": usual.format}, recipe)
+
+
 def _candidates(runner: Runner, at: ChosenCell) -> Iterator[_Change]:
     row, start, cores = at.row, at.split.start, machine.cores()
     if row["cache"] == COLD:
@@ -83,10 +125,17 @@ def _candidates(runner: Runner, at: ChosenCell) -> Iterator[_Change]:
     if isinstance(runner.folders[Cell.from_columns(row).copy], Staged) and row["nodes"] > 1:
         return  # a trial copy would be on one node alone
 
+    if at.table.schema.tiling:
+        yield from _other_chunks(runner, at)
+        return
     records = min(at.split.stop - start, enough_samples(cores, row["batch_size"]))
     least = min(records, row["epoch_samples"], _FAIR * cores * row["batch_size"])
     usual = TrialCopy(trial_format(row), start, records, least)
-    if row["workload"] != "raw" and row["images"] == ORIGINAL and copies.can_shrink(at.table):
+    is_original = row["workload"] != "raw" and row["images"] == ORIGINAL
+    if is_original and (VIDEO, "bytes") in ((f.name, f.kind) for f in at.table.schema.fields[:1]):
+        yield from _other_videos(usual)
+        return
+    if is_original and copies.can_shrink(at.table):
         yield _Change(labels.SHRUNK, {"format": usual.format}, replace(usual, shrunk=True))
     if is_loose_files(row) or is_users_shards(row):
         if not at.converted and not mismatch("tar", row["loader"]):

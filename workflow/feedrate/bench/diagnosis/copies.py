@@ -13,13 +13,15 @@ from feedrate.dataset import claim
 from feedrate.dataset.convert import Conversion
 from feedrate.errors import Unsupported
 from feedrate.formats.footprint import release
+from feedrate.formats.variants import H264, Options
 from feedrate.records.fields import IMAGE_MEDIA
 from feedrate.records.filenames import CLAIM
 from feedrate.records.table import Row, Table, write_table
+from feedrate.records.tiling import Tiling
 from feedrate.storage import Location, delete, drop_empty_folders
 
 SHORT_SIDE = 256
-_MOST_BYTES = 4e9
+_MOST_BYTES, _RECODED_VIDEOS = 4e9, 8
 # The stored order is a shuffle, so the first few images stand for all. They are repeated.
 _LEAST_RECODED, _MOST_RECODED, _RECODED_BYTES = 16, 256, 64_000_000
 
@@ -31,7 +33,15 @@ class TrialCopy:
     records: int  # or as many as fit
     least: int  # with fewer, its trial could not be compared with the cell's
     shard_size: int | None = None
-    shrunk: bool = False  # images as JPEG with a short side of at most 256
+    shrunk: bool = False  # images as JPEG, or videos, with a short side of at most 256
+    keyframe_interval: int | None = None  # videos as H.264
+    chunks: dict[str, int] | None = None  # for tiled arrays
+    compression: str | None = None
+    part: Tiling = ()  # of those arrays
+
+    @property
+    def is_recoded(self) -> bool:
+        return self.shrunk or bool(self.keyframe_interval)
 
 
 def _subset(table: Table, rows: list[Row], path: Path) -> Table:
@@ -68,15 +78,18 @@ def _fitting(recipe: TrialCopy, like: Table, folder: Location) -> int:
     return count
 
 
-def _shrunk(table: Table, recipe: TrialCopy, folder: Location, work: Path) -> Table:
+def _recoded(table: Table, recipe: TrialCopy, folder: Location, work: Path) -> Table:
     from feedrate.sources.recode import recode
 
     affordable = max(_LEAST_RECODED, _RECODED_BYTES * len(table) // max(1, table.bytes))
     count = min(recipe.records, _MOST_RECODED, affordable)
+    if interval := recipe.keyframe_interval:
+        count = min(count, _RECODED_VIDEOS)
     few = _subset(table, [*table.rows(recipe.start, recipe.start + count)], work / "few.parquet")
-    if _is_small(few):
+    if not interval and _is_small(few):
         raise Unsupported("the images are small already")
-    few = recode(few, "jpeg", SHORT_SIDE, work, work / "recoded.parquet", machine.cores())
+    how = (H264 if interval else "jpeg", SHORT_SIDE if recipe.shrunk else None)
+    few = recode(few, *how, work, work / "recoded.parquet", machine.cores(), interval)
     repeated = enumerate(islice(cycle([*few.rows()]), _fitting(recipe, few, folder)))
     rows = [row._replace(name=str(number), group=number) for number, row in repeated]
     return _subset(few, rows, work / "samples.parquet")
@@ -86,12 +99,17 @@ def make(table: Table, recipe: TrialCopy, folder: Location, work: Path) -> float
     """Converts and verifies, as for any other copy. Gives the mean size of a record."""
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir(parents=True)
-    if recipe.shrunk:
-        subset = _shrunk(table, recipe, folder, work)
+    if recipe.is_recoded:
+        subset = _recoded(table, recipe, folder, work)
+    elif recipe.chunks:
+        from feedrate.sources.retile import retile
+
+        subset = retile(table, recipe.chunks, work, work / "samples.parquet", recipe.part)
     else:
         rows = [*table.rows(recipe.start, recipe.start + _fitting(recipe, table, folder))]
         subset = _subset(table, rows, work / "samples.parquet")
-    conversion = Conversion.prepare(subset, recipe.format, folder, work, recipe.shard_size)
+    options = Options(recipe.compression)
+    conversion = Conversion.prepare(subset, recipe.format, folder, work, recipe.shard_size, options)
     for part in range(parts := len(conversion.plan.shards)):
         conversion.write_part(part, parts)
         heartbeat()

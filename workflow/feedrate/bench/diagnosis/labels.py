@@ -8,6 +8,7 @@ BANDWIDTH, OPENS, READS, DECODING, HANDOVER = "bandwidth", "opens", "reads", "de
 # The others are NAME=VALUE.
 CORES, TARGET = "cores", "target_rate"
 IMAGES, SHARDS, FORMAT, CACHE, BATCH = "images", "shard_size", "format", "cache", "batch_size"
+VIDEOS, CHUNKS = "videos", "chunks"  # their values are the options of a variant, as JSON
 UNCHANGED = "change=none"
 SHRUNK = f"{IMAGES}=jpeg-256"
 

@@ -49,8 +49,11 @@ class InMemorySamples(Samples):
     """For our loader."""
 
     def __init__(self, task: Task, held: InMemory) -> None:
-        super().__init__(task.dataset, task.samples.view)
-        self._held = held
+        vars(self).update(vars(task.samples), mean_bytes=task.samples.mean_bytes)
+        self._held, self._count = held, len(task.samples)
+
+    def __len__(self) -> int:
+        return self._count
 
     def read(
         self, field: Field, records: Numbers, take: Callable[[int], Any] | None, verify: bool

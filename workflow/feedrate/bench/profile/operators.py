@@ -14,7 +14,7 @@ from nvidia.dali import Pipeline, fn
 from nvidia.dali.data_node import DataNode
 
 from feedrate.adapters.dali.adapter import complete
-from feedrate.adapters.split import Split
+from feedrate.adapters.split import split_of
 from feedrate.bench import batches
 from feedrate.bench.cells import WARM
 from feedrate.bench.isolation import heartbeat
@@ -98,7 +98,7 @@ def time_each(config: TrialConfig, seconds: float) -> dict[str, Cost]:
     if not (task := config.task()).work.decoded:
         return {}
     spec, frames = complete(task.dataset.manifest, task.spec), task.samples.frames
-    graph = spec.decoder(split := Split(spec), spec.reader(split), on_gpu=False)
+    graph = spec.decoder(split := split_of(spec), spec.reader(split), on_gpu=False)
     fields = task.work.decoded if frames else task.work.decoded[:1]
     size = task.batch_size * (frames or 1)
     if task.transforms:  # operators under conditions cannot be taken out, so they count as "other"

@@ -20,6 +20,7 @@ from feedrate.bench.timing.steps import (
     wait_for_ranks,
 )
 from feedrate.bench.trial_config import TrialConfig, enough
+from feedrate.records.roles import VIDEO
 
 _WARM_UP_S = 0.1
 _WAITED_S = 0.05  # handing over a batch that is ready takes far less
@@ -117,8 +118,7 @@ def doubt(state: str, values: dict[str, Any], least_read: float) -> str:
 
 def data_files(task: Task) -> list[bytes]:
     """Those that an epoch reads through the page cache."""
-    records = np.unique(task.samples.records(task.indices))
-    return [] if task.remote else task.dataset.data_files(records)
+    return [] if task.remote else task.dataset.data_files(task.samples.stored(task.indices))
 
 
 def cache_doubts(config: TrialConfig) -> dict[str, str]:
@@ -181,8 +181,9 @@ def run_trial(
         values["note"] = (
             f"it sends one request at a time, so it was timed on {len(task.indices):,} samples"
         )
-    least_read = 1.0  # how far some samples shrank is not known, so for them any read has to do
-    if config.cache == COLD and not (manifest.compressed or manifest.plugged or consumer):
+    least_read = 1.0  # where samples shrank, overlap or are read in part, any read has to do
+    in_part = manifest.schema.tiling or task.work.content == VIDEO
+    if config.cache == COLD and not (manifest.compressed or manifest.plugged or consumer or in_part):
         least_read = cache.FROM_THE_DEVICE * min(stored, cache.size(paths))
         if task.whole:  # a clip's frames serve its neighbours too
             taken = values["samples"] * mean_bytes * stored / max(payload, 1)

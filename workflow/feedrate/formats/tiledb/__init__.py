@@ -5,7 +5,7 @@ The other fields are the attributes of the array `<split>`.
 """
 
 from feedrate.formats.spec import FormatSpec
-from feedrate.formats.tiledb import fetching, layout, reading, writing
+from feedrate.formats.tiledb import arrays, fetching, layout, reading, writing
 from feedrate.formats.variants import COMPRESSIONS
 
 SPEC = FormatSpec(
@@ -21,6 +21,7 @@ SPEC = FormatSpec(
     extend_layout=layout.extend_layout,
     read_shard=reading.read_shard,
     fetcher=fetching.TileFetcher,
+    for_tiles=arrays.for_tiles,
     default=True,
     compressions=COMPRESSIONS,
     chunked=True,

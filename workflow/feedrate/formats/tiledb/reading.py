@@ -23,7 +23,7 @@ class Arrays:
     def __init__(self, info: DatasetInfo, split: str, shard: Shard | None = None) -> None:
         self._info, self._split = info, split
         self._timestamps = (layout.timestamp(info.layout, shard),) * 2 if shard else None
-        self._opened: dict[Field | None, Any] = {}
+        self._opened: dict[str, Any] = {}
         self._context: Any = None
 
     @cached_property
@@ -38,6 +38,9 @@ class Arrays:
 
     def get(self, dense: Field | None = None) -> Any:
         """That of a dense field, or else that of all the others."""
+        return self.named(layout.array_name(self._split, dense))
+
+    def named(self, name: str) -> Any:
         import tiledb
 
         if isinstance(self.root, S3Path):
@@ -45,10 +48,10 @@ class Arrays:
             context = _context((*tiledb_config(self.root).items(),), self._info.id)
             if context is not self._context:
                 self._context, self._opened = context, {}
-        if dense not in self._opened:
-            uri = str(self.root / layout.array_name(self._split, dense))
-            self._opened[dense] = tiledb.open(uri, timestamp=self._timestamps, ctx=self._context)
-        return self._opened[dense]
+        if name not in self._opened:
+            uri = str(self.root / name)
+            self._opened[name] = tiledb.open(uri, timestamp=self._timestamps, ctx=self._context)
+        return self._opened[name]
 
     def close(self) -> None:
         for array in self._opened.values():

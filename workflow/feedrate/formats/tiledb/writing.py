@@ -72,13 +72,19 @@ def _drop_fragments(array: Location, start: str) -> None:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
+def filters_of(plan: WritePlan) -> Any:
+    import tiledb
+
+    if not (compression := plan.layout.get("compression")):
+        return None
+    name, level = _FILTERS[compression]
+    return tiledb.FilterList([getattr(tiledb, name)(level=level)])
+
+
 def _schema(plan: WritePlan, count: int, dense: Field | None) -> Any:
     import tiledb
 
-    attributes, filters = [], None
-    if compression := plan.layout.get("compression"):
-        name, level = _FILTERS[compression]
-        filters = tiledb.FilterList([getattr(tiledb, name)(level=level)])
+    attributes, filters = [], filters_of(plan)
     tile = min(plan.layout["tile"], count)
     dimensions = [tiledb.Dim(_DIMENSION, (0, count - 1), tile, dtype=np.int64)]
     if dense:
@@ -97,7 +103,7 @@ def _schema(plan: WritePlan, count: int, dense: Field | None) -> Any:
     return tiledb.ArraySchema(tiledb.Domain(*dimensions), attributes)
 
 
-def _create_array(plan: WritePlan, name: str, schema: Any) -> None:
+def _write_schema(plan: WritePlan, name: str, schema: Any) -> None:
     """An update's schema has another length, and takes the place of the live one.
 
     So it needs that one's name, by which the fragments that are kept refer to it.
@@ -115,19 +121,23 @@ def _create_array(plan: WritePlan, name: str, schema: Any) -> None:
         copy(made / own, plan.folder, next(schemas, f"{name}/{own}"))
 
 
-def create(plan: WritePlan) -> None:
-    """Make the empty arrays."""
+def create_array(plan: WritePlan, name: str, schema: Any) -> None:
+    """An empty one, unless it has been made."""
     import tiledb
 
+    with _staging_dir(plan.folder / name) as local:
+        try:
+            tiledb.ArraySchema.load(str(local))
+        except tiledb.TileDBError:  # not made yet, or made in part
+            clear_tree(plan.folder / name, layout.FILES)
+            _write_schema(plan, name, schema)
+
+
+def create(plan: WritePlan) -> None:
     array_fields = layout.array_fields(plan.layout, plan.table.schema)
     for split, dense in product(plan.table.splits, array_fields):
-        name = layout.array_name(split.name, dense)
-        with _staging_dir(plan.folder / name) as local:
-            try:
-                tiledb.ArraySchema.load(str(local))
-            except tiledb.TileDBError:  # not made yet, or made in part
-                clear_tree(plan.folder / name, layout.FILES)
-                _create_array(plan, name, _schema(plan, split.stop - split.start, dense))
+        schema = _schema(plan, split.stop - split.start, dense)
+        create_array(plan, layout.array_name(split.name, dense), schema)
 
 
 def _columns(plan: WritePlan, fragment: Values) -> dict[str, Any]:
@@ -171,31 +181,47 @@ def _by_fragment(plan: WritePlan, shard: Shard) -> Iterator[tuple[int, Values]]:
     yield count, fragment
 
 
-class _Array:
+class Fragments:
     """One shard's share of one array."""
+
+    def __init__(self, plan: WritePlan, shard: Shard, name: str, stack: ExitStack) -> None:
+        self._plan, self._shard, self._name = plan, shard, name
+        self._start = layout.name_start(plan.layout, shard)
+        _drop_fragments(plan.folder / name, self._start)  # of an attempt that died
+        self._local = stack.enter_context(_staging_dir(plan.folder / name))
+
+    def write(self, region: Any, values: Any) -> Any:
+        """Gives the array's schema."""
+        import tiledb
+
+        timestamp = layout.timestamp(self._plan.layout, self._shard)
+        try:
+            with tiledb.open(str(self._local), "w", timestamp=timestamp) as target:
+                target[region] = values
+                return target.schema
+        except tiledb.TileDBError as error:
+            raise FeedrateError(f"{quoted(self._local)}: {describe(error)}") from None
+
+    def finish(self, written: WrittenShard) -> None:
+        for pattern in (f"__fragments/{self._start}*/*", f"__commits/{self._start}*"):
+            written.files += _move_into_dataset(self._plan.folder, self._name, self._local, pattern)
+
+
+class _RecordFragments(Fragments):
+    """Of an array over the record number. It notes their spans."""
 
     def __init__(
         self, plan: WritePlan, shard: Shard, dense: Field | None, stack: ExitStack
     ) -> None:
-        self._plan, self._shard, self._dense = plan, shard, dense
-        self._name = layout.array_name(shard.split, dense)
-        self._start = layout.name_start(plan.layout, shard)
-        _drop_fragments(plan.folder / self._name, self._start)  # of an attempt that died
-        self._local = stack.enter_context(_staging_dir(plan.folder / self._name))
+        super().__init__(plan, shard, layout.array_name(shard.split, dense), stack)
+        self._dense = dense
         self._fragments: dict[Path, tuple[range, list[bool]]] = {}  # and which rows are present
 
-    def write(self, rows: range, records: Values, written: WrittenShard) -> None:
-        import tiledb
-
+    def add(self, rows: range, records: Values, written: WrittenShard) -> None:
         plan, dense = self._plan, self._dense
         values = _cells(dense, records[dense.name]) if dense else _columns(plan, records)
-        timestamp = layout.timestamp(plan.layout, self._shard)
-        try:
-            with tiledb.open(str(self._local), "w", timestamp=timestamp) as target:
-                target[rows.start : rows.stop] = values
-                attributes, self._tile = target.schema.attr_names, int(target.dim(0).tile)
-        except tiledb.TileDBError as error:
-            raise FeedrateError(f"{quoted(self._local)}: {describe(error)}") from None
+        schema = self.write(slice(rows.start, rows.stop), values)
+        attributes, self._tile = schema.attr_names, int(schema.domain.dim(0).tile)
         (fragment,) = {*self._local.glob(f"__fragments/{self._start}*")} - {*self._fragments}
         present = [value is not None for value in records[dense.name]] if dense else []
         self._fragments[fragment] = rows, present
@@ -234,8 +260,7 @@ class _Array:
     def finish(self, written: WrittenShard) -> None:
         if self._dense:
             self._add_dense_spans(self._dense, written)
-        for pattern in (f"__fragments/{self._start}*/*", f"__commits/{self._start}*"):
-            written.files += _move_into_dataset(self._plan.folder, self._name, self._local, pattern)
+        super().finish(written)
 
 
 def write_shard(plan: WritePlan, shard: Shard) -> WrittenShard:
@@ -243,10 +268,10 @@ def write_shard(plan: WritePlan, shard: Shard) -> WrittenShard:
     row = shard.start - plan.split_of(shard).start
     with ExitStack() as stack:
         array_fields = layout.array_fields(plan.layout, plan.table.schema)
-        arrays = [_Array(plan, shard, dense, stack) for dense in array_fields]
+        arrays = [_RecordFragments(plan, shard, dense, stack) for dense in array_fields]
         for count, records in _by_fragment(plan, shard):
             for array in arrays:
-                array.write(range(row, row + count), records, written)
+                array.add(range(row, row + count), records, written)
             row += count
         for array in arrays:
             array.finish(written)
@@ -254,6 +279,9 @@ def write_shard(plan: WritePlan, shard: Shard) -> WrittenShard:
 
 
 def write_index(plan: WritePlan, written: Receipts) -> list[StoredFile]:
-    arrays = layout.array_names(plan)
+    return schema_files(plan, layout.array_names(plan))
+
+
+def schema_files(plan: WritePlan, arrays: list[str]) -> list[StoredFile]:
     names = (f"{array}/{name}" for array in arrays for name in _schema_files(plan.folder / array))
     return [measure(plan.folder, name) for name in names]

@@ -6,7 +6,7 @@ Bytes, text and arrays of varying shape are *flat*: `<field>/data` holds them ba
 
 from feedrate.formats.spec import FormatSpec
 from feedrate.formats.variants import COMPRESSIONS, STORES
-from feedrate.formats.zarr import archive, fetching, index, layout, reading, writing
+from feedrate.formats.zarr import archive, arrays, fetching, index, layout, reading, writing
 
 SPEC = FormatSpec(
     name="zarr",
@@ -22,6 +22,7 @@ SPEC = FormatSpec(
     extend_layout=layout.extend_layout,
     read_shard=reading.read_shard,
     fetcher=fetching.ChunkFetcher,
+    for_tiles=arrays.for_tiles,
     default=True,
     compressions=COMPRESSIONS,
     stores=STORES,

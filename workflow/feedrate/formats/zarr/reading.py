@@ -11,7 +11,7 @@ from feedrate.storage import S3Path
 from feedrate.storage.libraries import obstore_for
 
 
-def open_split(info: DatasetInfo, split: str) -> Any:
+def open_root(info: DatasetInfo) -> Any:
     """Open it anew in each process: forks of one zip store would share its file position."""
     from zarr import open_group, storage
 
@@ -29,7 +29,11 @@ def open_split(info: DatasetInfo, split: str) -> Any:
         from feedrate.formats.zarr.renaming_store import RenamingStore
 
         store = RenamingStore(store, info.place)
-    return open_group(store, mode="r", zarr_format=3)[safe_key(split)]
+    return open_group(store, mode="r", zarr_format=3)
+
+
+def open_split(info: DatasetInfo, split: str) -> Any:
+    return open_root(info)[safe_key(split)]
 
 
 def _flat_values(group: Any, field: Field, rows: slice) -> Iterator[Any]:

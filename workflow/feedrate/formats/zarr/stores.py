@@ -36,7 +36,7 @@ def _codec(compression: str) -> Any:
     return numcodecs.Blosc(settings["cname"], settings["clevel"], numcodecs.Blosc.NOSHUFFLE)
 
 
-def _compress(compression: str | None, data: Buffer) -> Buffer:
+def compress(compression: str | None, data: Buffer) -> Buffer:
     if compression is None:
         return data
     if compression == "gzip":
@@ -66,7 +66,7 @@ class Store:
 
     def put(self, grid: Grid, number: int, data: Buffer) -> None:
         """A grid's chunks come in order."""
-        self._write(grid, number, _compress(self.compression, data))
+        self._write(grid, number, compress(self.compression, data))
 
     def _write(self, grid: Grid, number: int, data: Buffer) -> None:
         self.written.files.append(store(self._folder, grid.key(number), data))

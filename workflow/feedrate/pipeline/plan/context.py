@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from feedrate import machine
 from feedrate.config import Settings
 from feedrate.durable import read_json
+from feedrate.formats import spec_of
 from feedrate.pipeline.invocation import Invocation
 from feedrate.pipeline.job_params import SHARD_KINDS, Receipt
 from feedrate.pipeline.outdir import Outdir
@@ -23,13 +24,13 @@ T = TypeVar("T")
 def formats_for(settings: Settings, kind: str) -> tuple[str, ...]:
     """Unless the user names the formats, some kinds of source add one to the usual six."""
     if "formats" not in settings.model_fields_set:
+        is_here = not isinstance(path := settings.source.path, S3Path) and not is_zip(path)
+        if settings.source.window:  # a file for each tile is what Zarr has
+            copies = (name for name in settings.formats if not spec_of(name).file_per_payload)
+            return (*copies, *(["existing"] if is_here and kind != "feedrate" else []))
         if kind == "arrays":
             return (*settings.formats, "memmap")
-        if (
-            kind in SHARD_KINDS
-            and not isinstance(path := settings.source.path, S3Path)
-            and not is_zip(path)
-        ):
+        if kind in SHARD_KINDS and is_here:
             return (*settings.formats, "existing")
     return settings.formats
 

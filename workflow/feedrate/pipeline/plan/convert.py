@@ -2,14 +2,13 @@
 
 import os
 import secrets
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from feedrate.dataset.claim import is_in_place
 from feedrate.durable import fingerprint, read_json
 from feedrate.formats import format_names
-from feedrate.formats.variants import DEFAULT, ORIGINAL, Variant
+from feedrate.formats.variants import DEFAULT, Variant
 from feedrate.pipeline.invocation import CONVERT_RULES, SCAN_RULES
 from feedrate.pipeline.job_params import ConvertParams, CopyParams, Receipt, RecodeParams
 from feedrate.pipeline.outdir import SKIPPED, TABLE
@@ -32,11 +31,8 @@ class ConvertPlan:
             for storage in run.settings.locations
             for variant in self._variants.values()
         }
-        self._recode_receipts = {
-            variant.encoding: self._recode_receipt(variant.encoding)
-            for variant in self._variants.values()
-            if variant.images != ORIGINAL
-        }
+        self._recodings = {own.recoding: own for own in self._variants.values() if own.recoding}
+        self._recode_receipts = {name: self._recode_receipt(name) for name in self._recodings}
         self.recode_pattern = run.receipt("recode_{encoding}", "{token}")
         names = run.decide("pending copies", self._pending_names)
         self.pending = [
@@ -110,8 +106,8 @@ class ConvertPlan:
         return [self.receipts[copy] for copy in self.pending]
 
     def _recoded(self, variant: Variant) -> list[str]:
-        """The receipt of the images that a copy is made from, unless they are the source's."""
-        return [*filter(None, [self._recode_receipts.get(variant.encoding)])]
+        """The receipt of the records that a copy is made from, unless they are the source's."""
+        return [*filter(None, [self._recode_receipts.get(variant.recoding)])]
 
     @property
     def recoded(self) -> list[str]:
@@ -155,7 +151,7 @@ class ConvertPlan:
                 return False
             return "refused" in receipt or is_in_place(folder, receipt["seal"], run.cluster)
 
-        options = variant.shard_size if variant.name == DEFAULT else asdict(variant)
+        options = variant.shard_size if variant.name == DEFAULT else variant.to_json()
         step = f"{storage}.{variant.folder}"
         # A plugin that this outdir has never used need not be imported.
         is_used = format in run.converted or run.outdir.receipts(step).exists()
@@ -164,7 +160,7 @@ class ConvertPlan:
         return run.reuse_or_new(step, key, is_valid)
 
     def recode_params(self, wildcards: Any) -> RecodeParams:
-        return RecodeParams(**self._scan.job_params, encoding=wildcards.encoding)
+        return RecodeParams(**self._scan.job_params, variant=self._recodings[wildcards.encoding])
 
     def params(self, wildcards: Any) -> ConvertParams:
         run = self._run

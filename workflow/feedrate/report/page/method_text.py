@@ -46,6 +46,9 @@ _TRANSFORM_CHECK = (
 
 def describe_workload(workload: str, facts: dict[str, Any]) -> str:
     view, train = ReadOptions(**facts["view"]), workload == "train"
+    if view.window and not facts["settings"].get(f"{workload}_function") and not view.transform:
+        shifted = ", on a grid that each epoch shifts" if train else ""
+        return f"Read windows of the arrays{shifted}. Each was compared with a slice of its tiles."
     if workload == "raw":
         return "The stored bytes copied into memory, with no decoding."
     if function := facts["settings"].get(f"{workload}_function"):

@@ -6,7 +6,8 @@ from importlib import import_module
 from itertools import chain
 from pathlib import Path
 
-from feedrate.records.fields import CLIPS
+from feedrate.errors import FeedrateError
+from feedrate.records.fields import CLIPS, TILES
 from feedrate.sources.copies import is_zip, unzip
 from feedrate.sources.detection import detect
 from feedrate.sources.reading import Incoming, Reading, Skip, role_by_name
@@ -38,6 +39,17 @@ def open_source(kind: str, reading: Reading, unzip_to: Path) -> Iterator[Incomin
     return chain(read(kind, reading), unmade)
 
 
+def _refuse_for_tiles(reading: Reading) -> None:
+    if "val_fraction" in reading.options:
+        raise FeedrateError(
+            "val_fraction cannot hold windows out, as they may overlap. Put whole files into "
+            "train/ and val/."
+        )
+    if "transforms" in reading.options or (reading.limit and reading.kind != "arrays"):
+        key = "transforms" if "transforms" in reading.options else "limit"
+        raise FeedrateError(f"{key} is for whole samples, and this source has tiles of large arrays.")
+
+
 def list_source(
     kind: str,
     reading: Reading,
@@ -47,12 +59,16 @@ def list_source(
     limit: int | None = None,
     policy: Policy = DEFAULT_POLICY,
 ) -> Inventory:
+    reading.limit = limit
     items, first = open_source(kind, reading, work / "unzipped"), []
     for item in items:  # by its first record, the reader has said what the content is
         first.append(item)
         if isinstance(item, Incoming):
             break
     items = chain(first, items)
+    if reading.content == TILES:
+        _refuse_for_tiles(reading)
+        return list_records(items, reading, work, seed=None, policy=policy)
     if reading.content == CLIPS and limit:
         items, limit = whole_windows(items, limit, seed, read_options(reading.options)), None
     if functions := reading.options.get("transforms"):

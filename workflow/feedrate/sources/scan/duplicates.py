@@ -37,7 +37,7 @@ def _hashed_blocks(table: Table, *more: str) -> Iterator[tuple[int, pa.Table, Nu
     is_coco = table.schema.content == DETECTION
     fields = [f for f in table.schema.payloads if not (is_coco and f.media == ("json",))]
     columns = [f"{field.key}.{part}" for field in fields for part in ("size", "checksum")]
-    for number, split in enumerate(table.splits if fields else ()):
+    for number, split in enumerate(table.splits if fields and not table.schema.tiling else ()):
         for block in table.blocks(split.start, split.stop, [*columns, *more]):
             keys = np.zeros(len(block), np.uint64)
             for field in fields:

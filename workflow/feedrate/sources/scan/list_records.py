@@ -11,7 +11,7 @@ from typing import Any
 
 from feedrate.console import Progress
 from feedrate.errors import BadSample, FeedrateError, quoted
-from feedrate.records.fields import CLIPS, LABEL, RESERVED, Schema
+from feedrate.records.fields import CLIPS, LABEL, RESERVED, TILES, Schema
 from feedrate.sources.reading import Incoming, Reading, Skip
 from feedrate.sources.scan import order
 from feedrate.sources.scan.inventory import (
@@ -45,6 +45,8 @@ def list_records(
     buckets, progress = InventoryBuckets(work), Progress("scan, reading", None)
     with open(work / STAGING, "wb", 1 << 20) as file:
         staging = Staging(file, reading.watch)
+        if reading.content == TILES:  # the places of its arrays start from there
+            staging.root = str(reading.folder)
         lister = _Lister(reading, buckets, staging, seed, limit)
         for position, item in enumerate(items):
             progress.advance()
@@ -118,6 +120,8 @@ class _Lister:
         try:
             values = self._place(record)
         except (BadSample, Dropped) as error:
+            if self._reading.content == TILES:  # it would be read as the fill value
+                raise FeedrateError(f"{quoted(record.name)}: {error}.") from None
             bad = isinstance(error, BadSample)
             self.skip(Skip(record.name, str(error), bad, record.split, label))
             if self._reading.content != CLIPS:

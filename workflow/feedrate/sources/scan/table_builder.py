@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 from feedrate import limits
 from feedrate.durable import checksum
 from feedrate.errors import BadSample, FeedrateError, quoted
-from feedrate.records.fields import CLIPS, LABEL, Field, Schema
+from feedrate.records.fields import CLIPS, LABEL, TILES, Field, Schema
 from feedrate.records.spans import npy_header
 from feedrate.records.table import ROW_GROUP, Origin, Row
 from feedrate.sources.reading import VIDEO
@@ -51,6 +51,8 @@ class TableBuilder:
         name, split, group, listed, _ = record
         if is_bad(check):
             for reason in (reason for reason in check.values() if isinstance(reason, str)):
+                if self._schema.content == TILES:  # it would be read as the fill value
+                    raise FeedrateError(f"{quoted(name)}: {reason}.")
                 self.bad += 1
                 self.class_counts.add_bad(split, listed.get(LABEL), name, reason)
                 self._buckets.add(BAD, (name, reason))

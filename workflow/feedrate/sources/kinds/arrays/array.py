@@ -1,7 +1,7 @@
 """An array in the source, in whatever kind of file, before any of its values is read."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,8 +13,10 @@ import numpy as np
 
 from feedrate import limits
 from feedrate.errors import FeedrateError, describe, quoted
+from feedrate.records.tiling import ArrayPlace
 
-Rows = slice | EllipsisType  # some, asked for in rising order; or all
+# Some rows, asked for in rising order; or all. An array with a `chunk` also takes a region.
+Rows = slice | EllipsisType | tuple[slice, ...]
 Read = Callable[[Rows], Any]
 TEXT, BYTES, NUMBERS = "text", "bytes", "numbers"
 READ_BYTES = 1 << 24  # bytes that are read in one call, over all the fields
@@ -44,6 +46,12 @@ class Array:
     classes: tuple[str, ...] = ()
     axes: tuple[str, ...] = ()  # the names of its dimensions, as xarray and netCDF give them
     packing: tuple[str, ...] = ()  # the attributes by which its values stand for others
+    # For its windows:
+    chunk: tuple[int, ...] = ()
+    present: Callable[[], Iterable[tuple[int, ...]]] | None = None  # the chunks, if some are absent
+    fill: Any = 0
+    attributes: Callable[[], dict[str, Any]] = dict
+    place: ArrayPlace | None = None  # with an absolute path
     where: str = ""  # for messages: its file or store from the source, then its name
     problem: str = ""  # why it cannot be read, as words that follow its name
 
@@ -103,6 +111,8 @@ def flattened(array: Array, depth: int = 0) -> Iterator[Array]:
                 dtype=dtype[name],
                 vlen=vlen_kind(dtype[name].base),
                 stored_at=None,
+                chunk=(),
+                place=None,
                 row_cost=max(array.row_cost, array.row_bytes),
             )
             yield from flattened(member, depth + 1)

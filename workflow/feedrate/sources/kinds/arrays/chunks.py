@@ -8,6 +8,7 @@ import lzma
 import math
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,10 @@ class ChunkGrid:
 
     def positions(self, rows: Rows = ...) -> Iterator[Position]:
         """Of the chunks that hold these rows, in order. There may be too many for a list."""
+        if isinstance(rows, tuple):
+            each = zip(rows, self.chunk, strict=False)
+            yield from product(*(range(own.start // n, -(-own.stop // n)) for own, n in each))
+            return
         first, stop, counts = 0, self.total, self.counts
         if isinstance(rows, slice):
             across = math.prod(counts[1:])

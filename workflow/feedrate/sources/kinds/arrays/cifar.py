@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from feedrate.errors import FeedrateError, quoted
-from feedrate.media.signatures import wrong_file_type
+from feedrate.media.signatures import head, wrong_file_type
 from feedrate.sources.kinds.arrays.array import Array, Read, Rows
 from feedrate.sources.kinds.arrays.contiguous import contiguous_array, stream_of
 from feedrate.sources.kinds.text_file import open_text
+from feedrate.sources.questions import Question
 
 BINARY = re.compile(r"(\w+_batch(_\d+)?|train|test)\.bin")
 PICKLED = re.compile(
@@ -32,6 +33,11 @@ _PIXELS = 3 * 32 * 32
 def read_cifar(path: Path, watch: Callable[[Path], None]) -> list[Array]:
     labels, title = (_TEN, "CIFAR-10") if "_batch" in path.name else (_HUNDRED, "CIFAR-100")
     stream, width = stream_of(path), len(labels) + _PIXELS
+    if labels is _HUNDRED and stream.size and not _starts_like_cifar(path, width):
+        raise Question(
+            f"{quoted(path.name)} holds no {title} records. It may be a stream of tokens.",
+            {"read runs of 1,024 tokens of 16 bits": {"dtype": "uint16", "window": 1024}},
+        )
     if not stream.size or stream.size % width:
         raise wrong_file_type(
             path, f"whole {title} records of {width:,} bytes in its {path.stat().st_size:,}"
@@ -59,6 +65,12 @@ def read_cifar(path: Path, watch: Callable[[Path], None]) -> list[Array]:
         read, classes = partial(read_labels, position, most), _classes(path.parent / names, most)
         arrays.append(records.wrapped(read, name=name, shape=(count,), classes=classes))
     return arrays
+
+
+def _starts_like_cifar(path: Path, width: int) -> bool:
+    """By the labels of its first records, which a file that is cut short has too."""
+    data = head(path)
+    return 2 * sum(label < _HUNDRED["coarse_label"][0] for label in data[::width]) > len(data) / width
 
 
 def _classes(path: Path, count: int) -> tuple[str, ...]:

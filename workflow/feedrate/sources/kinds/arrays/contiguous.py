@@ -9,7 +9,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -19,6 +19,7 @@ import numpy as np
 from feedrate.errors import FeedrateError, quoted
 from feedrate.media import signatures
 from feedrate.media.signatures import wrong_file_type
+from feedrate.records.tiling import ArrayPlace
 from feedrate.sources.kinds.arrays.array import Array, Read, Rows, check_count
 
 _MOST_DEFLATED = 1032  # no stream of deflate grows more than this many times
@@ -27,6 +28,7 @@ NPY_MAGIC = b"\x93NUMPY"
 _LONGEST_HEADER = 1 << 18
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _MOST_AXES = 32
+_LLM_C_HEADER, _LLM_C_TYPES = 1024, {20240520: "uint16", 20240801: "uint32"}  # by magic number
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,26 @@ class _Reader:
 def read_npy(path: Path) -> list[Array]:
     stream = stream_of(path)
     with stream.open() as file:
-        return [_npy_array("", stream, file)]
+        place = ArrayPlace("numpy", str(path)) if stream.stored_at else None
+        return [replace(_npy_array("", stream, file), place=place)]
+
+
+def read_bare(path: Path, dtype: str) -> list[Array]:
+    """Little-endian values with no header, or with that of llm.c's tokens."""
+    kind, size = np.dtype(dtype).newbyteorder("<"), path.stat().st_size
+    stream = ByteStream(str(path), partial(open, path, "rb"), size, size, (str(path), 0))
+    with stream.open() as file:
+        magic, _, stated = struct.unpack("<3i", file.read(12).ljust(12))
+    start = _LLM_C_HEADER if magic in _LLM_C_TYPES else 0
+    if start and (_LLM_C_TYPES[magic], size) != (dtype, start + stated * kind.itemsize):
+        raise FeedrateError(
+            f"{quoted(path)}: its header promises {stated:,} tokens of {_LLM_C_TYPES[magic]}, but "
+            f"dtype is {dtype}, and it has {size:,} bytes."
+        )
+    if size % kind.itemsize:
+        raise FeedrateError(f"{quoted(path)} has {size:,} bytes, which are no whole {dtype} values.")
+    array = contiguous_array("", stream, start, ((size - start) // kind.itemsize,), kind)
+    return [replace(array, place=ArrayPlace("bare", str(path), offset=start))]
 
 
 def _npy_array(name: str, stream: ByteStream, file: IO[bytes]) -> Array:

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,12 +12,14 @@ from feedrate.media import images, signatures, tiff
 from feedrate.media.signatures import wrong_file_type
 from feedrate.sources.kinds.arrays import cifar, contiguous
 from feedrate.sources.kinds.arrays.array import Array, check_count, flattened, reported_at
+from feedrate.sources.kinds.arrays.tiff_arrays import read_tiff
 from feedrate.sources.listing import Entry, extension_of
+from feedrate.sources.questions import Question
 from feedrate.sources.reading import NOT_IN_FILES, Reading, Skip, matches, role_by_name
 
 NPY, NPZ, HDF5, IDX, CIFAR, ZARR, TILEDB = ".npy", ".npz", "HDF5", "IDX", "CIFAR", "Zarr", "TileDB"
-TIFF = "TIFF"
-_ENDINGS = {NPY: r"\.npy", NPZ: r"\.npz", HDF5: r"\.(h5|hdf5?)", IDX: r"[._-]?idx\d(-[a-z]+)?"}
+TIFF, BARE = "TIFF", "bare"
+_ENDINGS = {NPY: r"\.npy", NPZ: r"\.npz", HDF5: r"\.(h5|hdf5?|nc4?)", IDX: r"[._-]?idx\d(-[a-z]+)?"}
 _ENDING = re.compile(
     rf"(?i)({'|'.join(_ENDINGS.values())}|\.(bin|zarr|zr|tdb|tiledb|tiff?))?(\.gz)?$"
 )
@@ -58,8 +59,15 @@ class ArrayFile:
 
 def _kind_of(reading: Reading, path: str) -> str | None:
     name = os.path.basename(path).lower()
-    if cifar.BINARY.fullmatch(name):
+    if extension_of(name) in ("bin", "raw", "dat") and "dtype" in reading.options:
+        return BARE
+    if cifar.BINARY.fullmatch(name) and "window" not in reading.options:
         return CIFAR
+    if name.endswith(".bin") and "window" in reading.options:
+        raise Question(
+            f"{quoted(path)} does not say which type its values have.",
+            {f"they are {name}": {"dtype": name} for name in ("uint16", "uint32")},
+        )
     for kind, ending in _ENDINGS.items():
         if re.search(rf"{ending}(\.gz)?$", name):
             return kind
@@ -212,9 +220,9 @@ def _read(reading: Reading, file: ArrayFile, path: Path) -> Iterator[Array]:
     if file.kind == CIFAR:
         yield from cifar.read_cifar(path, reading.watch)
     elif file.kind == TIFF:
-        with tiff.first_series(path) as series:
-            shape, dtype = series.shape, series.dtype
-        yield Array("", shape, dtype, lambda: nullcontext(tiff.read_array(path).__getitem__))
+        yield read_tiff(path, in_chunks="window" in reading.options)
+    elif file.kind == BARE:
+        yield from contiguous.read_bare(path, reading.options["dtype"])
     elif file.kind not in (ZARR, TILEDB):
         yield from _read_file(path, file.kind)
 

@@ -178,13 +178,20 @@ def _covers(pattern: str, name: str) -> bool:
     return name in (pattern, without_split(pattern)[1]) or fnmatchcase(name, pattern)
 
 
+def _first_axis(array: Array) -> dict[str, int]:
+    return {next(iter(array.axes), "") or "dim_0": 1}
+
+
 def _refuse_packed(reading: Reading, arrays: list[Array]) -> None:
     packed = next((array for array in arrays if array.packing), None)
-    if packed and not reading.options.get("stored_values"):
+    if packed and not reading.options.get("stored_values") and "window" not in reading.options:
         raise Question(
             f"{quoted(packed.where)} has the attributes {some(packed.packing)}, which feedrate "
-            "neither keeps nor applies. For the physical values, write it again without them.",
-            {"take the stored numbers, and scale them yourself": {"stored_values": True}},
+            "keeps and applies only for windows.",
+            {
+                "take the physical values, a row at a time": {"window": _first_axis(packed)},
+                "take the stored numbers, and scale them yourself": {"stored_values": True},
+            },
         )
 
 

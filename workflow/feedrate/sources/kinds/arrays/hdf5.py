@@ -1,6 +1,7 @@
 """HDF5. Nothing outside the file is read."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,10 +17,12 @@ from h5py import h5z
 from feedrate import limits
 from feedrate.errors import FeedrateError, quoted
 from feedrate.media.signatures import wrong_file_type
+from feedrate.records.tiling import ArrayPlace
 from feedrate.sources.kinds.arrays import chunks
 from feedrate.sources.kinds.arrays.array import Array, Read, check_count, packing_in, vlen_kind
 from feedrate.sources.kinds.arrays.chunks import ChunkGrid, Codec, Position
 
+_INTERNAL = re.compile(r"CLASS|NAME|(DIMENSION|REFERENCE)_L\w+|_Netcdf4\w+|_nc3_strict")
 _USUAL_VALUE = 1 << 18  # of varying length, which only reading it would tell
 
 
@@ -75,9 +78,25 @@ def _missing(dataset: Any, grid: ChunkGrid) -> tuple[float, str]:
     """The share of the chunks that is stored, and what is not, in words."""
     if (stored := dataset.id.get_num_chunks()) >= grid.total:
         return 1.0, ""
-    present: set[Position] = set()
-    dataset.id.chunk_iter(lambda at: present.add(tuple(map(floordiv, at.chunk_offset, grid.chunk))))
-    return stored / grid.total, grid.gap(stored, grid.first_absent(present))
+    return stored / grid.total, grid.gap(stored, grid.first_absent(_present(dataset)))
+
+
+def _present(dataset: Any) -> set[Position]:
+    found, chunk = set[Position](), dataset.chunks
+    dataset.id.chunk_iter(lambda at: found.add(tuple(map(floordiv, at.chunk_offset, chunk))))
+    return found
+
+
+def _present_in(path: Path, name: str) -> set[Position]:
+    with _file(path) as file:
+        return _present(file[name])
+
+
+def _attributes(path: Path, name: str) -> dict[str, Any]:
+    """Without those by which netCDF keeps its dimensions."""
+    with _file(path) as file:
+        stated = file[name].attrs
+        return {key: stated[key] for key in stated if not _INTERNAL.fullmatch(key)}
 
 
 def read_hdf5(path: Path) -> list[Array]:
@@ -121,8 +140,12 @@ def _array(path: Path, name: str, dataset: Any) -> Array:
     shape, dtype = dataset.shape, dataset.dtype
     if shape is None:
         return Array(name, problem="holds no values")
+    if dataset.is_scale and b"not a netCDF variable" in np.bytes_(dataset.attrs.get("NAME", "")):
+        return Array(name, shape, axes=_axes(name, dataset), problem="only names a dimension")
     array = Array(name, shape, dtype, partial(_opened, path, name), vlen=vlen_kind(dtype.base))
     array = replace(array, axes=_axes(name, dataset), packing=packing_in(dataset.attrs))
+    place, attributes = ArrayPlace("h5py", str(path), name), partial(_attributes, path, name)
+    array = replace(array, place=place, attributes=attributes)
     if dtype.hasobject:
         array = replace(array, row_cost=array.row_bytes + math.prod(shape[1:]) * _USUAL_VALUE)
     if dataset.is_virtual or dataset.external:
@@ -132,6 +155,8 @@ def _array(path: Path, name: str, dataset: Any) -> Array:
     if chunk := dataset.chunks:
         stored, gap = _missing(dataset, ChunkGrid(shape, chunk))
         problem = chunks.chunk_problem(chunk, dtype)
+        present = partial(_present_in, path, name) if gap else None
+        array = replace(array, chunk=chunk, present=present, fill=dataset.fillvalue)
         return replace(array, chunk_rows=chunk[0], stored=stored, gap=gap, problem=problem)
     if not dataset.id.get_storage_size():
         return replace(array, stored=0.0, gap="all its values")

@@ -13,10 +13,12 @@ from feedrate.sources.kinds.arrays.discovery import ArrayFile, arrays_of
 from feedrate.sources.kinds.arrays.field_selection import Selection, refuse_gaps, select_fields
 from feedrate.sources.kinds.arrays.row_reader import ARRAY, CLASS, TEXT, form_of, open_rows
 from feedrate.sources.kinds.arrays.shard_names import ArrayShard, shards_of
+from feedrate.sources.questions import Question
 from feedrate.sources.reading import IMAGE, Incoming, Reading, Skip
 
 _HARDLY_WRITTEN, _MANY_ROWS = 0.01, 1_000_000
 _MOST_CLASSES = 1_000_000
+_LONG_STREAM, _LONG_SIDE, _SPATIAL = 100_000, 2048, ("y", "lat", "latitude")
 _ByField = dict[str, list[Array]]  # each field's array in every shard
 
 
@@ -25,6 +27,7 @@ def read_rows(reading: Reading, files: list[ArrayFile]) -> Iterator[Incoming | S
     selection = select_fields(reading, shards)
     with_main = [shard for shard in shards if selection.main in shard.arrays]
     by_name = {n: [s.arrays[n] for s in with_main if n in s.arrays] for n in selection.fields}
+    _ask_if_one_array(reading, selection, by_name[selection.main][0])
     for array in (array for own in by_name.values() for array in own):
         row_reader.check_rows(array)
     for array in by_name[selection.main]:
@@ -50,6 +53,25 @@ def read_rows(reading: Reading, files: list[ArrayFile]) -> Iterator[Incoming | S
     reading.notes += _notes(reading, selection, by_name, names)
     for shard in with_main:
         yield from _records(shard, selection, names, forms)
+
+
+def _ask_if_one_array(reading: Reading, selection: Selection, main: Array) -> None:
+    """Where rows would be the lines of a picture, or single tokens."""
+    if selection.label or "records" in reading.options or main.dtype.kind not in "iuf":
+        return
+    rows = {"each row is a sample": {"records": "rows"}}
+    if len(main.shape) == 1:
+        if len(selection.fields) == 1 and main.dtype.kind != "f" and len(main) > _LONG_STREAM:
+            saw = f"{quoted(main.where)} may be a stream of tokens."
+            raise Question(saw, {"read runs of 1,024": {"window": 1024}, **rows})
+        return
+    is_cut = bool(main.chunk) and main.chunk[1] < main.shape[1]
+    is_flat = len(main.shape) == 2 or roles.has_channels(main.shape)
+    is_wide = is_flat and min(main.shape[:2]) >= _LONG_SIDE
+    is_square = main.shape[0] == main.shape[1]
+    if {*main.axes[:1]} & {*_SPATIAL} or (is_wide and (is_cut or is_square or main.shape[2:])):
+        saw = f"{quoted(main.where)} has the shape {[*main.shape]}, and may be one large picture."
+        raise Question(saw, {"read patches": {"window": [min(256, n) for n in main.shape[:2]]}, **rows})
 
 
 def _refuse_empty_rows(array: Array) -> None:
@@ -106,6 +128,8 @@ def _notes(
             f"{quoted(main.where)} has the shape {[*main.shape]}, and may be one picture. "
             "Its first axis is taken to count the records. If it is one, set records: files."
         )
+    if main.axes[:1] == ("time",):
+        yield "Each time step is a sample. For several in their order, set window: {time: 4}."
     if renamed := [f"{quoted(old)} is {quoted(new)}" for old, new in names.items() if old != new]:
         advice = " The option label chooses." if selection.label and not stated else ""
         yield f"In a record, {' and '.join(renamed)}.{advice}"

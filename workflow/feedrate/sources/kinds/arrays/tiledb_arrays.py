@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 import tiledb
 
 from feedrate import console, limits
+from feedrate.records.tiling import ArrayPlace
 from feedrate.sources.kinds.arrays.array import BYTES, NUMBERS, TEXT, Array, Oversized, Read
 from feedrate.sources.kinds.arrays.chunks import chunk_problem, vlen_row_cost
 
@@ -51,6 +52,11 @@ def read_tiledb(folder: Path, name: str) -> list[Array]:
                 row_cost=vlen_row_cost(tile[0]) if vlen else 0,
                 stored=stored,
                 gap=gap,
+                axes=(*(own.name for own in schema.domain), *("channel" for _ in dtype.shape)),
+                chunk=(*tile, *dtype.shape),
+                present=partial(_present, folder, box, tile, len(dtype.shape)) if gap else None,
+                fill=np.ravel(attribute.fill).view(dtype.base)[0] if gap and not vlen else 0,
+                place=None if attribute.isnullable else ArrayPlace("tiledb", str(folder), attribute.name),
                 problem=chunk_problem(tile, dtype),
             )
             arrays.append(found)
@@ -76,11 +82,24 @@ def _unwritten(box: Box, written: Sequence[Box]) -> Iterator[Box]:
                 yield ((start, stop - 1), *rest)
 
 
+def _written(folder: Path) -> set[Box]:
+    fragments = tiledb.array_fragments(str(folder))
+    return {tuple((int(a), int(b)) for a, b in f.nonempty_domain) for f in fragments}
+
+
+def _present(folder: Path, box: Box, tile: tuple[int, ...], cell_axes: int) -> set[tuple[int, ...]]:
+    """The tiles that a fragment has a part of, counted from the corner of `box`."""
+    found: set[tuple[int, ...]] = set()
+    for own in _written(folder):
+        each = zip(own, box, tile, strict=True)
+        spans = [range((a - at) // n, (b - at) // n + 1) for (a, b), (at, _), n in each]
+        found.update(product(*spans, *[[0]] * cell_axes))
+    return found
+
+
 def _missing(folder: Path, box: Box) -> tuple[float, str]:
     """The share of the cells that lies in a fragment, and what does not, in words."""
-    fragments = tiledb.array_fragments(str(folder))
-    written = {tuple((int(a), int(b)) for a, b in f.nonempty_domain) for f in fragments}
-    if not (gaps := [*_unwritten(box, [*written])]):
+    if not (gaps := [*_unwritten(box, [*_written(folder)])]):
         return 1.0, ""
     cells, total = sum(math.prod(_shape(gap)) for gap in gaps), math.prod(_shape(box))
     start = [first for first, _ in gaps[0]]
@@ -95,10 +114,10 @@ def _opened(folder: Path, attribute: str, box: Box) -> Iterator[Read]:
         query = array.query(attrs=[attribute], dims=[])
 
         def read(rows: Any) -> Any:
-            first, last = box[0]
-            if isinstance(rows, slice):
-                first, last = first + rows.start, first + rows.stop - 1
-            ranges = (slice(first, last), *(slice(*ends) for ends in box[1:]))
+            asked = rows if isinstance(rows, tuple) else (rows,) if isinstance(rows, slice) else ()
+            each = zip(box, asked, strict=False)
+            ranges = tuple(slice(at + own.start, at + own.stop - 1) for (at, _), own in each)
+            ranges += tuple(slice(*ends) for ends in box[len(ranges) :])
             try:
                 (values,) = query.multi_index[ranges].values()
             except tiledb.TileDBError as error:

@@ -1,7 +1,9 @@
 """An array of Zarr v2 or v3. Its metadata and chunks are checked before the library sees them."""
 
+import base64
 import math
 import re
+import struct
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
@@ -16,6 +18,7 @@ from numpy.typing import NDArray
 
 from feedrate import limits
 from feedrate.errors import FeedrateError, quoted
+from feedrate.records.tiling import ArrayPlace
 from feedrate.sources.kinds.arrays.array import BYTES, TEXT, Array, packing_in
 from feedrate.sources.kinds.arrays.chunks import (
     ChunkGrid,
@@ -80,6 +83,10 @@ def read_zarr(folder: Path, name: str, chunk_files: list[str]) -> list[Array]:
         problem=chunk_problem(array.chunks, dtype),
         axes=tuple(map(str, axes)) if isinstance(axes, list) else (),
         packing=packing_in(array.attrs),
+        chunk=array.chunks,
+        fill=array.fill_value,
+        attributes=partial(_attributes, array, version),
+        place=ArrayPlace("zarr", str(folder)),
     )
     if not _is_plainly_sharded(metadata):
         return [replace(found, stored=0.5, gap=_UNCOUNTED)]
@@ -87,7 +94,19 @@ def read_zarr(folder: Path, name: str, chunk_files: list[str]) -> list[Array]:
     most = limits.SAMPLE_BYTES if vlen else most_unpacked(array.chunks, dtype)
     stored, gap = chunks.missing(chunk_files)
     checked = partial(checking, array.__getitem__, chunks.grid, partial(chunks.check, most))
-    return [replace(found, open=lambda: nullcontext(checked()), stored=stored, gap=gap)]
+    present = partial(chunks.present, chunk_files) if gap else None
+    found = replace(found, stored=stored, gap=gap, present=present, place=chunks.place(metadata))
+    return [replace(found, open=lambda: nullcontext(checked()))]
+
+
+def _attributes(array: Any, version: int) -> dict[str, Any]:
+    """xarray keeps `_FillValue` as the fill value in version 2, and a float in base 64 in 3."""
+    found = dict(array.attrs)
+    if found.pop("_ARRAY_DIMENSIONS", None) and version == 2 and array.fill_value is not None:
+        found["_FillValue"] = array.fill_value
+    elif isinstance(stated := found.get("_FillValue"), str) and array.dtype.kind == "f":
+        found["_FillValue"] = struct.unpack("<d", base64.standard_b64decode(stated))[0]
+    return found
 
 
 def _name(codec: Any) -> str:
@@ -180,6 +199,26 @@ class _Chunks:
         sides = zip(file, self._in_a_file, inner, strict=True)
         first = tuple(n * each + rest for n, each, rest in sides)
         return stored / self.grid.total, self.grid.gap(stored, first)
+
+    def present(self, keys: Iterable[str]) -> Iterator[Position]:
+        for file in self._stored_files(keys):
+            for inner in np.argwhere(self._written(file)) if self._sharding else [0]:
+                yield tuple((np.multiply(file, self._in_a_file) + inner).tolist())
+
+    def place(self, metadata: dict[str, Any]) -> ArrayPlace:
+        """With the chunks' names, if they hold their values as we do, under at most one codec."""
+        place, names = ArrayPlace("zarr", str(self._folder)), [own["id"] for own in self._codecs]
+        if "codecs" in metadata:
+            first, *others = metadata["codecs"]
+            plain = _name(first) == "bytes" and _settings(first).get("endian") != "big"
+            plain &= len(others) == len(names)
+        else:
+            is_little = isinstance(metadata["dtype"], str) and metadata["dtype"][0] != ">"
+            plain = is_little and metadata.get("order") == "C"
+        if not plain or names not in ([], ["zstd"], ["blosc"], ["gzip"], ["zlib"]):
+            return place
+        key = self._key((0,) * len(self.grid.shape)).replace("0", "{}")
+        return replace(place, chunk_key=key, codec="".join(names).replace("zlib", "gzip"))
 
     def check(self, most: int, position: Position) -> None:
         places = [*map(divmod, position, self._in_a_file)]
