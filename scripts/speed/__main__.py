@@ -14,7 +14,8 @@ from speed.data import Bench
 from speed.ratios import HEAD, Failure
 
 TOPICS = tuple(
-    "writing indexing raw checking cold train recipes steps clips chunks opening gil".split()
+    "writing indexing raw checking cold train recipes steps clips chunks opening gil tokens "
+    "patches videos".split()
 )
 ON_REQUEST = ("gpu", "cores")
 

@@ -14,7 +14,15 @@ from running import command, snakemake, stamps
 
 pytestmark = pytest.mark.slow
 
-TIMED = ("arrays", "clips", "coco", "python", "tar")  # the others end once they are verified
+TIMED = (
+    "arrays",
+    "clips",
+    "coco",
+    "python",
+    "tar",
+    "videos",
+    "weather",
+)  # the others end once they are verified
 FORMATS = {
     "arrays": "tiledb,memmap",
     "audio": "recordio",
@@ -24,8 +32,12 @@ FORMATS = {
     "folder": "tar",
     "masks": "tar",
     "parquet": "tar",
+    "patches": "zarr",
     "python": "zarr",
     "table": "files",
+    "tokens": "existing",
+    "videos": "tar",
+    "weather": "existing",
     "yolo": "tfrecord",
     **dict.fromkeys(("tar", "tfrecord", "recordio"), "existing"),
 }

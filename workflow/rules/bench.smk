@@ -97,3 +97,22 @@ rule diagnose:
         job=plan.job("diagnose"),
     shell:
         "{params.job:q} {output.receipt:q} {log:q}"
+
+
+rule write:
+    input:
+        plan.scan.receipt,
+        plan.output(outdir.TABLE),
+    output:
+        receipt=plan.bench.write,
+    log:
+        plan.outdir.log("write"),
+    conda:
+        ENVIRONMENT
+    threads: plan.threads
+    resources:
+        **needs.of(plan, "write"),
+    params:
+        job=plan.job("write"),
+    shell:
+        "{params.job:q} {output.receipt:q} {log:q}"

@@ -13,6 +13,7 @@ rule aggregate:
         plan.bench.required,
         plan.bench.required_final,
         plan.bench.required_diagnosis,
+        plan.bench.required_write,
     output:
         receipt=plan.report_receipt("aggregate"),
         summary=report(plan.output(outdir.SUMMARY), category="Results"),

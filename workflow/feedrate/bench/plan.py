@@ -73,10 +73,11 @@ class BenchOptions:
 
     @property
     def libraries(self) -> list[str]:
-        """Those that the user's code may import, which would take seconds in each trial."""
+        """Those that only some runs need, and that each trial would import on the clock."""
         used = self.baseline or {"transform", "eval_transform"} & {*self.view}
         is_safe = self.device == CPU  # what they import may start CUDA, which a fork would break
-        return ["torchvision.transforms.v2", "timm.data"] if used and is_safe else []
+        found = ["torchvision.transforms.v2", "timm.data"] if used and is_safe else []
+        return [*found, "tensorstore", "h5py", "tifffile"] if "window" in self.view else found
 
     def function(self, workload: str) -> str:
         """The user's function for this workload. `raw` reads the same fields as `train`."""

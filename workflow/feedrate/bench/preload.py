@@ -11,7 +11,8 @@ from feedrate.formats import format_names, plugin_of, spec_of
 from feedrate.native import build
 
 _LIBRARIES = (
-    "torch webdataset wids tfrecord obstore.store numpy.random pyarrow.parquet cv2 soundfile soxr av"
+    "torch webdataset wids tfrecord obstore.store numpy.random pyarrow.parquet cv2 soundfile soxr "
+    "av"
 ).split()
 _OURS = (
     "feedrate.bench.entry",

@@ -56,7 +56,7 @@ from feedrate.formats.variants import (
 from feedrate.records.windows import LARGEST_SIZE
 from feedrate.storage import Location
 from feedrate.storage.scratch import Scratch
-from feedrate.workloads import WORKLOADS
+from feedrate.workloads import WORKLOADS, WRITE
 from feedrate.workloads.transforms.named import is_recipe
 
 TIMEOUT_S = 300.0
@@ -160,7 +160,10 @@ class Settings(BaseModel):
     storage: Annotated[dict[str, Storage], BeforeValidator(_storage)] = {}
     formats: Annotated[tuple[str, ...], some_of("format", format_names())] = _FORMATS
     loaders: Annotated[tuple[str, ...], some_of("loader", loader_names())] = tuple(LOADERS)
-    workloads: Annotated[tuple[str, ...], some_of("workload", WORKLOADS)] = ("raw", "train")
+    workloads: Annotated[tuple[str, ...], some_of("workload", (*WORKLOADS, WRITE))] = (
+        "raw",
+        "train",
+    )
     size: Annotated[Whole, Field(ge=1, le=LARGEST_SIZE)] | None = None
     transform: Transform | None = None
     eval_transform: Transform | None = None
@@ -196,6 +199,11 @@ class Settings(BaseModel):
     @property
     def preset_name(self) -> str:
         return self.preset or ("quick" if self.demo else "standard")
+
+    @property
+    def reading_workloads(self) -> tuple[str, ...]:
+        """A report needs one, so `write` alone brings `raw`."""
+        return tuple(name for name in self.workloads if name != WRITE) or ("raw",)
 
     @property
     def batch(self) -> int:
@@ -326,6 +334,10 @@ def _check_user_code(settings: Settings) -> Settings:
         raise FeedrateError(
             "config key workloads: beside a transform of your own, eval needs eval_transform."
         )
+    if WRITE in settings.workloads and not any(
+        isinstance(at, Path) for at in settings.locations.values()
+    ):
+        raise FeedrateError("config key workloads: write needs a storage on a file system.")
     timed_alike = "train" in settings.workloads and patterns.SHUFFLED in settings.access
     if settings.baseline and not (timed_alike and 1 in settings.world_sizes):
         raise FeedrateError(

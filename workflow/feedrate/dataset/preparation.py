@@ -172,7 +172,11 @@ def _keeping(
 
 
 def _update(request: Request, plan: WritePlan, work: Path, live: Manifest) -> None:
-    folder, spec, before = request.folder, spec_for(plan.format, plan.table.schema), _receipts_of_live(work, live)
+    folder, spec, before = (
+        request.folder,
+        spec_for(plan.format, plan.table.schema),
+        _receipts_of_live(work, live),
+    )
     write_json(work / FINISHED, live.to_json(), indent=None)
     plan, kept = _keeping(request, plan, live, before)
     names = [old.name for old in kept.values()]

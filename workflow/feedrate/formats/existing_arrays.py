@@ -29,7 +29,9 @@ def choose_layout(plan: WritePlan, options: Options) -> dict[str, Any]:
     if plan.table.borrowed or not isinstance(root, Path):
         raise Unsupported("arrays are timed as they stand only on a disk, and outside a zip file")
     if isinstance(plan.folder, S3Path) or not alike(plan.folder, root):
-        raise Unsupported("your arrays are on other storage than the copies, so they do not compare")
+        raise Unsupported(
+            "your arrays are on other storage than the copies, so they do not compare"
+        )
     for array in (own for own in arrays if not own.source):
         raise Unsupported(f"no library reads a part of {quoted(array.name)} where it is")
     return {"source": str(root)}

@@ -69,10 +69,16 @@ class TileFetcher(Fetcher):
                     raise WrongLength
                 target[place : place + length] = data
             elif length < array.tile_bytes:
-                _inflate([chunk], whole := decompression.scratch_buffer("inflated", array.tile_bytes))
+                _inflate(
+                    [chunk], whole := decompression.scratch_buffer("inflated", array.tile_bytes)
+                )
                 memory[place : place + length] = whole[:length]
             else:
-                if run and (place, length, chunk[1]) != (stop, (stop - start) // len(run), run[0][1]):
+                if run and (place, length, chunk[1]) != (
+                    stop,
+                    (stop - start) // len(run),
+                    run[0][1],
+                ):
                     _inflate(run, memory[start:stop])
                     run = []
                 start, stop = start if run else place, place + length

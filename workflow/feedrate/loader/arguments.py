@@ -14,7 +14,13 @@ from feedrate import machine, usercode
 from feedrate.dataset.reader import Dataset
 from feedrate.errors import FeedrateError, quoted, unknown
 from feedrate.records.fields import AUDIO_MEDIA, CLIPS, IMAGE_MEDIA, TILES, VIDEO_MEDIA, Schema
-from feedrate.records.windows import JITTERS, LARGEST_SIZE, ReadOptions, as_sampled, check_frame_stride
+from feedrate.records.windows import (
+    JITTERS,
+    LARGEST_SIZE,
+    ReadOptions,
+    as_sampled,
+    check_frame_stride,
+)
 from feedrate.workloads import WORKLOADS, geometry
 from feedrate.workloads.recipes import takes_size
 from feedrate.workloads.transforms.given import transform_object

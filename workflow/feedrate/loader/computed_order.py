@@ -30,7 +30,7 @@ def permuted(places: NDArray[np.int64], count: int, words: list[int]) -> NDArray
 
 
 class ComputedOrder:
-    """A rank's samples, as an array that takes slices. Like `rank_order`, it pads from the start."""
+    """A rank's samples, as an array that takes slices. It pads as `rank_order` does."""
 
     def __init__(
         self,
@@ -41,7 +41,11 @@ class ComputedOrder:
         members: NDArray[np.int64] | None = None,
     ) -> None:
         self._share, self._shuffle, self._members = share, shuffle, members
-        self._words, self._restarts, self._count = seed_words(seed, at.epoch), at.restarts, share.count
+        self._words, self._restarts, self._count = (
+            seed_words(seed, at.epoch),
+            at.restarts,
+            share.count,
+        )
         self._first, self._block = 0, np.empty(0, np.int64)
 
     def __len__(self) -> int:
@@ -58,7 +62,9 @@ class ComputedOrder:
         share = self._share
         if self._restarts and self._shuffle:  # the same samples anew, and then the padding
             own = min(self._count, replace(share, last_batch="partial").count)
-            places[places < own] = permuted(places[places < own], own, [*self._words, self._restarts])
+            places[places < own] = permuted(
+                places[places < own], own, [*self._words, self._restarts]
+            )
         places = (share.rank + share.world_size * places) % share.samples
         places = permuted(places, share.samples, self._words) if self._shuffle else places
         return places if self._members is None else self._members[places]

@@ -109,8 +109,14 @@ class Pass:
     ) -> None:
         self._unpadded = unpadded  # the rank's own samples, where its last batches are padded
         self.plan, self.threads, self._order, self.start = plan, threads, order, start
-        self._share, self._step, self._steps = share, start.batches, share.steps  # the next to begin
-        self._samples = plan.samples.in_epoch(plan.seed, start.epoch) if plan.shifts else plan.samples
+        self._share, self._step, self._steps = (
+            share,
+            start.batches,
+            share.steps,
+        )  # the next to begin
+        self._samples = (
+            plan.samples.in_epoch(plan.seed, start.epoch) if plan.shifts else plan.samples
+        )
         self.process = os.getpid()  # threads do not follow a fork
         self.pending: deque[_Pending] = deque()
         self._ahead, self._processes = None, None
@@ -256,7 +262,9 @@ class Pass:
         plan, columns = self.plan, self._columns(reads)
         stop = start + len(columns[0])
         if plan.proof:
-            stored = ([bytes(d) if isinstance(d, PayloadFile) else d for d in own] for own in columns)
+            stored = (
+                [bytes(d) if isinstance(d, PayloadFile) else d for d in own] for own in columns
+            )
             batch[STORED][start:stop] = zip(*stored, strict=True)
         if plan.decoder.workload.function:
             columns.append([*map(plan.samples.about, records[start:stop].tolist())])

@@ -68,7 +68,9 @@ class TileReader:
         coordinates = low // (tiles := self._tiles[groups])
         counts = (low + (self._shape - 1)) // tiles - coordinates + 1
         windows, nth = repeats(counts.prod(axis=1))
-        groups, low, tiles, coordinates = (own[windows] for own in (groups, low, tiles, coordinates))
+        groups, low, tiles, coordinates = (
+            own[windows] for own in (groups, low, tiles, coordinates)
+        )
         for axis in range(len(self._shape) - 1, 0, -1):
             nth, step = np.divmod(nth, counts[windows, axis])
             coordinates[:, axis] += step
@@ -83,7 +85,8 @@ class TileReader:
             starts=((begin - corners) * strides).sum(axis=1),
             strides=strides,
             extents=np.minimum(low + self._shape, corners + tiles) - begin,
-            places=windows * self._shape.prod() + ((begin - low) * self._window_strides).sum(axis=1),
+            places=windows * self._shape.prod()
+            + ((begin - low) * self._window_strides).sum(axis=1),
         )
 
     def _records(self, positions: Integers) -> Integers:

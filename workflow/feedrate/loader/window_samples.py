@@ -31,11 +31,12 @@ class WindowSamples(Samples):
         fields = as_sampled(schema := dataset.manifest.schema, view).fields
         chosen = view.choose([field.name for field in fields])
         self.fields = tuple(field for field in fields if field.name in chosen)
-        self.grid = grid = WindowGrid(schema.tiling, dataset.split, view.window, view.stride, subset)
+        self.grid = grid = WindowGrid(
+            schema.tiling, dataset.split, view.window, view.stride, subset
+        )
         if not grid.count:
-            raise Unsupported(
-                f"no window of {[*grid.lengths.values()]} fits into the split {quoted(dataset.split)}"
-            )
+            lengths = [*grid.lengths.values()]
+            raise Unsupported(f"no window of {lengths} fits into the split {quoted(dataset.split)}")
         self.names = [name for name in grid.names if name in chosen]
         self.positions = np.concatenate(
             [*dataset.table.integers(POSITION, dataset.start, dataset.stop)]

@@ -108,7 +108,9 @@ def _stated_size(data: bytes, media: str) -> int:
         end = 0
         while re.fullmatch(rb"[\w ]{4}", data[end + 4 : end + 8]):
             size = int.from_bytes(data[end : end + 4])
-            end += (int.from_bytes(data[end + 8 : end + 16]) if size == 1 else size) or len(data) - end
+            end += (int.from_bytes(data[end + 8 : end + 16]) if size == 1 else size) or len(
+                data
+            ) - end
         return end
     at = data.find(_SEGMENT) + len(_SEGMENT)
     width = 9 - int.from_bytes(data[at : at + 1]).bit_length()

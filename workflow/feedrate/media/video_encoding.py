@@ -32,7 +32,9 @@ def _upright_frames(file: io.BytesIO) -> Iterator[Any]:
         with zipfile.ZipFile(file) as archive:
             yield from (from_pixels(upright(archive.read(own))[0]) for own in archive.infolist())
     else:
-        yield from (from_pixels(upright_frame(f)) if quarter_turns(f) else f for f in plain_frames(file))
+        yield from (
+            from_pixels(upright_frame(f)) if quarter_turns(f) else f for f in plain_frames(file)
+        )
 
 
 def to_h264(data: bytes, short_side: int | None, keyframe_interval: int) -> bytes:
@@ -50,7 +52,9 @@ def to_h264(data: bytes, short_side: int | None, keyframe_interval: int) -> byte
         for number, frame in enumerate(_upright_frames(source)):
             if not number:
                 scale = min(1.0, (short_side or np.inf) / min(frame.width, frame.height))
-                sides = (max(2, round(side * scale / 2) * 2) for side in (frame.width, frame.height))
+                sides = (
+                    max(2, round(side * scale / 2) * 2) for side in (frame.width, frame.height)
+                )
                 encoder.width, encoder.height = sides
             # As the stream states no colour space, a decoder takes these.
             colours = {"dst_colorspace": "ITU601", "dst_color_range": "MPEG"}

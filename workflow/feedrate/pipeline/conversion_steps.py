@@ -66,7 +66,9 @@ def existing_table(
 
     work = job.outdir.listing / "existing"
     if kind not in SHARD_KINDS:
-        raise Unsupported(f"the source is {KINDS[kind].description}, and neither shards nor windows")
+        raise Unsupported(
+            f"the source is {KINDS[kind].description}, and neither shards nor windows"
+        )
     if isinstance(path := locate(job.source.path), S3Path) or is_zip(path):
         raise Unsupported("shards are timed as they stand only on a disk, and outside a zip file")
     if job.source.options.get("val_fraction"):
@@ -95,7 +97,7 @@ def recode(job: RecodeParams) -> Receipt:
     staging, table = job.outdir.recoded(variant.recoding), scanned_table(job)
     if variant.chunks:
         table = retile(table, json.loads(variant.chunks), staging, staging / TABLE)
-        say(f"chunks of {variant.chunks}: {counted(len(table), 'tile')}, {console.size(table.bytes)}")
+        say(f"chunks of {variant.chunks}: {counted(len(table), 'tile')}")
     else:
         how = (variant.images, variant.short_side, staging, staging / TABLE, job.threads)
         table = recode_table(table, *how, keyframe_interval=variant.keyframe_interval)

@@ -13,7 +13,6 @@ from feedrate.bench.plan import BenchOptions
 from feedrate.console import counted
 from feedrate.errors import FeedrateError, quoted
 from feedrate.formats.info import DatasetInfo
-from feedrate.sources.questions import as_yaml
 from feedrate.pipeline.outdir import SKIPPED
 from feedrate.records.fields import CLIPS, DETECTION, TILES, Field, Schema
 from feedrate.records.roles import (
@@ -29,8 +28,9 @@ from feedrate.records.table import Table
 from feedrate.records.tiling import Tiling
 from feedrate.records.window_grid import TOKENS, WindowGrid
 from feedrate.records.windows import VIDEO_FRAMES, ReadOptions, as_sampled, window_starts
-from feedrate.workloads.ops import Clip
+from feedrate.sources.questions import as_yaml
 from feedrate.workloads.geometry import unmoved_note
+from feedrate.workloads.ops import Clip
 from feedrate.workloads.recipes import common_fields, workload_for
 from feedrate.workloads.transforms.fields import transform_of
 
@@ -101,7 +101,9 @@ def chunks(info: DatasetInfo, view: ReadOptions) -> str:
 
 def _array_windows(table: Table, view: ReadOptions) -> dict[str, Any]:
     tiling = table.schema.tiling
-    grids = {own.name: WindowGrid(tiling, own.name, view.window, view.stride) for own in table.splits}
+    grids = {
+        own.name: WindowGrid(tiling, own.name, view.window, view.stride) for own in table.splits
+    }
     splits, grid = {name: own.count for name, own in grids.items()}, next(iter(grids.values()))
     line = (
         f"{counted(sum(splits.values()), 'window')} of {as_yaml(grid.lengths)}, at a stride of "
@@ -115,7 +117,9 @@ def _array_windows(table: Table, view: ReadOptions) -> dict[str, Any]:
 
 def _short_videos(scanned: Mapping[str, Any], view: ReadOptions) -> dict[str, Any]:
     clip, lengths = Clip(view.seq_len or VIDEO_FRAMES, view.stride or 1), scanned["video_frames"]
-    lines = [f"A clip of {counted(clip.length, 'frame')} from each video, at a stride of {clip.stride}."]
+    lines = [
+        f"A clip of {counted(clip.length, 'frame')} from each video, at a stride of {clip.stride}."
+    ]
     if short := sum(count for frames, count in lengths if frames < clip.span):
         lines.append(
             f"Padded with their last frame, as they have under {clip.span} frames: {short:,} of "

@@ -168,6 +168,15 @@ def _benchmark_s(run: Run, variant: Variant) -> _CopySeconds:
     return _CopySeconds(total, final=1.6 * longest * budget.final_rounds if budget.tuning_s else 0)
 
 
+def writing_s(run: Run) -> float:
+    """Each format has about two writers, and each of those seven trials of 400 samples a round."""
+    job, trial = (
+        run.bench.write_params(),
+        2 * _PROCESS_S + 400 * run.scan.record_bytes / _COPY_BYTES_PER_S,
+    )
+    return _JOB_S + 14 * len(job.formats) * len(job.storages) * job.rounds * trial
+
+
 def diagnosis_s(run: Run) -> float:
     options, size = expected_options(run), run.scan.record_bytes
     cells = main_cells(options, ("", run.formats[0], DEFAULT), ORIGINAL)
@@ -212,6 +221,7 @@ def _run_seconds(run: Run) -> float:
             total += storages * sum(cost.cells for cost in costs)
         if _pending(run.bench.required_final):
             total += storages * max(cost.final for cost in costs)
+    total += writing_s(run) if _pending(run.bench.required_write) else 0
     return total + (diagnosis_s(run) if _pending(run.bench.required_diagnosis) else 0)
 
 

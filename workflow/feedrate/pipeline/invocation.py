@@ -19,7 +19,7 @@ _PATH_KEYS = ("source", "outdir", "storage")
 SCAN_RULES = ("list_source", "scan_part", "scan")
 CONVERT_RULES = ("recode", "prepare", "convert_part", "index", "verify_part", "verify")
 REPORT_RULES = ("aggregate", "report", "profile")  # they time no cell
-_RULES_OF_NO_FORMAT = (*SCAN_RULES, "try_transform", "final", "diagnose", *REPORT_RULES)
+_RULES_OF_NO_FORMAT = (*SCAN_RULES, "try_transform", "final", "diagnose", "write", *REPORT_RULES)
 # With any of these, Snakemake runs no job, and we write nothing.
 _READ_ONLY_FLAGS = (
     "dryrun lint dag rulegraph filegraph d3dag summary detailed_summary list_rules "

@@ -30,6 +30,7 @@ _STEPS = {
     "transform_step": ("try_transform",),
     "timed_steps": ("bench",),
     "ranked_steps": ("final", "diagnose", "profile"),
+    "write_step": ("write",),
     "report_steps": ("aggregate", "report"),
 }
 

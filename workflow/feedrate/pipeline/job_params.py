@@ -100,6 +100,13 @@ class BenchParams(TimedParams):
 
 
 @dataclass(frozen=True, kw_only=True)
+class WriteParams(JobParams):
+    formats: list[str]
+    storages: dict[str, str]  # the folders of those on a file system
+    rounds: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class ResultsParams(JobParams):
     benchmarks: dict[str, str]  # their receipts, by format
     final: bool  # whether there is one
@@ -120,6 +127,7 @@ class ProfileParams(RankedParams):
 @dataclass(frozen=True, kw_only=True)
 class ReportParams(ResultsParams):
     diagnosis: str | None  # its receipt
+    writes: list[str]  # the receipt of `write`, if there is one
     tried: list[str]  # the receipt of `try_transform`, if there is one
     gone: list[str]  # the folders of reported copies that have been deleted
     demo: bool

@@ -18,6 +18,7 @@ from feedrate.report.wording import CONTACT_SHEET as CONTACT_SHEET
 from feedrate.storage import Location
 
 FINAL, DIAGNOSE, PROFILE = "final", "diagnose", "profile"
+WRITE, WRITES = "write", "writes.csv"
 RELIST = "stale"  # in the listing's folder, once the scan has refused what is listed
 TABLE, SKIPPED = "samples.parquet", "skipped.csv"
 SUMMARY, RECOMMENDATION, LOADER = "summary.csv", "recommendation.json", "loader.py"
@@ -48,7 +49,17 @@ def dataset_folders(locations: Iterable[Location]) -> list[Location]:
     return [*usual, *filter(claimed_id, (*plugins, *variants))]
 
 
-_OUTPUTS = [TABLE, SKIPPED, SUMMARY, RECOMMENDATION, LOADER, REPORT, MARKDOWN, CONTACT_SHEET]
+_OUTPUTS = [
+    TABLE,
+    SKIPPED,
+    SUMMARY,
+    RECOMMENDATION,
+    LOADER,
+    REPORT,
+    MARKDOWN,
+    CONTACT_SHEET,
+    WRITES,
+]
 _OUTPUTS += map(trials_name, [*format_names(), FINAL, DIAGNOSE])
 
 

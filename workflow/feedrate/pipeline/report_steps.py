@@ -30,6 +30,7 @@ from feedrate.report.statistics.drift import drift, usual_speed
 from feedrate.report.summary import Conversions, Summary, read_summary, summarise, write_summary
 from feedrate.report.terminal import closing_lines
 from feedrate.report.verdict import verdict
+from feedrate.report.writes import write_lines, write_tables
 
 _ADVICE = ("words", "gain", "gain_ci_low", "gain_ci_high", "config", "lossy")
 
@@ -133,6 +134,7 @@ def report(job: ReportParams) -> Receipt:
     times = sorted(trial["time"][:16].replace("T", " ") for trial in trials)
     scanned = {"found": ""} | read_json(Path(job.scan))
     diagnosis, speed = _diagnosis(job), usual_speed(trials)
+    writes = [row for path in job.writes for row in read_json(Path(path))["rows"]]
     functions = {"train_function": job.train_function, "eval_function": job.eval_function}
     facts = scanned | {
         "demo": job.demo,
@@ -147,6 +149,7 @@ def report(job: ReportParams) -> Receipt:
         "windows": _any_benchmark(job)["windows"],
         "cache_memory": _any_benchmark(job).get("cache_memory", trials[-1]["memory_bytes"]),
         "findings": findings(summary, answer["cell"], diagnosis, speed, answer["target_rate"]),
+        "writes": write_tables(writes),
         "waits": {t["cell"]: t["waits_ms"] for t in trials if t["waits_ms"]},
         "drift": drift(trials),
         "other_load": max(
@@ -166,4 +169,4 @@ def report(job: ReportParams) -> Receipt:
     write_text(job.outdir.output(MARKDOWN), markdown.render(summary, words, facts))
     write_text(job.outdir.output(CONTACT_SHEET), render_contact_sheet(facts))
     job.outdir.seal(REPORT, MARKDOWN, CONTACT_SHEET)
-    return {"lines": closing_lines(summary, words)}
+    return {"lines": [*closing_lines(summary, words), *write_lines(writes)]}

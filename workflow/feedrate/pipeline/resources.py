@@ -10,7 +10,7 @@ from feedrate.pipeline import estimate
 from feedrate.pipeline.run import Run
 
 MACHINE = 1000  # a timed job takes all of this resource, and so runs alone
-TIMED = ("bench", "final", "diagnose", "profile")
+TIMED = ("bench", "final", "diagnose", "profile", "write")
 _LIGHT_RECORDS, _LIGHT_BYTES = 200_000, 1_000_000_000
 
 _BASE_MB, _PLUGIN_MB, _BYTES_A_RECORD = 1000, 3000, 16
@@ -38,6 +38,8 @@ def _seconds(run: Run, step: str) -> float:
     if not run.scan.is_listed:
         return 3600  # for listing a source of unknown size
     records, size = run.scan.record_count, run.scan.record_bytes
+    if step == "write":
+        return 5 * estimate.writing_s(run)
     if step in TIMED:
         usual = estimate.timed_seconds(run, step != "bench")
         usual = estimate.diagnosis_s(run) if step == "diagnose" else usual
@@ -108,9 +110,9 @@ def of(run: Run, step: str) -> dict[str, Any]:
     # The whole node. With no memory named, SBATCH_MEM_PER_NODE=0 gives it all, which the page cache
     # needs. With an `mpi` resource, even an empty one, the plugin does not confine us to one task.
     wanted |= {"slurm_extra": "--exclusive", "mem_mb": 0, "mpi": ""}
-    if step in TIMED and step != "profile" and (nodes := run.settings.nodes) > 1:
+    if step in TIMED and step not in ("profile", "write") and (nodes := run.settings.nodes) > 1:
         wanted |= {"mpi": "srun", "nodes": nodes, "tasks": nodes}
-    if step in TIMED and run.bench.options.device != CPU:
+    if step in TIMED and step != "write" and run.bench.options.device != CPU:
         # `gres` counts for each node. The plugin would take `tasks` for those of each GPU.
         ranks = 1 if step == "profile" else max(run.bench.options.world_size) // run.settings.nodes
         wanted |= {"gres": f"gpu:{ranks}", "tasks_per_gpu": 0}

@@ -110,6 +110,7 @@ class Run(Context):
             **self.values("target_rate", "seed", "train_function", "eval_function", "demo", "view"),
             benchmarks=bench.reported,
             final=bench.has_final,
+            writes=[bench.write] if bench.required_write or Path(bench.write).exists() else [],
             tried=bench.tried,
             diagnosis=bench.diagnosis if has_diagnosis else None,
             gone=[str(folder) for folder in untouched if not (folder / MANIFEST).exists()],
@@ -125,6 +126,7 @@ class Run(Context):
             *self.bench.required,
             *self.bench.required_final,
             *self.bench.required_diagnosis,
+            *self.bench.required_write,
             self.report_receipt("report"),
             *map(self.output, (REPORT, MARKDOWN, CONTACT_SHEET)),
             *self.finished(self.benchmarked, trials=True),
@@ -185,6 +187,7 @@ class Run(Context):
             "try_transform": lambda _: self.bench.timed_params(),
             "bench": lambda _: self.bench.params(*formats),
             **dict.fromkeys((FINAL, DIAGNOSE), lambda _: self.bench.ranked_params(step)),
+            "write": lambda _: self.bench.write_params(),
             "profile": lambda _: self.bench.profile_params(),
             **dict.fromkeys(("aggregate", "report"), lambda _: self.report_params()),
         }

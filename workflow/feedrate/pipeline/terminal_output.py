@@ -75,7 +75,8 @@ def filter_log(receipts: Path, before_a_line: Callable[[], None] | None) -> Fail
 
 def faults(run: Run) -> list[str]:
     receipts = (
-        read_json(Path(path)) or {} for path in (*run.bench.required, *run.bench.required_final)
+        read_json(Path(path)) or {}
+        for path in (*run.bench.required, *run.bench.required_final, *run.bench.required_write)
     )
     copies = (read_json(Path(path)) or {} for path in run.convert.verified(*run.converted))
     failed = [f"{copy_name(copy)}: {copy['refused']}" for copy in copies if "failed" in copy]

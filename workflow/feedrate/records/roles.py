@@ -4,7 +4,15 @@ import re
 from collections.abc import Sequence
 
 from feedrate.errors import Unsupported
-from feedrate.records.fields import AUDIO_MEDIA, CLIPS, DETECTION, IMAGE_MEDIA, VIDEO_MEDIA, Field, Schema
+from feedrate.records.fields import (
+    AUDIO_MEDIA,
+    CLIPS,
+    DETECTION,
+    IMAGE_MEDIA,
+    VIDEO_MEDIA,
+    Field,
+    Schema,
+)
 
 PICTURES, SOUND, VIDEO, NOTHING = "pictures", "sound", "video", "nothing"
 BOXES = "boxes"

@@ -56,7 +56,9 @@ class WindowShape:
             stride = dict.fromkeys(self.lengths, stride)
         elif isinstance(stride, list | tuple) and len(stride) == len(self.lengths):
             stride = dict(zip(self.lengths, stride, strict=True))
-        self.steps = self.lengths | ({} if stride is None else lengths_by_axis("stride", stride, main))
+        self.steps = self.lengths | (
+            {} if stride is None else lengths_by_axis("stride", stride, main)
+        )
         if len(self.steps) > len(self.lengths):
             raise FeedrateError(f"stride must be for the window's axes: {some([*self.lengths])}")
         # Those that have none of its axes are the same in every window, and are left out.
@@ -151,7 +153,9 @@ class WindowGrid(WindowShape):
         arrays = self.arrays(name)
         starts = self.corners(arrays[0], origins)
         stops = starts + self.shape_in(arrays[0])
-        for group, *ends in zip(origins[:, 0].tolist(), starts.tolist(), stops.tolist(), strict=True):
+        for group, *ends in zip(
+            origins[:, 0].tolist(), starts.tolist(), stops.tolist(), strict=True
+        ):
             yield arrays[group], tuple(map(slice, *ends))
 
     def corners(self, array: TiledArray, origins: Any) -> NDArray[np.int64]:
@@ -176,8 +180,9 @@ class WindowGrid(WindowShape):
         indices = np.random.RandomState(0).randint(self.count, size=_JUDGED, dtype=np.int64)
         origins, read = self.origins(indices, shifts), 0.0
         for arrays in map(self.arrays, names):
-            tiles, corners = np.array([a.tile for a in arrays])[origins[:, 0]], self.corners(
-                arrays[0], origins
+            tiles, corners = (
+                np.array([a.tile for a in arrays])[origins[:, 0]],
+                self.corners(arrays[0], origins),
             )
             touched = (corners + self.shape_in(arrays[0]) - 1) // tiles - corners // tiles + 1
             read += (touched * tiles).prod(axis=1).mean() * np.dtype(arrays[0].dtype).itemsize

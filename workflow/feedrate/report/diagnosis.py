@@ -110,7 +110,9 @@ def describe_change(label: str, row: Row) -> tuple[str, str, str]:
     if name == labels.VIDEOS:
         options = json.loads(value)
         size = f", at {side} px" if (side := options.get("short_side")) else ""
-        words = f"encoding videos with a key frame every {options['keyframe_interval']} frames{size}"
+        words = (
+            f"encoding videos with a key frame every {options['keyframe_interval']} frames{size}"
+        )
         return "images", words, _variant("recoded", options)
     if name == labels.CHUNKS:
         options, read = json.loads(value)

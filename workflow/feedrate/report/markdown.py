@@ -72,6 +72,9 @@ def _blocks(summary: Summary, verdict: Verdict, facts: dict[str, Any]) -> Iterat
     if findings.ceilings:
         yield "### Ceilings"
         yield _list(f"{ceiling.title}: {ceiling.value}" for ceiling in findings.ceilings)
+    for title, table in facts.get("writes", {}).items():
+        yield f"### Writing: {_text(title)}"
+        yield _table(table)
     if facts["copies"]:
         yield "### Conversion time and size on disk"
         yield _table(tables.copy_table(facts))

@@ -97,6 +97,7 @@ def ranking_table(ranking: Ranking, partial: bool = False) -> Table:
         *_PAIR,
         Column("Samples/s", "samples_per_s", show_row=_rate),
         Column("95% interval", "ci_low", show_row=_interval_text),
+        Column("Tokens/s", "tokens_per_s", number),
         Column("vs yours", "speedup_vs_yours", ratio),
         _SPEEDUP,
         Column("With defaults", ranking.rate_with_defaults, number),

@@ -48,7 +48,8 @@ class Verdict:
 def _headline(choice: Row, path: str, facts: dict[str, Any]) -> str:
     loader = loader_text(choice)
     if is_users_shards(choice):
-        return f"Keep your {'arrays' if facts['view'].get('window') else 'shards'}, and read them with {loader}"
+        what = "arrays" if facts["view"].get("window") else "shards"
+        return f"Keep your {what}, and read them with {loader}"
     if any(copy["folder"] == path and copy.get("in_place") for copy in facts["copies"]):
         return f"Keep your loose files, and read them with {loader}"
     if is_baseline(choice) and facts["loose"]:
@@ -130,7 +131,9 @@ def _reasons(
     if names := undecoded_text(choice["workload"], facts):
         line += f", without decoding {names}"
     yield f"{line}. Settings: {settings_text(choice['settings']) or 'none'}."
-    yield from (c["chunks"] for c in facts["copies"] if copy_key(c) == copy_key(choice) and c.get("chunks"))
+    yield from (
+        c["chunks"] for c in facts["copies"] if copy_key(c) == copy_key(choice) and c.get("chunks")
+    )
     if margins := [*_margins(choice, ranked)]:
         yield f"That is {', and '.join(margins) if len(margins) < 3 else '; '.join(margins)}."
     faster = (r for r in ranked if r["samples_per_s"] > choice["samples_per_s"])

@@ -81,7 +81,7 @@ def kind_of(survey: Survey, options: Options) -> tuple[str, list[str]]:
 
 
 def _without_thumbnails(survey: Survey, found: PathsByKind) -> PathsByKind:
-    """Images that are named after videos. Any others that are no more than the videos need a word."""
+    """Leaves out the images that are named after videos, and asks if there are many others."""
     if VIDEO not in found or FOLDER not in found:
         return found
     stems = {*map(stem_of, found[VIDEO])}

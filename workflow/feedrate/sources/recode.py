@@ -5,7 +5,6 @@ import os
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from feedrate.console import Progress
 from feedrate.durable import checksum, storing
 from feedrate.errors import FeedrateError, Unsupported, describe, quoted, unknown
 from feedrate.formats.variants import H264, KEYFRAME_INTERVAL
+from feedrate.media.decoding import upright
 from feedrate.media.video_encoding import to_h264
 from feedrate.records.fields import Record
 from feedrate.records.table import Origin, Row, Table, write_table
@@ -51,16 +51,19 @@ def recode(
         raise Unsupported("short_side would part the images from their boxes, depth or flow")
     if reason := next((f.no_rgb for f in table.schema.fields if f.name == name), ""):
         raise Unsupported(f"{reason}. Remove the variants with the option images.")
-    media, encode = "mp4", partial(to_h264, keyframe_interval=keyframe_interval or KEYFRAME_INTERVAL)
-    if name == IMAGE:
-        media, encode = _ENCODINGS[images][0], partial(_encode, saving=_ENCODINGS[images][1])
+    media = _ENCODINGS[images][0] if name == IMAGE else "mp4"
+
+    def encode(data: bytes) -> bytes:
+        if name == VIDEO:
+            return to_h264(data, short_side, keyframe_interval or KEYFRAME_INTERVAL)
+        return encode_pixels(upright(data)[0], images, short_side)
 
     def recoded(pair: Pair) -> Pair:
         row, record = pair
         if name not in record:
             return pair
         try:
-            return row, record | {name: encode(record[name], short_side)}
+            return row, record | {name: encode(record[name])}
         except (ImportError, MemoryError):  # no fault of this file
             raise
         except Exception as error:
@@ -82,19 +85,17 @@ def recode(
     return Table(table_path, staging)
 
 
-def _encode(data: bytes, short_side: int | None, saving: dict[str, Any]) -> bytes:
+def encode_pixels(pixels: Any, images: str, short_side: int | None = None) -> bytes:
     import numpy as np
     from PIL import Image
 
-    from feedrate.media.decoding import upright
-
     # A new image, so that no EXIF or colour profile of the old one is saved with it.
-    image = Image.fromarray(np.ascontiguousarray(upright(data)[0]))
+    image = Image.fromarray(np.ascontiguousarray(pixels))
     if short_side and (shortest := min(image.size)) > short_side:
         width, height = (round(side * short_side / shortest) for side in image.size)
         image = image.resize((width, height), Image.Resampling.BICUBIC)
     file = io.BytesIO()
-    image.save(file, **saving)
+    image.save(file, **_ENCODINGS[images][1])
     return file.getvalue()
 
 

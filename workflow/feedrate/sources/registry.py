@@ -51,7 +51,9 @@ KINDS = {
     "tar": KindSpec("shards", "tar shards", "files splits label" + _MEDIA),
     "tfrecord": KindSpec("shards", "TFRecord shards", "files splits label" + _MEDIA),
     "recordio": KindSpec("shards", "RecordIO shards", "files splits" + _SOUND),
-    "feedrate": KindSpec("converted", "a dataset that feedrate wrote", _SOUND + _FRAMES + " window stride"),
+    "feedrate": KindSpec(
+        "converted", "a dataset that feedrate wrote", _SOUND + _FRAMES + " window stride"
+    ),
     PYTHON: KindSpec("python", "a Python function", "function" + _MEDIA),
 }
 
@@ -64,12 +66,15 @@ def check_options(kind: str, options: Mapping[str, Any]) -> None:
                 f"the source is {KINDS[kind].description}, which takes no option {name}. It takes "
                 f"{', '.join(taken)}. If it is of another kind, say so with the option kind."
             )
-    if "window" not in options and "stride" in options:
-        if kind == "arrays" or not isinstance(options["stride"], int):
-            raise FeedrateError("source option stride: give one number for videos, or also a window.")
+    is_for_videos = kind != "arrays" and isinstance(options.get("stride"), int)
+    if "stride" in options and not ("window" in options or is_for_videos):
+        raise FeedrateError("source option stride: give one number for videos, or also a window.")
     if options.get("splits") == BY_NAMES and kind != PAIRED:
         raise FeedrateError(f"splits: {BY_NAMES} needs the source option kind: {PAIRED}.")
-    if KINDS[kind].module in ("loose", "frame_folders", "paired") and options.get("label", "none") not in _LABELS:
+    if (
+        KINDS[kind].module in ("loose", "frame_folders", "paired")
+        and options.get("label", "none") not in _LABELS
+    ):
         raise FeedrateError(f"source option label: {unknown('value', options['label'], _LABELS)}")
 
 

@@ -14,7 +14,15 @@ from feedrate.console import Progress
 from feedrate.durable import checksum, storing
 from feedrate.errors import BadSample, FeedrateError, Unsupported
 from feedrate.records.table import STAGED, Origin, Row, Table, write_table
-from feedrate.records.tiling import POSITION, TILE, ArrayGroup, TiledArray, Tiling, numbered, tile_name
+from feedrate.records.tiling import (
+    POSITION,
+    TILE,
+    ArrayGroup,
+    TiledArray,
+    Tiling,
+    numbered,
+    tile_name,
+)
 from feedrate.records.window_grid import lengths_by_axis
 
 _STAGING = "tiles.bin"
@@ -86,7 +94,9 @@ def _staged(table: Table, tiling: Tiling, staging: Path) -> Generator[Row, None,
                 for coordinates in _stored(old, new, positions):
                     region = new.region(coordinates)
                     data = new.payload(region, old.assembled(region, tiles))
-                    origin = Origin(os.fsencode(_STAGING), sink.offset, len(data), checksum(data), "bin")
+                    origin = Origin(
+                        os.fsencode(_STAGING), sink.offset, len(data), checksum(data), "bin"
+                    )
                     sink.write(data)
                     values = {TILE: origin, POSITION: new.position(coordinates)}
                     yield Row(tile_name(group, new, coordinates), group.split, number, values)

@@ -2,3 +2,4 @@
 
 WORKLOAD_ORDER = ("train", "eval", "raw")  # by nearness to training
 WORKLOADS = ("raw", "train", "eval")
+WRITE = "write"  # in a config, beside those

@@ -51,7 +51,7 @@ class Blobs(Sequence[Any]):
 
 
 class DeferredRows(Blobs):
-    """Payloads of one size. They are read only as they are copied into their batch, or looked at."""
+    """Payloads of one size. They are read only as they are copied into a batch, or looked at."""
 
     def __init__(
         self,

@@ -106,7 +106,9 @@ class _Check:
                 batch = self._on_cpu(delivered) if self._task.on_gpu else delivered
                 if len(epoch.sizes) < _BATCHES_TRACED and (file := _mapped_file(batch)):
                     raise Wrong(f"a batch is an unread view of {quoted(file)}, and no copy of it")
-                identities = self._expected.identify(batch, self._identities(batch), len(epochs) - 1)
+                identities = self._expected.identify(
+                    batch, self._identities(batch), len(epochs) - 1
+                )
                 if self._task.workload != "raw":
                     self._compare(batch, identities, compared * len(epochs) // count)
                 self._misnumbered |= not self._numbered_rightly(batch, identities)

@@ -44,7 +44,7 @@ class TrialCopy:
         return self.shrunk or bool(self.keyframe_interval)
 
 
-def _subset(table: Table, rows: list[Row], path: Path) -> Table:
+def subset_table(table: Table, rows: list[Row], path: Path) -> Table:
     write_table(path, table.schema, rows)
     subset = Table(path, table.root, table.staging)
     subset.borrowed = table.borrowed
@@ -85,14 +85,16 @@ def _recoded(table: Table, recipe: TrialCopy, folder: Location, work: Path) -> T
     count = min(recipe.records, _MOST_RECODED, affordable)
     if interval := recipe.keyframe_interval:
         count = min(count, _RECODED_VIDEOS)
-    few = _subset(table, [*table.rows(recipe.start, recipe.start + count)], work / "few.parquet")
+    few = subset_table(
+        table, [*table.rows(recipe.start, recipe.start + count)], work / "few.parquet"
+    )
     if not interval and _is_small(few):
         raise Unsupported("the images are small already")
     how = (H264 if interval else "jpeg", SHORT_SIDE if recipe.shrunk else None)
     few = recode(few, *how, work, work / "recoded.parquet", machine.cores(), interval)
     repeated = enumerate(islice(cycle([*few.rows()]), _fitting(recipe, few, folder)))
     rows = [row._replace(name=str(number), group=number) for number, row in repeated]
-    return _subset(few, rows, work / "samples.parquet")
+    return subset_table(few, rows, work / "samples.parquet")
 
 
 def make(table: Table, recipe: TrialCopy, folder: Location, work: Path) -> float:
@@ -107,7 +109,7 @@ def make(table: Table, recipe: TrialCopy, folder: Location, work: Path) -> float
         subset = retile(table, recipe.chunks, work, work / "samples.parquet", recipe.part)
     else:
         rows = [*table.rows(recipe.start, recipe.start + _fitting(recipe, table, folder))]
-        subset = _subset(table, rows, work / "samples.parquet")
+        subset = subset_table(table, rows, work / "samples.parquet")
     options = Options(recipe.compression)
     conversion = Conversion.prepare(subset, recipe.format, folder, work, recipe.shard_size, options)
     for part in range(parts := len(conversion.plan.shards)):

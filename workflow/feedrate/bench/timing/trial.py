@@ -183,7 +183,9 @@ def run_trial(
         )
     least_read = 1.0  # where samples shrank, overlap or are read in part, any read has to do
     in_part = manifest.schema.tiling or task.work.content == VIDEO
-    if config.cache == COLD and not (manifest.compressed or manifest.plugged or consumer or in_part):
+    if config.cache == COLD and not (
+        manifest.compressed or manifest.plugged or consumer or in_part
+    ):
         least_read = cache.FROM_THE_DEVICE * min(stored, cache.size(paths))
         if task.whole:  # a clip's frames serve its neighbours too
             taken = values["samples"] * mean_bytes * stored / max(payload, 1)

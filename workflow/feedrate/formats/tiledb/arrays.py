@@ -21,7 +21,15 @@ from feedrate.formats.tiles import TileFetcher
 from feedrate.formats.variants import Options
 from feedrate.records.shards import Shard
 from feedrate.records.spans import NO_FILE
-from feedrate.records.tiling import POSITION, TILE, TILEDB_VALUES, Region, Shape, TiledArray, TileFinder
+from feedrate.records.tiling import (
+    POSITION,
+    TILE,
+    TILEDB_VALUES,
+    Region,
+    Shape,
+    TiledArray,
+    TileFinder,
+)
 
 
 def _all(plan: WritePlan) -> list[TiledArray]:
@@ -43,7 +51,9 @@ def _schema(plan: WritePlan, array: TiledArray) -> Any:
     # A tile may be no longer than its axis.
     axes = [tiledb.Dim(n, (0, max(size, tile) - 1), tile, dtype=np.int64) for n, size, tile in each]
     filters = writing.filters_of(plan)
-    values = tiledb.Attr(TILEDB_VALUES, np.dtype(array.dtype), fill=array.fill_value, filters=filters)
+    values = tiledb.Attr(
+        TILEDB_VALUES, np.dtype(array.dtype), fill=array.fill_value, filters=filters
+    )
     return tiledb.ArraySchema(tiledb.Domain(*axes), [values])
 
 
@@ -56,7 +66,12 @@ def boxes(array: TiledArray, start: int, stop: int, most: int) -> Iterator[Regio
     """Cuts a run of positions into boxes of at `most` so many tiles, as a fragment is a box."""
     counts = array.counts
     while start < stop:
-        corner, axis, block, room = array.coordinates(start), len(counts) - 1, 1, min(stop - start, most)
+        corner, axis, block, room = (
+            array.coordinates(start),
+            len(counts) - 1,
+            1,
+            min(stop - start, most),
+        )
         while axis and not corner[axis] and block * counts[axis] <= room:
             block, axis = block * counts[axis], axis - 1
         end = start + block * min(counts[axis] - corner[axis], room // block)

@@ -37,7 +37,9 @@ def choose_layout(plan: WritePlan, options: Options) -> dict[str, Any]:
 
 
 def footprint(plan: WritePlan) -> Footprint:
-    names = "|".join(re.escape(a.path.rpartition("/")[2]) for a in plan.table.schema.tiling[0].arrays)
+    names = "|".join(
+        re.escape(a.path.rpartition("/")[2]) for a in plan.table.schema.tiling[0].arrays
+    )
     inside = rf"(\d+/)?(zarr\.json|({names})/(zarr\.json|c(/\d+)+))"
     return Footprint(["zarr.json"], {safe_key(split.name): inside for split in plan.table.splits})
 
@@ -47,7 +49,9 @@ def write_shard(plan: WritePlan, shard: Shard) -> WrittenShard:
     find = TileFinder(schema.tiling)
     for _, record in plan.table.records(shard.start, shard.stop):
         (array, coordinates), data = find(record[POSITION]), record[TILE]
-        chunk = data + bytes.fromhex(array.fill) * (2 * (array.tile_bytes - len(data)) // len(array.fill))
+        chunk = data + bytes.fromhex(array.fill) * (
+            2 * (array.tile_bytes - len(data)) // len(array.fill)
+        )
         written.files.append(store(plan.folder, _key(array, coordinates), compress(codec, chunk)))
         span = (NO_FILE, record[POSITION]) if codec else (len(written.paths), 0)
         written.add(schema.payloads, {TILE: (*span, len(data))})

@@ -12,7 +12,7 @@ from feedrate.adapters.access import request_size
 from feedrate.bench.plan import BenchOptions
 from feedrate.config import Settings
 from feedrate.durable import fingerprint
-from feedrate.formats import format_names
+from feedrate.formats import default_formats, format_names
 from feedrate.formats.variants import DEFAULT
 from feedrate.pipeline.job_params import (
     BenchParams,
@@ -20,8 +20,9 @@ from feedrate.pipeline.job_params import (
     RankedParams,
     Receipt,
     TimedParams,
+    WriteParams,
 )
-from feedrate.pipeline.outdir import DIAGNOSE, FINAL, PROFILE, trials_name
+from feedrate.pipeline.outdir import DIAGNOSE, FINAL, PROFILE, WRITE, WRITES, trials_name
 from feedrate.pipeline.plan.context import Context
 from feedrate.pipeline.plan.convert import ConvertPlan
 from feedrate.pipeline.plan.scan import ScanPlan
@@ -32,14 +33,15 @@ from feedrate.usercode import code_checksum, file_of
 def needs_gpu(settings: Settings) -> bool:
     """`raw` and requests on demand give bytes, which stay where they are."""
     epochs = any(request_size(access) is None for access in settings.access)
-    return settings.device != CPU and epochs and {*settings.workloads} != {"raw"}
+    return settings.device != CPU and epochs and {*settings.reading_workloads} != {"raw"}
 
 
 class BenchPlan:
     def __init__(self, run: Context, scan: ScanPlan, convert: ConvertPlan) -> None:
         self._run, self._scan, self._convert, settings = run, scan, convert, run.settings
         self.options = BenchOptions(
-            **run.values("loaders", "workloads", "seed", "cache"),
+            **run.values("loaders", "seed", "cache"),
+            workloads=settings.reading_workloads,
             batch_size=settings.batch,
             memory=settings.memory or 0,
             **run.values("access", "sweep", "nodes"),
@@ -167,6 +169,31 @@ class BenchPlan:
     @property
     def required_diagnosis(self) -> list[str]:
         return [self.diagnosis] if self._diagnoses else []
+
+    def write_params(self) -> WriteParams:
+        locations = self._run.settings.locations.items()
+        return WriteParams(
+            **self._scan.job_params,
+            formats=[name for name in default_formats() if name in self._run.settings.formats],
+            storages={name: str(at) for name, at in locations if isinstance(at, Path)},
+            rounds=self.options.budget.rounds,
+        )
+
+    @cached_property
+    def write(self) -> str:
+        run = self._run
+
+        def is_valid(_: Path, receipt: Receipt) -> bool:
+            redo = receipt["faults"] or run.invocation.forces(WRITE, "all")
+            return Path(run.output(WRITES)).exists() and not (redo and run.invocation.reaches_final)
+
+        key = fingerprint(asdict(self.write_params()), run.decide("machine", self._machine))
+        return run.reuse_or_new(WRITE, key, is_valid)
+
+    @property
+    def required_write(self) -> list[str]:
+        is_wanted = WRITE in self._run.settings.workloads and self._run.invocation.reaches_final
+        return [self.write] if is_wanted else []
 
     @property
     def profile(self) -> str:

@@ -47,7 +47,9 @@ def _refuse_for_tiles(reading: Reading) -> None:
         )
     if "transforms" in reading.options or (reading.limit and reading.kind != "arrays"):
         key = "transforms" if "transforms" in reading.options else "limit"
-        raise FeedrateError(f"{key} is for whole samples, and this source has tiles of large arrays.")
+        raise FeedrateError(
+            f"{key} is for whole samples, and this source has tiles of large arrays."
+        )
 
 
 def list_source(

@@ -1,4 +1,4 @@
-"""A folder with an image, a sound or a video for each sample, labelled by its class folder or its name."""
+"""A folder of images, sounds or videos, each labelled by its class folder or its name."""
 
 import os
 import re

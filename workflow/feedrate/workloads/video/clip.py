@@ -32,7 +32,7 @@ class ClipReader:
         return Timeline(*(np.frombuffer(steps, np.int64).cumsum() for steps in unpacked))
 
     def frames(self, key: Hashable, file: BinaryIO, choose: Callable[[int], range]) -> list[Any]:
-        """`key` stands for the file. `choose` takes its number of frames, and gives those wanted."""
+        """`key` stands for the file. From its number of frames, `choose` gives those wanted."""
         timeline = self._timeline(key, file)
         wanted = choose(len(timeline.frames))
         if len(timeline.keys):

@@ -1,4 +1,4 @@
-"""Our decoder of videos. It decodes only the frames that a clip needs, and resizes in the kernel."""
+"""Our decoder of videos. It decodes only the frames that a clip needs, and a kernel resizes."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -70,7 +70,9 @@ def read_cifar(path: Path, watch: Callable[[Path], None]) -> list[Array]:
 def _starts_like_cifar(path: Path, width: int) -> bool:
     """By the labels of its first records, which a file that is cut short has too."""
     data = head(path)
-    return 2 * sum(label < _HUNDRED["coarse_label"][0] for label in data[::width]) > len(data) / width
+    return (
+        2 * sum(label < _HUNDRED["coarse_label"][0] for label in data[::width]) > len(data) / width
+    )
 
 
 def _classes(path: Path, count: int) -> tuple[str, ...]:

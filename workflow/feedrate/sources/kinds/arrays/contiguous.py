@@ -165,7 +165,9 @@ def read_bare(path: Path, dtype: str) -> list[Array]:
             f"dtype is {dtype}, and it has {size:,} bytes."
         )
     if size % kind.itemsize:
-        raise FeedrateError(f"{quoted(path)} has {size:,} bytes, which are no whole {dtype} values.")
+        raise FeedrateError(
+            f"{quoted(path)} has {size:,} bytes, which are no whole {dtype} values."
+        )
     array = contiguous_array("", stream, start, ((size - start) // kind.itemsize,), kind)
     return [replace(array, place=ArrayPlace("bare", str(path), offset=start))]
 

@@ -19,7 +19,9 @@ from feedrate.sources.kinds.arrays.shard_names import without_split
 from feedrate.sources.reading import IMAGE, Reading, Skip
 from feedrate.sources.splitting import split_order, splits_of
 
-_ROLE = re.compile(r"(?i)[_. -]?(?<![a-z])(?:(images?|imgs?)|masks?|labels?|seg|gt)(?![a-z])[_. -]?")
+_ROLE = re.compile(
+    r"(?i)[_. -]?(?<![a-z])(?:(images?|imgs?)|masks?|labels?|seg|gt)(?![a-z])[_. -]?"
+)
 _MOST_CHANNELS, _MOST_AXES = 32, 8
 
 
@@ -93,12 +95,16 @@ def _with_axes(arrays: dict[str, Array], by_names: bool) -> dict[str, Array]:
             axes = axes if axes and by_names else _axes_like(array, main)
             axes = tuple(own or f"{name}_{n}" for n, own in enumerate(axes))
             sizes = dict(zip(main.axes, main.shape, strict=True))
-            if any(sizes.get(own, size) != size for own, size in zip(axes, array.shape, strict=True)):
+            if any(
+                sizes.get(own, size) != size for own, size in zip(axes, array.shape, strict=True)
+            ):
                 raise FeedrateError(
                     f"{quoted(array.where)} and {quoted(main.where)} differ in length along a "
                     "dimension that they share. Choose with the option fields."
                 )
-        found[name] = replace(array, axes=axes or tuple(f"dim_{n}" for n in range(len(array.shape))))
+        found[name] = replace(
+            array, axes=axes or tuple(f"dim_{n}" for n in range(len(array.shape)))
+        )
     return found
 
 
@@ -126,7 +132,9 @@ def find_groups(reading: Reading, files: list[ArrayFile], skips: list[Skip]) -> 
             for name, array in ((n, own) for n, own in fields.items() if n not in kept):
                 if name in wanted and array.problem and not array.is_coordinate:
                     raise FeedrateError(f"{quoted(array.where)} {array.problem}.")
-                why = f"it {_unusable(array)}" if name in wanted else "not named by the option fields"
+                why = (
+                    f"it {_unusable(array)}" if name in wanted else "not named by the option fields"
+                )
                 skips.append(Skip(array.where, why))
             if kept:
                 groups.append(Group(first.path or reading.path.name, split, kept))
@@ -140,7 +148,9 @@ def find_groups(reading: Reading, files: list[ArrayFile], skips: list[Skip]) -> 
                 f"{some([*group.arrays])}. Choose alike ones with the option files or fields."
             )
     by_names = not (MASK in order and not groups[0].arrays[MASK].name)
-    groups = [g._replace(arrays=_with_axes({n: g.arrays[n] for n in order}, by_names)) for g in groups]
+    groups = [
+        g._replace(arrays=_with_axes({n: g.arrays[n] for n in order}, by_names)) for g in groups
+    ]
     return sorted(groups, key=lambda group: split_order(group.split))
 
 

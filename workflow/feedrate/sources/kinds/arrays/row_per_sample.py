@@ -71,7 +71,9 @@ def _ask_if_one_array(reading: Reading, selection: Selection, main: Array) -> No
     is_square = main.shape[0] == main.shape[1]
     if {*main.axes[:1]} & {*_SPATIAL} or (is_wide and (is_cut or is_square or main.shape[2:])):
         saw = f"{quoted(main.where)} has the shape {[*main.shape]}, and may be one large picture."
-        raise Question(saw, {"read patches": {"window": [min(256, n) for n in main.shape[:2]]}, **rows})
+        raise Question(
+            saw, {"read patches": {"window": [min(256, n) for n in main.shape[:2]]}, **rows}
+        )
 
 
 def _refuse_empty_rows(array: Array) -> None:

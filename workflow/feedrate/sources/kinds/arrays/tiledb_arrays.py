@@ -56,7 +56,9 @@ def read_tiledb(folder: Path, name: str) -> list[Array]:
                 chunk=(*tile, *dtype.shape),
                 present=partial(_present, folder, box, tile, len(dtype.shape)) if gap else None,
                 fill=np.ravel(attribute.fill).view(dtype.base)[0] if gap and not vlen else 0,
-                place=None if attribute.isnullable else ArrayPlace("tiledb", str(folder), attribute.name),
+                place=None
+                if attribute.isnullable
+                else ArrayPlace("tiledb", str(folder), attribute.name),
                 problem=chunk_problem(tile, dtype),
             )
             arrays.append(found)

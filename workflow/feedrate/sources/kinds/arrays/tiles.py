@@ -62,7 +62,9 @@ def _tiled(reading: Reading, name: str, array: Array, folder: str) -> TiledArray
         attributes = json.dumps(array.attributes(), default=_plain)
     is_masked = dtype.kind == "f" and bool(missing_values(json.loads(attributes)))
     key = name if re.fullmatch(r"[A-Za-z][\w-]{0,63}", name, re.ASCII) else safe_key(name)
-    place = array.place and replace(array.place, path=os.path.relpath(array.place.path, reading.folder))
+    place = array.place and replace(
+        array.place, path=os.path.relpath(array.place.path, reading.folder)
+    )
     fill = np.array(0 if array.fill is None else array.fill).astype(dtype)
     return TiledArray(
         name=name,
@@ -89,7 +91,9 @@ def _tiling(reading: Reading, groups: list[Group]) -> Iterator[ArrayGroup]:
                     f"{quoted(first.where)} holds {first.dtype.name} along {some(first.axes)}, but "
                     f"{quoted(own.where)} holds {own.dtype.name} along {some(own.axes)}."
                 )
-        yield ArrayGroup(name, split, tuple(_tiled(reading, *own, folder) for own in arrays.items()))
+        yield ArrayGroup(
+            name, split, tuple(_tiled(reading, *own, folder) for own in arrays.items())
+        )
 
 
 def _payload(array: Array, tiled: TiledArray, read: Read, region: Region) -> Blob:
@@ -103,7 +107,9 @@ def _payload(array: Array, tiled: TiledArray, read: Read, region: Region) -> Blo
         values = read(region) if array.chunk else read(region[0])[:, *region[1:]]
         if np.ma.is_masked(values):
             raise ValueError("some of its values are null")
-    return Blob(tiled.payload(region, np.asarray(values).astype(tiled.dtype, copy=False)), media="bin")
+    return Blob(
+        tiled.payload(region, np.asarray(values).astype(tiled.dtype, copy=False)), media="bin"
+    )
 
 
 def _stored_tiles(array: Array, tiled: TiledArray) -> Iterator[Shape]:
@@ -121,7 +127,9 @@ def _records(group: ArrayGroup, array: Array, tiled: TiledArray, limit: Any) -> 
             name = tile_name(group, tiled, coordinates)
             if all(map(int.__lt__, coordinates, counts)):
                 payload = partial(_payload, array, tiled, read, tiled.region(coordinates))
-                yield Incoming(name, {TILE: payload, POSITION: tiled.position(coordinates)}, group.split)
+                yield Incoming(
+                    name, {TILE: payload, POSITION: tiled.position(coordinates)}, group.split
+                )
             else:
                 yield Skip(name, left_out(limit))
 

@@ -1,0 +1,1 @@
+"""The workload `write`: batches that are appended and flushed, then read back."""
