@@ -5,6 +5,7 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - av==18.1.1
       - botocore==1.45.8
       - braceexpand==0.1.7
       - chardet==7.8.0
@@ -29,6 +30,7 @@ dependencies:
       - simplejpeg==1.9.0
       - soundfile==0.14.0
       - soxr==1.2.0
+      - tensorstore==0.1.87
       - tfrecord==1.14.6
       - tifffile==2026.3.3 ; python_full_version < '3.12'
       - tiledb==0.36.1

@@ -17,7 +17,7 @@ from running import snakemake
 def table(tmp_path_factory):
     root = tmp_path_factory.mktemp("write")
     class_folders(root / "source", 6)
-    return scan(root / "source", root / "out").table
+    return scan(root / "source", root / "out")[0]
 
 
 CELLS = [WriteCell("local", name, "feedrate", 16) for name in FORMATS]

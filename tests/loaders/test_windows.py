@@ -106,9 +106,9 @@ def test_a_function_and_a_recipe_take_windows(copies):
     )
     assert_slices(whole, "mask", [values(90, 70, dtype="u1") % 3], (0, 1), (16, 16))
     batch = next(
-        iter(feedrate.Loader(copies["tar"], 5, window=[32, 32], transform="segment", size=24))
+        iter(feedrate.Loader(copies["tar"], 4, window=[32, 32], transform="segment", size=24))
     )
-    assert (batch["image"].shape, batch["mask"].shape) == ((5, 3, 24, 24), (5, 24, 24))
+    assert (batch["image"].shape, batch["mask"].shape) == ((4, 3, 24, 24), (4, 24, 24))
 
 
 def test_arguments_that_cannot_apply_are_refused(tokens):

@@ -162,7 +162,7 @@ def test_tiledb_keeps_a_true_array(tmp_path):
     _zarr(tmp_path / "a.zarr", dimension_names=["y", "x", "band"])
     folder = copy_of(tmp_path / "a.zarr", tmp_path, "tiledb", window=[8, 8])
     with tiledb.open(str(folder / "train.image")) as array:
-        assert array.dim_names == ("y", "x", "band")
+        assert [axis.name for axis in array.domain] == ["y", "x", "band"]
         np.testing.assert_array_equal(array[:]["values"], IMAGE)
 
 

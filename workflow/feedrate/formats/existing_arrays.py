@@ -37,12 +37,14 @@ def choose_layout(plan: WritePlan, options: Options) -> dict[str, Any]:
     return {"source": str(root)}
 
 
-def _chunk_name(array: TiledArray, coordinates: Shape) -> str | None:
+def _chunk_name(root: str, array: TiledArray, coordinates: Shape) -> str | None:
     """Not of a chunk past the array's edge, which other tools may have padded with anything."""
     region, place = array.region(coordinates), array.source
     if not (place and place.chunk_key) or array.stored_shape(region) != shape_of(region):
         return None
-    return f"{place.path}/{place.chunk_key.format(*coordinates)}"
+    name = f"{place.path}/{place.chunk_key.format(*coordinates)}"
+    # An array's first tile has a record even if it was never written.
+    return name if any(coordinates) or os.path.exists(f"{root}/{name}") else None
 
 
 def write_shard(plan: WritePlan, shard: Shard) -> WrittenShard:
@@ -50,7 +52,8 @@ def write_shard(plan: WritePlan, shard: Shard) -> WrittenShard:
     find = TileFinder(schema.tiling)
     for row in plan.table.rows(shard.start, shard.stop):
         (array, coordinates), origin = find(position := row.values[POSITION]), row.values[TILE]
-        name = None if array.source and array.source.codec else _chunk_name(array, coordinates)
+        is_plain = array.source and not array.source.codec
+        name = _chunk_name(plan.layout["source"], array, coordinates) if is_plain else None
         if origin.path != STAGED:
             span = numbers.setdefault(os.fsdecode(origin.path), len(numbers)), origin.offset
         else:
@@ -73,9 +76,10 @@ class UsersTiles(TileFetcher):
         return _all_files(root, array)
 
     def chunk_file(self, array: TiledArray, coordinates: Shape) -> ChunkFile | None:
-        if not (array.source and (name := _chunk_name(array, coordinates))):
+        root = self.info.layout["source"]
+        if not (array.source and (name := _chunk_name(root, array, coordinates))):
             return None
-        path = f"{self.info.layout['source']}/{name}"
+        path = f"{root}/{name}"
         return (path, 0, os.path.getsize(path)), array.source.codec
 
 

@@ -33,8 +33,8 @@ class PayloadFile(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         target = memoryview(buffer)[: max(0, self._size - self._position)]
         if target:
-            part = (np.array([own]) for own in (self._index, self._position, len(target)))
-            self._dataset.read_parts(self._field, *part, np.frombuffer(target, np.uint8))
+            index, start, length = np.array([[self._index], [self._position], [len(target)]])
+            self._dataset.read_parts(self._field, index, start, length, np.frombuffer(target, "u1"))
         self._position += len(target)
         return len(target)
 

@@ -64,7 +64,7 @@ class DeferredRows(Blobs):
         self._fill, self._take = fill, take
 
     @cached_value
-    def memory(self) -> NDArray[np.uint8]:  # type: ignore[override]
+    def memory(self) -> NDArray[np.uint8]:
         data = np.asarray(self._take(self._size)) if self._take else np.empty(self._size, np.uint8)
         self._fill(data)
         return data

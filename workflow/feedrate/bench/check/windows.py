@@ -39,7 +39,7 @@ class ExpectedWindows(ExpectedSamples):
             return None
         dataset = self._samples.dataset
         heartbeat()
-        return dataset.read(*dataset.manifest.schema.payloads, np.array([record]), None, True)[0]
+        return dataset.read(dataset.manifest.schema.payloads[0], np.array([record]), None, True)[0]
 
     def _checksums(self, field: Field, origins: Any) -> list[str]:
         if field.name == ORIGIN:

@@ -42,7 +42,8 @@ from feedrate.storage import Location
 
 _MOST_COPIES = 3
 _FAIR = 16  # batches a core: starting an epoch then weighs little
-_CHUNKED_BYTES, _LEAST_CHUNK = 10**9, 1 << 16  # of a trial copy of large arrays, and of its chunks
+# Of a trial copy of large arrays, in which each chunk is a file.
+_CHUNKED_BYTES, _MOST_WINDOWS, _LEAST_CHUNK = 10**9, 1 << 14, 1 << 13
 _SHORT_BATCH_S = 0.01  # under this, what a batch costs whatever its size may matter
 
 # From the trials of a change, and those of the cell as it is: whether its gain is still open.
@@ -83,7 +84,10 @@ def _other_chunks(runner: Runner, at: ChosenCell) -> Iterator[_Change]:
     view, tiling = ReadOptions(**runner.options.view), at.table.schema.tiling
     grid = WindowGrid(tiling, at.split.name, view.window, view.stride)
     # With too few chunks, the windows of a batch would share more of them than in the whole.
-    count = max(_CHUNKED_BYTES // grid.window_bytes(grid.names), 8 * at.row["batch_size"])
+    count = max(
+        min(_CHUNKED_BYTES // grid.window_bytes(grid.names), _MOST_WINDOWS),
+        8 * at.row["batch_size"],
+    )
     count *= math.prod(-(-length // grid.steps[axis]) for axis, length in grid.lengths.items())
     part = (*grid.first_windows(grid.groups, count),)
     shifts = grid.shifts(0, 0) if at.row["workload"] == "train" else None
@@ -101,7 +105,7 @@ def _other_chunks(runner: Runner, at: ChosenCell) -> Iterator[_Change]:
     chunks[axis] *= -(-_LEAST_CHUNK // grid.window_bytes(grid.names[:1]))  # each is a file
     read, plain = change(chunks, None)
     yield from (plain, change(chunks, "zstd")[1])
-    if read > 1.5 and grid.window_bytes(grid.names[:1]) >> len(chunks) >= _LEAST_CHUNK // 2:
+    if read > 1.5 and grid.window_bytes(grid.names[:1]) >> len(chunks) >= _LEAST_CHUNK:
         yield change({axis: max(1, n // 2) for axis, n in chunks.items()}, "zstd")[1]
 
 

@@ -115,7 +115,7 @@ def _append_zarr(target: Target) -> Appender:
             )
     while True:
         batch = yield
-        number, paths = arrays[target.keys[0]].shape[0] // target.batch_size, []
+        number, paths = arrays[target.keys[0]].shape[0] // target.batch_size, list[str]()
         with _zarr_store(target, "a") as store:  # a zip file is whole only once it is closed
             for key in target.keys:
                 if target.store == "zip":
@@ -123,7 +123,7 @@ def _append_zarr(target: Target) -> Appender:
                 arrays[key].append(np.array([sample[key] for sample in batch], object))
                 paths += (f"{key}/{name}" for name in (f"c/{number}", "c", "zarr.json", ""))
         paths = ["data.zip"] if target.store == "zip" else paths
-        _flush(*filter(Path.exists, (target.folder / path for path in paths)))
+        _flush(*(target.folder / path for path in paths if (target.folder / path).exists()))
 
 
 def _read_zarr(target: Target) -> Iterator[Sample]:
@@ -131,7 +131,7 @@ def _read_zarr(target: Target) -> Iterator[Sample]:
 
     with _zarr_store(target, "r") as store:
         columns = [zarr.open_array(store, path=key, mode="r")[:] for key in target.keys]
-    return (dict(zip(target.keys, own, strict=True)) for own in zip(*columns, strict=True))  # type: ignore[arg-type]
+    return (dict(zip(target.keys, own, strict=True)) for own in zip(*columns, strict=True))
 
 
 def _append_tiledb(target: Target) -> Appender:

@@ -53,8 +53,8 @@ def write_shard(plan: WritePlan, shard: Shard) -> WrittenShard:
             2 * (array.tile_bytes - len(data)) // len(array.fill)
         )
         written.files.append(store(plan.folder, _key(array, coordinates), compress(codec, chunk)))
-        span = (NO_FILE, record[POSITION]) if codec else (len(written.paths), 0)
-        written.add(schema.payloads, {TILE: (*span, len(data))})
+        file, offset = (NO_FILE, record[POSITION]) if codec else (len(written.paths), 0)
+        written.add(schema.payloads, {TILE: (file, offset, len(data))})
         written.paths += [] if codec else [written.files[-1].name]
     return written
 

@@ -48,7 +48,7 @@ class ClipReader:
         # To learn about the stream, FFmpeg would decode its first frames.
         container, stream = open_container(file, probesize="32")
         with container:
-            codec, waiting, found = stream.codec_context, {*times}, {}
+            codec, waiting, found = stream.codec_context, {*times}, dict[int, Any]()
             skips = self._skips and codec.name in _SKIPPING_CODECS
             container.seek(start, stream=stream)
             for packet in dropwhile(lambda own: own.pts != start, container.demux(stream)):

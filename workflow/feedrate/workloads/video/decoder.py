@@ -48,7 +48,7 @@ def resize_into(pixels: Pixels, turns: int, crop: Crop, target: Pixels) -> None:
     x, y, width, height, flip = crop
     part = Image.fromarray(np.rot90(pixels, turns)[y : y + height, x : x + width])
     part = part.resize(target.shape[:2], Image.Resampling.BILINEAR)
-    target[...] = part.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if flip else part
+    target[...] = np.asarray(part.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if flip else part)
 
 
 class PyAvVideo(Decoder):
@@ -79,12 +79,12 @@ class PyAvVideo(Decoder):
 
         file: Any = data if isinstance(data, io.IOBase) else io.BytesIO(data)
         with DECODING:
-            if video_media(file) == FRAMES_ZIP:
-                frames, make = _members(file, choose), self.from_pictures
+            if are_pictures := video_media(file) == FRAMES_ZIP:
+                frames = _members(file, choose)
                 size = upright_size(frames[0])
             else:
                 key = file.key if file is data else xxhash.xxh3_64_intdigest(data)
-                frames, make = self._reader.frames(key, file, choose), self.from_frames
+                frames = self._reader.frames(key, file, choose)
                 size = (frames[0].width, frames[0].height)
                 size = size[::-1] if quarter_turns(frames[0]) % 2 else size
         crop = crop_of(self.ops, choose_all(self.ops, draw, size))
@@ -92,7 +92,9 @@ class PyAvVideo(Decoder):
             target = out.put(name, position, np.empty(self.shape, np.uint8))
         else:
             target = out.rows(name, self.shape, np.uint8)[position]
-        make(frames, crop, target[: len(frames)])
+        (self.from_pictures if are_pictures else self.from_frames)(
+            frames, crop, target[: len(frames)]
+        )
         target[len(frames) :], lengths[position] = target[len(frames) - 1], len(frames)
         return ClipChoice(starts[0], crop)
 

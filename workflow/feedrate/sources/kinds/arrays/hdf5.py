@@ -140,7 +140,7 @@ def _array(path: Path, name: str, dataset: Any) -> Array:
     shape, dtype = dataset.shape, dataset.dtype
     if shape is None:
         return Array(name, problem="holds no values")
-    if dataset.is_scale and b"not a netCDF variable" in np.bytes_(dataset.attrs.get("NAME", "")):
+    if dataset.is_scale and "not a netCDF variable" in str(dataset.attrs.get("NAME")):
         return Array(name, shape, axes=_axes(name, dataset), problem="only names a dimension")
     array = Array(name, shape, dtype, partial(_opened, path, name), vlen=vlen_kind(dtype.base))
     array = replace(array, axes=_axes(name, dataset), packing=packing_in(dataset.attrs))
