@@ -2,6 +2,7 @@
 
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import count
@@ -77,6 +78,7 @@ def under_data_loader(
     import torch
     from torch.utils.data import DataLoader, default_collate
 
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
     options: dict[str, Any] = {"num_workers": workers, "persistent_workers": workers > 0}
     options |= {"multiprocessing_context": "fork"} if workers else {}
     if gathers:

@@ -13,11 +13,13 @@ from feedrate.loader.batch import INDEX, PADDING, Batch
 from feedrate.workloads.blobs import Blobs
 
 _BYTES, _MOST = 1 << 21, 32
+_WINDOW_BYTES = 1 << 23  # more, as finding their tiles takes many short calls of NumPy
 
 
-def group_size(batch_bytes: int, batches: int, threads: int) -> int:
+def group_size(batch_bytes: int, batches: int, threads: int, of_windows: bool) -> int:
     """Of an epoch with that many `batches`, every thread must get a group."""
-    return max(1, min(_BYTES // batch_bytes, _MOST, batches // threads))
+    fitting = (_WINDOW_BYTES if of_windows else _BYTES) // batch_bytes
+    return max(1, min(fitting, _MOST, batches // threads))
 
 
 def _cutter(column: Any) -> Callable[[int, int], Any]:

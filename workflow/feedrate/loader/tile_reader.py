@@ -19,7 +19,7 @@ from feedrate.records.spans import NO_FILE, Bytes, Integers
 from feedrate.records.tiling import unpack_into
 from feedrate.records.window_grid import WindowGrid
 
-_AT_A_TIME = 1 << 21  # bytes, which the processor's cache still holds when they are copied
+_AT_A_TIME = 1 << 23  # bytes. Threads run side by side only during long calls
 
 
 class _Pieces(NamedTuple):

@@ -45,16 +45,22 @@ def video_media(file: BinaryIO) -> str | None:
     return FRAMES_ZIP if start.startswith(b"PK\3\4") else container_of(start)
 
 
-def open_container(file: BinaryIO, **options: str) -> tuple[Any, Any]:
-    """With its video stream, which decodes in the calling thread."""
+def open_container(file: BinaryIO, briefly: bool = False) -> tuple[Any, Any]:
+    """With its video stream, which decodes in the calling thread.
+
+    To learn about the stream, FFmpeg decodes its first frames. Opened `briefly`, it does not.
+    """
     import av
 
     demuxer = _DEMUXERS[video_media(file) or ""]
-    container = av.open(file, "r", demuxer, container_options=options, metadata_errors="ignore")
+    options = {"probesize": "32"} if briefly else {}
+    if briefly and demuxer != "avi":  # whose frames get their times from what the first one says
+        options["skip_frame"] = "all"
+    container = av.open(file, "r", demuxer, options, metadata_errors="ignore")
     if not (stream := container.streams.best("video")):
         container.close()
         raise BadSample("it has no video stream")
-    stream.codec_context.thread_count = 1
+    stream.codec_context.thread_count, stream.codec_context.options = 1, {}
     return container, stream
 
 

@@ -45,8 +45,7 @@ class ClipReader:
 
     def _from_key_frame(self, file: BinaryIO, start: int, times: Sequence[int]) -> list[Any]:
         """Nothing, if seeking does not lead to all of them."""
-        # To learn about the stream, FFmpeg would decode its first frames.
-        container, stream = open_container(file, probesize="32")
+        container, stream = open_container(file, briefly=True)
         with container:
             codec, waiting, found = stream.codec_context, {*times}, dict[int, Any]()
             skips = self._skips and codec.name in _SKIPPING_CODECS
