@@ -1,4 +1,4 @@
-"""Runs the pipeline in three known situations, follows its advice, and compares the gains."""
+"""Runs the pipeline in four known situations, follows its advice, and compares the gains."""
 
 import argparse
 import json
@@ -10,10 +10,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import zarr
 from PIL import Image
 
-ROOT = Path(__file__).parents[2]
 _TILE, _ACROSS, _TINY = (500, 375), 4, 64
 _WITHIN = 0.2
 
@@ -34,7 +35,7 @@ def _make(photos: Path, folder: Path, count: int, large: bool) -> None:
 
 
 def _run(outdir: Path, *config: str) -> tuple[dict[str, Any], pd.DataFrame]:
-    command = [str(ROOT / "scripts/run"), "--config", f"outdir={outdir}", *config]
+    command = [sys.executable, "-m", "feedrate", "run", "--config", f"outdir={outdir}", *config]
     with open(outdir.with_suffix(".log"), "a") as log:
         subprocess.run(command, stdout=log, stderr=log, check=True)
     summary = pd.read_csv(outdir / "summary.csv")
@@ -48,10 +49,11 @@ def _followed(outdir: Path, answer: dict[str, Any], limit: str, start: str) -> b
         print("  no such advice")
         return False
     _, summary = _run(outdir, *shlex.split(advice["config"]), "diagnose=false")
-    rows = summary[summary.tuned & (summary.workload == "train")]
+    rows = summary[summary.tuned & (summary.workload == answer["workload"])]
     rows = rows[rows.loader == answer["loader"]].set_index(["format", "variant"]).samples_per_s
     before = (answer["format"], answer["variant"])
-    after = (before[0], "px256") if start == "variants" else ("tar", "default")
+    new = rows.index[rows.index.get_level_values("variant") != "default"]
+    after = new[0] if start == "variants" else ("tar", "default")
     gain = rows[after] / rows[before]
     print(f"  {advice['words']}: promised {advice['gain']:.2f}×, and gave {gain:.2f}×")
     return answer["bottleneck"] == limit and abs(gain / advice["gain"] - 1) <= _WITHIN
@@ -83,8 +85,21 @@ def met(photos: Path, folder: Path, *config: str) -> bool:
     return answer["format"] == "files" and answer["utilisation"] >= 0.9
 
 
+def chunks(photos: Path, folder: Path, *config: str) -> bool:
+    """patches of a Zarr array whose chunks are whole rows"""
+    _make(photos, folder / "large", 32, large=True)
+    pictures = [np.asarray(Image.open(path)) for path in sorted(folder.glob("large/*/*"))]
+    pixels = np.vstack([np.hstack(pictures[n::8]) for n in range(8)])
+    zarr.create_array(folder / "rows.zarr", data=pixels, chunks=(64, *pixels.shape[1:]))
+    source = {"path": str(folder / "rows.zarr"), "window": [256, 256]}
+    answer, _ = _run(folder / "chunks", f"source={source}", "formats=existing", *config)
+    return _followed(folder / "chunks", answer, answer["bottleneck"], "variants")
+
+
 def main() -> None:
-    situations: dict[str, Callable[..., bool]] = {"large": large, "slow": slow, "met": met}
+    situations: dict[str, Callable[..., bool]] = {
+        own.__name__: own for own in (large, slow, met, chunks)
+    }
     parser = argparse.ArgumentParser("scripts/measure diagnosis", description=__doc__)
     parser.add_argument("situation", choices=situations, help="slow needs scripts/with-s3")
     parser.add_argument("photos", type=Path, help="a folder of JPEGs")

@@ -12,7 +12,7 @@ from feedrate.errors import Unsupported, quoted
 from feedrate.loader.samples import Indices, Samples
 from feedrate.loader.tile_reader import TileReader
 from feedrate.records.fields import Field
-from feedrate.records.spans import Bytes
+from feedrate.records.spans import NO_FILE, Bytes
 from feedrate.records.tiling import POSITION
 from feedrate.records.window_grid import ORIGIN, WindowGrid
 from feedrate.records.windows import ReadOptions, as_sampled
@@ -71,6 +71,14 @@ class WindowSamples(Samples):
     @cached_property
     def mean_bytes(self) -> int:
         return max(1, self.grid.window_bytes(self.names))
+
+    @cached_property
+    def read_bytes(self) -> int:
+        """For each window. Tiles that do not lie in a file as they are, are read whole."""
+        (spans,) = self.dataset.spans.values()
+        if not (spans["file"] == NO_FILE).any():
+            return self.mean_bytes
+        return max(1, int(self.mean_bytes * self.grid.read_per_byte(self.names or self.grid.names)))
 
     @property
     def delivered_bytes(self) -> int:
