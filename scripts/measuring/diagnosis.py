@@ -92,7 +92,7 @@ def chunks(photos: Path, folder: Path, *config: str) -> bool:
     pixels = np.vstack([np.hstack(pictures[n::8]) for n in range(8)])
     zarr.create_array(folder / "rows.zarr", data=pixels, chunks=(64, *pixels.shape[1:]))
     source = {"path": str(folder / "rows.zarr"), "window": [256, 256]}
-    answer, _ = _run(folder / "chunks", f"source={source}", "formats=existing", *config)
+    answer, _ = _run(folder / "chunks", f"source={source}", "formats=existing,zarr", *config)
     return _followed(folder / "chunks", answer, answer["bottleneck"], "variants")
 
 

@@ -1,6 +1,7 @@
-"""An HTTP proxy on loopback that delays requests and fails some, as a distant S3 would.
+"""Proxies on loopback that delay requests and fail some, as a distant server would.
 
-As a program: `proxy.py TARGET_PORT LATENCY_S FAIL` prints its port and serves until killed.
+As a program: `proxy.py http|tcp TARGET_PORT LATENCY_S FAIL PORT` prints its port, and serves
+until it is killed.
 """
 
 import enum
@@ -17,6 +18,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedReader
+from queue import SimpleQueue
 from typing import Self
 
 HOST = "127.0.0.1"
@@ -43,7 +45,12 @@ class Proxy:
     """Fails the share `fail` (0 to 1) of requests. It and `latency_s` may change at any time."""
 
     def __init__(
-        self, target_port: int, latency_s: float = 0, fail: float = 0.0, seed: int = 0
+        self,
+        target_port: int,
+        latency_s: float = 0,
+        fail: float = 0.0,
+        seed: int = 0,
+        port: int = 0,
     ) -> None:
         self.latency_s = latency_s
         self.fail = fail
@@ -55,7 +62,7 @@ class Proxy:
         self._lock = threading.Lock()
         self._stopped = False
         self._sockets: set[socket.socket] = set()
-        self._listener = socket.create_server((HOST, 0), backlog=4096)
+        self._listener = socket.create_server((HOST, port), backlog=4096)
         self.port: int = self._listener.getsockname()[1]
         self._acceptor = spawn(self._accept)
 
@@ -152,6 +159,36 @@ class Proxy:
             if fault is Fault.CUT_REPLY:
                 client.sendall(start)
             return hang_up(client)
+
+
+class TcpProxy(Proxy):
+    """For a protocol with many requests under way on one connection. It delays all that is sent.
+
+    A connection is dropped with the chance `fail` in each tenth of a second in which it sends.
+    """
+
+    def _pass_requests(
+        self, requests: BufferedReader, client: socket.socket, server: socket.socket
+    ) -> None:
+        delayed, next_draw = SimpleQueue[tuple[float, bytes] | None](), 0.0
+
+        def forward() -> None:
+            with suppress(OSError):
+                for due, block in iter(delayed.get, None):
+                    time.sleep(max(0, due - time.monotonic()))
+                    server.sendall(block)
+
+        forwarding = spawn(forward)
+        try:
+            while block := requests.read1(BLOCK):
+                delayed.put(((now := time.monotonic()) + self.latency_s, block))
+                if now >= next_draw:
+                    next_draw = now + 0.1
+                    if self._draw():
+                        return hang_up(client)
+        finally:
+            delayed.put(None)
+            forwarding.join()
 
 
 def spawn(work: Callable[..., None], *arguments: object) -> threading.Thread:
@@ -267,8 +304,9 @@ def main() -> None:
     # A connection takes four descriptors.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    target_port, latency_s, fail = sys.argv[1:]
-    with Proxy(int(target_port), float(latency_s), float(fail)) as proxy:
+    protocol, target_port, latency_s, fail, port = sys.argv[1:]
+    kind = {"http": Proxy, "tcp": TcpProxy}[protocol]
+    with kind(int(target_port), float(latency_s), float(fail), port=int(port)) as proxy:
         print(proxy.port, flush=True)
         signal.pause()
 

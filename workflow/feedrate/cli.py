@@ -96,7 +96,7 @@ def verify(folder: str) -> int:
         advice = "To write the damaged shards again, run the pipeline with "
         advice += f"-f convert_{manifest.format}."
         if spec_of(manifest.format).users_shards:
-            advice = "If you changed your shards, run the pipeline again."
+            advice = "If you changed your data, run the pipeline again."
         say(f"feedrate: {counted(len(problems), 'problem')}. {advice}")
         return 1
     print(f"{folder}: whole. {counted(sum(manifest.splits.values()), 'record')} match the table.")

@@ -111,6 +111,11 @@ class Task:
         return self.dataset.manifest.remote
 
     @property
+    def served(self) -> bool:
+        """Whether a server has the data, so that the page cache has none of it."""
+        return self.remote or self.dataset.manifest.in_database
+
+    @property
     def shuffle(self) -> bool:
         return self.access == patterns.SHUFFLED
 

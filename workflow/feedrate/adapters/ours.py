@@ -21,6 +21,7 @@ from feedrate.adapters.contract import (
     Task,
 )
 from feedrate.adapters.on_demand import Requests
+from feedrate.adapters.readers.choose import request_counts
 from feedrate.errors import Unsupported
 from feedrate.formats import spec_of
 from feedrate.loader.loader import Loader
@@ -99,6 +100,9 @@ def choices(task: Task) -> dict[str, list[Any]]:
             settings[GPU_DECODING] = [None, 0.0, 0.4, 1.0]
     if task.remote and not task.spec.windows:
         settings = {REQUESTS: [AT_ONCE, 2 * AT_ONCE, AT_ONCE // 2]} | settings
+    if manifest.in_database:
+        arrival = {"in_order": [True, False]} if task.shuffle else {}
+        return {REQUESTS: request_counts(manifest), **settings, **arrival}
     if direct := task.cold and reads_direct(task.samples):
         # Where decoding is the limit it gains nothing, and a full shuffle is then better.
         requests = [AT_ONCE, 4] if task.whole else [4, AT_ONCE]

@@ -36,7 +36,7 @@ class BenchOptions:
     world_size: Sequence[int] = (1,)
     nodes: int = 1
     cluster: bool = False  # ranks are started by srun
-    remote: Sequence[str] = ()  # the storages on S3
+    remote: Sequence[str] = ()  # the storages on S3, and Cassandra
     view: Mapping[str, Any] = field(default_factory=dict)  # see `ReadOptions`
     train_function: str = ""
     eval_function: str = ""

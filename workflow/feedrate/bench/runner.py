@@ -25,6 +25,7 @@ from feedrate.bench.trials import Trial, TrialLog
 from feedrate.errors import StorageError
 from feedrate.records.windows import ReadOptions
 from feedrate.storage import Location, S3Path
+from feedrate.storage.cassandra_url import CASSANDRA
 
 _ATTEMPTS = 3  # at a trial whose cache state was not proven
 _TUNING_TIMEOUT = 0.1  # of the usual: a setting may read all of a large dataset before a batch
@@ -129,7 +130,7 @@ class Runner:
         return self._spaces[key]
 
     def find_search_spaces(self, cells: Iterable[Cell]) -> None:
-        """In one process, as starting one for each would take longer. A failure is repeated alone."""
+        """In one process, as one for each would take longer. A failure is repeated alone."""
         keys = {replace(cell, tuned=True, sweep="") for cell in filter(_is_plain, cells)}
         if len(new := [*keys - {*self._spaces}]) > 1:
             configs = [self.trial_config(cell, {}) for cell in new]
@@ -143,6 +144,8 @@ class Runner:
             return dict.fromkeys(
                 (COLD, WARM), "an S3 server's cache can be neither emptied nor seen"
             )
+        if cell.storage == CASSANDRA:
+            return dict.fromkeys((COLD, WARM), "a database's cache can be neither emptied nor seen")
         # It only reads files.
         config = replace(self.trial_config(cell, {}), loader=OURS, device=CPU)
         outcome = isolated(cache_doubts, config, timeout=self.timeout)

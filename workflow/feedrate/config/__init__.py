@@ -26,6 +26,7 @@ from feedrate.config.values import (
     Count,
     Folder,
     Function,
+    Keyspace,
     Lengths,
     Real,
     Size,
@@ -55,6 +56,7 @@ from feedrate.formats.variants import (
 )
 from feedrate.records.windows import LARGEST_SIZE
 from feedrate.storage import Location
+from feedrate.storage.cassandra_url import CASSANDRA, CassandraUrl
 from feedrate.storage.scratch import Scratch
 from feedrate.workloads import WORKLOADS, WRITE
 from feedrate.workloads.transforms.named import is_recipe
@@ -76,6 +78,8 @@ def _named(values: Mapping[Any, Any]) -> dict[str, Any]:
 def _storage(value: Any) -> Any:
     scheme = str(value).lower().partition("://")[0]
     name = scheme if scheme in ("s3", "scratch") and "://" in str(value) else "local"
+    if isinstance(value, Mapping) and CASSANDRA in value:
+        raise ValueError(f"the name {CASSANDRA} is taken by the format")
     return _named(value if isinstance(value, Mapping) else {name: value})
 
 
@@ -158,6 +162,7 @@ class Settings(BaseModel):
     source: Annotated[Source, BeforeValidator(as_mapping)] = Source(kind=DEMO)
     outdir: Folder = Field(default=Path("results"), validate_default=True)
     storage: Annotated[dict[str, Storage], BeforeValidator(_storage)] = {}
+    cassandra: Keyspace | None = None
     formats: Annotated[tuple[str, ...], some_of("format", format_names())] = _FORMATS
     loaders: Annotated[tuple[str, ...], some_of("loader", loader_names())] = tuple(LOADERS)
     workloads: Annotated[tuple[str, ...], some_of("workload", (*WORKLOADS, WRITE))] = (
@@ -242,13 +247,27 @@ class Settings(BaseModel):
         name = "local-outdir" if "local" in self.storage else "local"
         return kept or {name: Path(os.path.realpath(self.outdir / "data"))}
 
+    def server_of(self, format: str) -> CassandraUrl | None:
+        """Where the format's payloads are, if that is a database."""
+        spec, path = spec_of(format), self.source.path
+        if spec.users_shards and isinstance(path, CassandraUrl):
+            return path
+        return self.cassandra if spec.in_database else None
+
+    def locations_of(self, format: str) -> dict[str, Location]:
+        """A database is a storage of its own, whose indices are in the outdir."""
+        if self.server_of(format) or spec_of(format).in_database:
+            return {CASSANDRA: Path(os.path.realpath(self.outdir / "data"))}
+        return self.locations
+
     @property
     def storages(self) -> list[str]:
         return [*self.locations, *self.scratches]
 
     def copies(self, format: str) -> list[Variant]:
         """The format as it usually is, then its variants."""
-        found = [Variant(format, shard_size=self.shard_size)]
+        options = Options(server=str(self.server_of(format) or "") or None)
+        found = [Variant(format, shard_size=self.shard_size, options=options)]
         for name, variant in self.variants.items():
             if format in (variant.formats or _VARIED) and not variant.refusal(format):
                 copy = Variant(

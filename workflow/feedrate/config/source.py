@@ -22,6 +22,7 @@ from feedrate.config.values import (
 from feedrate.errors import quoted
 from feedrate.records.windows import JITTERS
 from feedrate.sources.registry import AUTO, KINDS, PYTHON, VIEW_OPTIONS
+from feedrate.storage.cassandra_url import CASSANDRA, is_cassandra_url
 
 DEMO = "demo"
 _SHARDS = re.compile(r"\*|\{\d+\.\.\d+\}")
@@ -84,6 +85,7 @@ class Source(BaseModel):
     classes: Text | None = None
     path_column: Text | None = None
     split_column: Text | None = None
+    metadata: Text | None = None
     split_file: LocalPath | None = None
     header: bool | None = None
     labels_are_names: bool | None = None
@@ -138,6 +140,12 @@ def as_mapping(value: Any) -> Any:
     if "path" not in given and given.get("kind") != DEMO:
         refuse_unknown("source option", given, Source.model_fields)
         raise ValueError("it needs a path")
+    if is_cassandra_url(given.get("path")) != (given.get("kind") == CASSANDRA):
+        if given.get("kind", AUTO) != AUTO:
+            raise ValueError(
+                f"the kind {CASSANDRA} goes with a path that starts with {CASSANDRA}://"
+            )
+        return given | {"kind": CASSANDRA}
     if isinstance(given.get("path"), str) and not {"files", "function"} & {*given}:
         given |= _implied_options(given["path"])
     return {"kind": PYTHON if "function" in given else AUTO} | given

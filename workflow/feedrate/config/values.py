@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, ByteSize, Field, PlainSerializer, PlainVal
 from feedrate import usercode
 from feedrate.errors import FeedrateError, quoted, unknown
 from feedrate.storage import Location, S3Path, scratch
+from feedrate.storage.cassandra_url import CassandraUrl, is_cassandra_url
 from feedrate.storage.scratch import Scratch
 from feedrate.workloads.transforms.named import RECIPES
 
@@ -55,12 +56,37 @@ def _location(value: Any) -> Location:
     scheme, marked, rest = str(value).partition("://")
     if not marked or not re.fullmatch(r"\w[\w+]*", scheme):
         return local_path(value)
+    if is_cassandra_url(value):
+        raise ValueError("Cassandra is a format: give formats=cassandra, and the URL as cassandra")
     if scheme.lower() != "s3":  # the rest is not shown, as it may hold a secret
         raise ValueError(f"{scheme}:// is not supported. Give a folder, or s3://bucket/prefix")
     try:
         return S3Path.parse(f"s3://{rest}")
     except FeedrateError as error:
         raise ValueError(str(error)) from None
+
+
+def _cassandra(value: Any) -> CassandraUrl:
+    try:
+        return CassandraUrl.parse(value)
+    except FeedrateError as error:
+        raise ValueError(str(error)) from None
+
+
+def _keyspace(value: Any) -> CassandraUrl:
+    if (url := _cassandra(value)).table:
+        raise ValueError(
+            "give only the keyspace, as feedrate names its tables. A table is a source"
+        )
+    return url
+
+
+def _source(value: Any) -> Location | CassandraUrl:
+    if not is_cassandra_url(value):
+        return _location(value)
+    if not (url := _cassandra(value)).table:
+        raise ValueError(f"add the name of the data table, as in {url}/data")
+    return url
 
 
 def _location_or_scratch(value: Any) -> Location | Scratch:
@@ -120,7 +146,8 @@ def refuse_unknown(what: str, given: Iterable[Any], known: Iterable[str]) -> Non
 
 
 Folder = Annotated[Path, BeforeValidator(local_path)]
-Data = Annotated[Location, PlainValidator(_location), PlainSerializer(str)]
+Data = Annotated[Location | CassandraUrl, PlainValidator(_source), PlainSerializer(str)]
+Keyspace = Annotated[CassandraUrl, PlainValidator(_keyspace), PlainSerializer(str)]
 Storage = Annotated[Location | Scratch, PlainValidator(_location_or_scratch), PlainSerializer(str)]
 Whole = Annotated[int, BeforeValidator(_number)]
 Count = Annotated[Whole, Field(ge=1)]

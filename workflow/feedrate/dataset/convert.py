@@ -71,7 +71,7 @@ class Conversion:
             work=receipts_folder(work, self.id),
         )
         self._claim = (folder, self._live_id or self.id, saved.get("owner", ""))
-        self._work, self._spec = work, spec_for(saved["format"], table.schema)
+        self._work, self._spec = work, spec_for(self.plan)
         if self._spec.library:
             import_module(self._spec.library)  # now, so that it does not count as conversion time
 
@@ -98,7 +98,9 @@ class Conversion:
     @property
     def copies_by_shard(self) -> bool:
         """Whether writing a shard reads that shard's payloads, and no others."""
-        return not self._spec.plugin and "source" not in self.plan.layout
+        return (
+            not (self._spec.plugin or self._spec.users_shards) and "source" not in self.plan.layout
+        )
 
     def _mark_unfinished(self) -> None:
         claim.check_held(*self._claim)
@@ -130,6 +132,7 @@ class Conversion:
             verify_s += written.verify_s
             sample_bytes += sum(sample.size for sample in written.samples)
 
+        sample_bytes += plan.table.bytes if self._spec.in_database else 0
         offsets = [0] * len(plan.shards)
         if joined := self._spec.join_shards(plan, self._written):
             offsets, files = [0, *accumulate(piece.size for piece in files)], [joined]
@@ -227,6 +230,7 @@ class Conversion:
                 # Its date tells a user's rules whether the data has changed.
                 if read_json(self._folder / MANIFEST) != indexed["manifest"]:
                     write_json(self._folder / MANIFEST, indexed["manifest"])
+        self._spec.went_live(Manifest.from_json(self._folder, indexed["manifest"]))
         write_json(self._work / FINISHED, indexed["manifest"], indent=None)
         return indexed["cost"] | {
             "verify_s": seconds + indexed["cost"]["verify_s"],

@@ -19,6 +19,7 @@ from feedrate.records.filenames import CLAIM, STAGED, TABLE
 from feedrate.records.shards import Shard, plan_shards
 from feedrate.records.table import Table
 from feedrate.storage import Location, sizes
+from feedrate.storage.cassandra_table import DATABASE
 
 PLAN, _RECEIPTS = "plan.json", "shards"
 FINISHED = "finished.json"  # the manifest of the last version that went live
@@ -86,9 +87,9 @@ def _live_version(request: Request) -> Manifest | None:
 
 
 def _laid_out(request: Request, plan: WritePlan) -> WritePlan:
-    spec = spec_for(plan.format, plan.table.schema)
+    spec = spec_for(plan)
     try:
-        if plan.table.schema.tiling and (spec.plugin or spec.file_per_payload):
+        if plan.table.schema.tiling and (spec.plugin or spec.file_per_payload or plan.in_database):
             raise Unsupported(f"{plan.format} holds whole samples, and no tiles of large arrays")
         layout = spec.choose_layout(plan, request.options)
     except Unsupported as refusal:
@@ -120,7 +121,7 @@ def _in_place(request: Request, plan: WritePlan, work: Path) -> None:
     """A new dataset, or the repair of the live one."""
     live = plan.live
     dataset_id = live.id if live else fingerprint(IDS_ARE_ROWS, plan.table.id, _stored(plan))
-    receipts, spec = receipts_folder(work, dataset_id), spec_for(plan.format, plan.table.schema)
+    receipts, spec = receipts_folder(work, dataset_id), spec_for(plan)
     is_known = receipts.name != _RECEIPTS or _planned_id(work) == dataset_id
     _drop_receipts(work, *([receipts] if is_known else []))
     if not live:
@@ -155,7 +156,7 @@ def _is_whole(live: Manifest, receipts: Path, listed: set[Any], shard: Shard) ->
 def _keeping(
     request: Request, plan: WritePlan, live: Manifest, receipts: Path
 ) -> tuple[WritePlan, Kept]:
-    spec, table, listed = spec_for(plan.format, plan.table.schema), plan.table, {*live.files}
+    spec, table, listed = spec_for(plan), plan.table, {*live.files}
     is_tiled = table.schema.tiling or live.schema.tiling  # tiles move as their arrays grow
     if not is_tiled and (blocks := spec.row_blocks(live, table)) is not None:
         is_whole = partial(_is_whole, live, receipts, listed)
@@ -174,7 +175,7 @@ def _keeping(
 def _update(request: Request, plan: WritePlan, work: Path, live: Manifest) -> None:
     folder, spec, before = (
         request.folder,
-        spec_for(plan.format, plan.table.schema),
+        spec_for(plan),
         _receipts_of_live(work, live),
     )
     write_json(work / FINISHED, live.to_json(), indent=None)
@@ -207,7 +208,9 @@ def prepare(table: Table, request: Request, work: Path) -> None:
     if saved:
         switch.complete(request.folder, saved.get("owner", ""))
     live = _live_version(request) if is_ours else None
-    plan = WritePlan(request.format, request.folder, table, [], {}, work / _RECEIPTS, live)
+    layout = {DATABASE: request.options.server} if request.options.server else {}
+    plan = WritePlan(request.format, request.folder, table, [], layout, work / _RECEIPTS, live)
+    plan = replace(plan, owner=request.owner.id)
     if not live:
         plan = _laid_out(request, replace(plan, shards=plan_shards(table, request.shard_size)))
         return _in_place(request, plan, work)

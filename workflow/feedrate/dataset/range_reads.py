@@ -22,6 +22,7 @@ SMALL = 1 << 13  # up to this size, copying a payload costs less than handing ov
 _WITH_SLACK = 1.25  # whole chunks may take this much more room, as inflating in place spares a copy
 _BLOCK = 4096  # a direct read's offset, length and memory are multiples of it
 _INFLATED = 1 << 21  # bytes in one task, so that a small window too keeps many cores busy
+KEYS_A_TASK = 32  # which a database is asked for together
 
 
 class Readable(Protocol):
@@ -121,6 +122,7 @@ class RangeReads:
             return not dataset.has_moved(seen)
 
         reads, stop = list[Future[None]](), 0
+        self.futures = reads
         for (file, offset, length), blamed in merged:
             start, stop = stop, stop + ranges.in_blocks(offset, length, block)
             reads.append(pool.submit(read, file, offset, length, blamed, start, stop))
@@ -200,6 +202,8 @@ def _plan(
     if not cpu_bound:  # each gap may mean another request, and those should wait side by side
         cuts |= steps[lasts] > 1
     bounds = pairwise([0, *(lasts[cuts] + 1).tolist(), len(indices)])
+    if dataset.manifest.in_database:
+        bounds = pairwise([*range(0, len(indices), KEYS_A_TASK), len(indices)])
     end = int(places[-1] + spans["length"][-1])
     if given is not None:
         starts = places = given

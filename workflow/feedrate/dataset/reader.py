@@ -45,6 +45,7 @@ from feedrate.records.table import Row, Table
 from feedrate.sequences import for_each, in_order
 from feedrate.stages import REQUESTING
 from feedrate.storage import AT_ONCE, S3Path, concurrency, locate, reach
+from feedrate.storage.cassandra_table import DATABASE
 
 T = TypeVar("T")
 
@@ -111,7 +112,7 @@ class Dataset:
             paths = _relocated(*paths, manifest)
         remote = isinstance(root, S3Path)
         self.files: SpanFiles = (SpanObjects if remote else SpanFiles)(root, *paths)  # type: ignore[arg-type]
-        self._fetcher = spec_for(manifest.format, manifest.schema).fetcher(manifest, self.split)
+        self._fetcher = spec_for(manifest).fetcher(manifest, self.split)
 
     def repeated_if_updated(self, read: Callable[[], T], loading: bool = False) -> T:
         """Reads again if an update has moved this version's files meanwhile."""
@@ -226,6 +227,8 @@ class Dataset:
 
     def place(self, field: Field, index: int) -> str:
         """The file that holds a payload, for a message."""
+        if self.manifest.in_database:
+            return quoted(self.manifest.layout[DATABASE])
         paths = self._files_of(field, np.array([index]))
         if len(paths) > 1 and not self.manifest.remote:
             paths = [os.path.commonpath(paths)]

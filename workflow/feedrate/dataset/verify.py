@@ -20,6 +20,7 @@ from feedrate.records.shards import Shard, part_of
 from feedrate.records.table import Origin, same_scalar
 from feedrate.sequences import batched, in_order
 from feedrate.storage import concurrency, reach
+from feedrate.storage.cassandra_table import DATABASE
 
 _BYTES_AT_ONCE = 1 << 24
 
@@ -75,7 +76,9 @@ def _in_shard(dataset: Dataset, shard: Shard) -> list[str]:
 
 
 def _where(manifest: Manifest, shard: Shard) -> str:
-    path_of = spec_for(manifest.format, manifest.schema).shard_path
+    if manifest.in_database:
+        return quoted(manifest.layout[DATABASE])
+    path_of = spec_for(manifest).shard_path
     return quoted(path_of(manifest, shard) if path_of else manifest.folder / shard.name)
 
 
@@ -88,7 +91,7 @@ def _same(expected: Any, found: Any) -> bool:
 def _by_parsing(dataset: Dataset, shard: Shard) -> Iterator[str]:
     """As the format's own tools see the shard."""
     manifest = dataset.manifest
-    if not (read_shard := spec_for(manifest.format, manifest.schema).read_shard):
+    if not (read_shard := spec_for(manifest).read_shard):
         return
     where, records = _where(manifest, shard), read_shard(manifest, shard)
     for row, record in zip_longest(dataset.table.rows(shard.start, shard.stop), records):

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from feedrate.plugins import registry
 
 if TYPE_CHECKING:
-    from feedrate.formats.spec import FormatSpec
-    from feedrate.records.fields import Schema
+    from feedrate.formats.info import DatasetInfo
+    from feedrate.formats.spec import FormatSpec, WritePlan
 
-_BUILT_IN = ("files", "tar", "tfrecord", "recordio", "zarr", "tiledb", "memmap", "existing")
+_BUILT_IN = tuple("files tar tfrecord recordio zarr tiledb memmap cassandra existing".split())
 
 
 def format_names() -> list[str]:
@@ -34,7 +34,9 @@ def spec_of(name: str) -> "FormatSpec":
     return plugin_spec(registry.plugin(name))
 
 
-def spec_for(name: str, schema: "Schema") -> "FormatSpec":
-    """With the functions that write and read such records."""
-    spec = spec_of(name)
-    return spec.for_tiles(spec) if schema.tiling else spec
+def spec_for(dataset: "DatasetInfo | WritePlan") -> "FormatSpec":
+    """With the functions that write and read such records, where they are."""
+    spec = spec_of(dataset.format)
+    if dataset.in_database:
+        return spec.for_database(spec)
+    return spec.for_tiles(spec) if dataset.schema.tiling else spec

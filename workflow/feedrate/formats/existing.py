@@ -15,6 +15,7 @@ from feedrate.containers.tar_headers import members
 from feedrate.durable import Buffer, StoredFile, read_json, store
 from feedrate.errors import BadSample, FeedrateError, Unsupported, quoted
 from feedrate.formats import existing_arrays
+from feedrate.formats.cassandra import users_table
 from feedrate.formats.footprint import Footprint
 from feedrate.formats.info import DatasetInfo
 from feedrate.formats.recordio import combined_index_name
@@ -203,7 +204,7 @@ def _memory_of(values: dict[str, bytes]) -> int:
 
 SPEC = FormatSpec(
     name="existing",
-    display_name="your files as they stand",
+    display_name="your data as it stands",
     choose_layout=choose_layout,
     footprint=footprint,
     write_shard=write_shard,
@@ -211,6 +212,7 @@ SPEC = FormatSpec(
     read_shard=read_shard,
     fetcher=_ShardFetcher,
     for_tiles=existing_arrays.for_tiles,
+    for_database=users_table.for_database,
     users_shards=True,
     takes_variants=False,
     shard_path=shard_path,

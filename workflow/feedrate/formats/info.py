@@ -15,6 +15,7 @@ from feedrate.records.spans import Integers
 from feedrate.records.table import Table
 from feedrate.records.versions import Version
 from feedrate.storage import Location, S3Path, locate
+from feedrate.storage.cassandra_table import DATABASE
 
 PLUGIN = "plugin"  # in the layout of a plugin's format: what wrote it
 
@@ -65,6 +66,10 @@ class DatasetInfo:
     @property
     def remote(self) -> bool:
         return isinstance(self.folder, S3Path)
+
+    @property
+    def in_database(self) -> bool:
+        return DATABASE in self.layout
 
     @property
     def compressed(self) -> bool:

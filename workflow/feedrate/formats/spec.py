@@ -15,12 +15,13 @@ from feedrate.formats.footprint import Footprint
 from feedrate.formats.info import DatasetInfo
 from feedrate.formats.variants import Options
 from feedrate.plugins.registry import Plugin
-from feedrate.records.fields import Field, Record
+from feedrate.records.fields import Field, Record, Schema
 from feedrate.records.shards import Shard
 from feedrate.records.spans import ABSENT, Integers, Spans
 from feedrate.records.table import Split, Table
 from feedrate.sequences import in_order
 from feedrate.storage import Location, concurrency
+from feedrate.storage.cassandra_table import DATABASE
 
 Span = tuple[int, int, int]
 _LARGEST_CHUNK = 1 << 30  # a chunk is held in memory, and Blosc takes under 2 GiB
@@ -37,6 +38,15 @@ class WritePlan:
     layout: dict[str, Any]  # the format's own choices; kept in dataset.json
     work: Path  # for notes that a rerun needs, and that are no part of the dataset
     live: DatasetInfo | None = None  # while an update is prepared: the version that it follows
+    owner: str = ""  # the id of the outdir, for `choose_layout`
+
+    @property
+    def schema(self) -> Schema:
+        return self.table.schema
+
+    @property
+    def in_database(self) -> bool:
+        return DATABASE in self.layout
 
     def split_of(self, shard: Shard) -> Split:
         return next(split for split in self.table.splits if split.name == shard.split)
@@ -146,6 +156,7 @@ class FormatSpec:
     join_shards: Callable[[WritePlan, Receipts], StoredFile | None] = lambda *_: None
     # What the ecosystem's readers need beside the shards.
     write_index: Callable[[WritePlan, Receipts], list[StoredFile]] = lambda *_: []
+    went_live: Callable[[DatasetInfo], None] = lambda _: None  # and again after a crash
 
     # For an update of a finished dataset, which keeps the shards whose records are the same.
     # None if none can stay for this table, and [] if they can wherever their records now lie.
@@ -164,6 +175,7 @@ class FormatSpec:
 
     # Gives the spec for the tiles of large arrays, where the format has arrays of its own.
     for_tiles: Callable[["FormatSpec"], "FormatSpec"] = lambda spec: spec
+    for_database: Callable[["FormatSpec"], "FormatSpec"] = lambda spec: spec  # for a user's table
 
     # When a run includes it.
     default: bool = False  # converted unless the config names the formats
@@ -177,6 +189,7 @@ class FormatSpec:
     chunked: bool = False  # takes `chunk_size`
 
     # Its files.
+    in_database: bool = False  # they are only indices, and the payloads are fetched by key
     shard_extension: str = ""  # where each shard is one file that we write
     shard_path: Callable[[DatasetInfo, Shard], Location] | None = None  # of the user's own shards
     file_per_payload: bool = False  # a span is a whole file, and shards are only folders

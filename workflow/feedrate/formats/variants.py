@@ -19,6 +19,7 @@ class Options:
     compression: str | None = None
     chunk_size: int | None = None  # bytes wanted in a Zarr chunk or a TileDB tile
     store: str | None = None
+    server: str | None = None  # the URL of a keyspace, or of the user's table
 
     @property
     def layout(self) -> dict[str, str]:
@@ -65,4 +66,6 @@ class Variant:
     def to_json(self) -> dict[str, Any]:
         """Without the later options where they are not set, so that they rename no copy."""
         later = ("keyframe_interval", "chunks")
-        return {key: value for key, value in asdict(self).items() if value or key not in later}
+        values = asdict(self)
+        del values["options"]["server"]  # a variant has none
+        return {key: value for key, value in values.items() if value or key not in later}

@@ -73,6 +73,13 @@ def refuse_for_windows(dataset: Dataset, **given: Any) -> None:
         raise ValueError(f"{name} is for whole records, and not for windows of arrays")
 
 
+def check_for_database(dataset: Dataset, in_order: bool, shuffle: bool, windows: Any) -> None:
+    if not in_order and not (dataset.manifest.in_database and shuffle):
+        raise ValueError("in_order=False is for shuffled reading from Cassandra")
+    if windows and dataset.manifest.in_database:
+        raise ValueError("shuffle_buffer and direct are for shards. Rows come in any order alike")
+
+
 def cache_options(dataset: Dataset, folder: Any, size: Any) -> tuple[Path, int | None] | None:
     """The folder, and the most bytes that it may hold."""
     if folder is None:

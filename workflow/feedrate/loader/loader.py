@@ -12,7 +12,7 @@ import torch
 from feedrate import usercode
 from feedrate.dataset import reader
 from feedrate.dataset.disk_cache import open_caches
-from feedrate.errors import quoted, unknown
+from feedrate.errors import FeedrateError, quoted, unknown
 from feedrate.loader import arguments, gpu, transfer
 from feedrate.loader.batch import Batch
 from feedrate.loader.batch_groups import group_size
@@ -39,6 +39,7 @@ from feedrate.loader.state import Resumable
 from feedrate.loader.window_samples import WindowSamples, samples_of
 from feedrate.records.windows import ReadOptions
 from feedrate.storage import AT_ONCE
+from feedrate.storage.cassandra_table import ROWS_AT_ONCE
 from feedrate.workloads.backends import native_decoder
 from feedrate.workloads.function import UserFunction
 from feedrate.workloads.recipes import workload_for
@@ -93,7 +94,8 @@ class Loader(Resumable):
         prefetch: int = 2,
         scaled_decoding: bool = True,
         shuffle_buffer: int | None = None,
-        requests: int = AT_ONCE,
+        requests: int | None = None,
+        in_order: bool = True,
         direct: bool | None = None,
         cache: str | os.PathLike[str] | None = None,
         cache_size: int | str | None = None,
@@ -111,7 +113,8 @@ class Loader(Resumable):
         function = _function_in(workload)
         if last_batch not in LAST_BATCH:
             raise ValueError(unknown("last_batch", last_batch, LAST_BATCH))
-        arguments.at_least(1, batch_size=batch_size, prefetch=prefetch, requests=requests)
+        arguments.at_least(1, batch_size=batch_size, prefetch=prefetch)
+        arguments.at_least(1, requests=1 if requests is None else requests)
         arguments.at_least(0, shuffle_buffer=shuffle_buffer or 0)
         if threads is not None:
             least = 0 if function or transform is not None else 1
@@ -144,6 +147,9 @@ class Loader(Resumable):
         arguments.refuse_for_windows(
             self.dataset, shuffle_buffer=shuffle_buffer, direct=direct, cache=cache
         )
+        arguments.check_for_database(
+            self.dataset, in_order, self._shuffle, shuffle_buffer or direct
+        )
         with arguments.about_dataset(self.dataset):
             self._samples = self._samples_of(options)
         self._options, self._size_is_set = options, False
@@ -155,12 +161,13 @@ class Loader(Resumable):
         super().__init__(count, operator.index(batch_size), rank, world_size, last_batch)
         self._folder, self._seed, self._verify = self.dataset.manifest.folder, int(seed), verify
         self._threads, self._prefetch, self._gpu_decoding = threads, prefetch, gpu_decoding
-        self._requests, self._direct = requests, direct
+        usual = ROWS_AT_ONCE if self.dataset.manifest.in_database else AT_ONCE
+        self._requests, self._direct, self._in_order = requests or usual, direct, in_order
         self._cache = arguments.cache_options(self.dataset, cache, cache_size)
         self._windows = self._choose_windows(shuffle_buffer)
         manifest = self.dataset.manifest
         self._takes_saved_windows = shuffle_buffer is None and not (
-            manifest.remote or manifest.compressed
+            manifest.remote or manifest.compressed or manifest.in_database
         )
         self._planned: tuple[Any, PassPlan] | None = None  # with what it was planned for
         self._next_pass: Pass | None = None  # with the next epoch's first batches under way
@@ -246,6 +253,11 @@ class Loader(Resumable):
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict() | ({"size": self.size} if self._size_is_set else {})
+        if not self._in_order and 0 < state["batches"] < len(self):
+            raise FeedrateError(
+                "with in_order=False, no state can tell which samples of an epoch are still to "
+                "come. Save it between epochs, or set in_order=True."
+            )
         return state | {"last_batch": "partial"} if self._saved.position.partial else state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -345,6 +357,7 @@ class Loader(Resumable):
             caches=open_caches(self.dataset, self._samples.fields, *self._cache)
             if self._cache
             else {},
+            in_order=self._in_order,
             shifts=self._decoder.workload.shifts_windows(self._shuffle),
             repeating=share if self._selection.repeats else None,
         )

@@ -51,6 +51,7 @@ class PassPlan:
     windows: Windows
     transfer: Transfer | None
     caches: dict[Field, FieldCache]
+    in_order: bool = True  # or else batches come as their rows arrive
     shifts: bool = False  # the grid of windows, in each epoch
     repeating: Share | None = None  # this rank's, if a sample may come several times in an epoch
     proof: bool = False  # the delivery check's extra outputs
@@ -136,6 +137,8 @@ class Pass:
         while len(self.pending) < count and self._step < self._steps:
             first, *ends = self._share.bounds(self._step, self.plan.group).tolist()
             self._step += len(ends)
+            if self._ahead and not self.plan.in_order:
+                self._ahead.put_arrived_at(first)
             with COLLATING:
                 whole = self._begin(self._order[first : ends[-1]], first)
             if len(ends) == 1:

@@ -2,9 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from feedrate import machine
 from feedrate.dataset.disk_cache import CachedReads, FieldCache
-from feedrate.dataset.range_reads import SMALL, Allocate, RangeReads
+from feedrate.dataset.range_reads import KEYS_A_TASK, SMALL, Allocate, RangeReads
 from feedrate.formats import spec_of
 from feedrate.loader.order import Runs
 from feedrate.loader.samples import Indices, Samples
@@ -63,7 +64,7 @@ def reads_direct(samples: Samples) -> bool:
     """Whether it can: from shards on a disk, whose payloads lie there as they are."""
     manifest = samples.dataset.manifest
     is_other = manifest.remote or manifest.compressed or manifest.schema.tiling
-    return spec_of(manifest.format).direct_reads and not is_other
+    return spec_of(manifest.format).direct_reads and not (is_other or manifest.in_database)
 
 
 def is_large(samples: Samples, count: int) -> bool:
@@ -108,6 +109,9 @@ class Windows:
     ) -> "Windows":
         if samples.dataset.manifest.schema.tiling:  # a sample is no record, but parts of several
             return cls()
+        if samples.dataset.manifest.in_database:  # where no order is cheaper than another
+            each = batch_size * (samples.frames or 1) * len(samples.fields)
+            return cls(0, batch_size, 1, -(-requests // each) + 1, -(-requests // KEYS_A_TASK))
         remote, direct = samples.dataset.manifest.remote, direct and reads_direct(samples)
         chunks = None if shuffle and buffer == 0 else _chunk_starts(samples)
         wanted = direct or (shuffle and (large if buffer is None else buffer))
@@ -184,9 +188,8 @@ class ReadAhead:
         (begun,) = seen[around[end - start :]].nonzero()
         return end + (int(begun[-1]) + 1 if len(begun) else 0)
 
-    def readers(self, first: int, stop: int) -> list[Read]:
-        """For each field, a function that waits for these positions' payloads, and gives them."""
-        held, samples, each = self._held, self._samples, self._samples.frames or 1
+    def _request(self, first: int, stop: int) -> None:
+        held, samples = self._held, self._samples
         while held and held[0].stop <= first:
             held.popleft()
         while (start := held[-1].stop if held else first) < len(self._order) and (
@@ -194,6 +197,36 @@ class ReadAhead:
         ):
             records = samples.records(self._order[start : (end := self._end(start))])
             held.append(_Window(start, end, {f: self._gather(f, records) for f in samples.fields}))
+
+    def put_arrived_at(self, first: int) -> None:
+        """Wait for any window. If one starts at `first`, the two change places in the order.
+
+        The last two stay where they are, as they may be short or hold padding.
+        """
+        size, held, order = self._windows.size, self._held, self._order
+        self._request(first, first + 1)
+        movable = [n for n, own in enumerate(held) if own.stop <= len(order) - 2 * size]
+        if not movable or held[0].start != first:
+            return
+        reads = [
+            [own for own in held[n].fields.values() if isinstance(own, RangeReads)] for n in movable
+        ]
+        waiting = [{future for field in own for future in field.futures} for own in reads]
+        while all(waiting):
+            done = wait({*chain(*waiting)}, return_when=FIRST_COMPLETED).done
+            waiting = [own - done for own in waiting]
+        early, late = held[arrived := waiting.index(set())], held[0]
+        held[0], held[arrived] = (
+            late._replace(fields=early.fields),
+            early._replace(fields=late.fields),
+        )
+        places = np.r_[late.start : late.stop, early.start : early.stop]
+        order[places] = order[np.roll(places, size)]
+
+    def readers(self, first: int, stop: int) -> list[Read]:
+        """For each field, a function that waits for these positions' payloads, and gives them."""
+        self._request(first, stop)
+        held, samples, each = self._held, self._samples, self._samples.frames or 1
         parts = [
             (window.fields, each * max(first - window.start, 0), each * (stop - window.start))
             for window in held

@@ -128,7 +128,7 @@ class _Copies:
 
     def _table(self, copy: CopyParams) -> Table:
         job = self._job
-        if spec_of(copy.variant.format).users_shards:
+        if spec_of(copy.variant.format).users_shards and not copy.variant.options.server:
             kind = read_json(Path(job.scan)).get("kind", FOLDER)
             if kind != "arrays" or "window" not in job.source.options:
                 return existing_table(job, kind)
@@ -171,7 +171,9 @@ class _Copies:
             with self._attempt(copy, may_fail=False):
                 folder, table = locate(copy.folder), self._table(copy)
                 # Each of the user's files is one shard.
-                by_file = spec_of(variant.format).users_shards and not table.schema.tiling
+                by_file = spec_of(variant.format).users_shards and not (
+                    table.schema.tiling or variant.options.server
+                )
                 earlier = identity_in(job.outdir.provenance(claimed_id(folder) or ""))
                 made = Conversion.prepare(
                     table=table,

@@ -20,7 +20,8 @@ from feedrate.formats.variants import DEFAULT, ORIGINAL, Variant
 from feedrate.pipeline import replacement
 from feedrate.pipeline.run import Run
 from feedrate.sources.summary import SourceSummary
-from feedrate.storage import alike
+from feedrate.storage import Location, alike
+from feedrate.storage.cassandra_url import CASSANDRA
 
 _INDEX = 100  # bytes a record
 _BYTES_A_PIXEL = {"jpeg": 0.4, "png": 1.7, "pixels": 3.0}  # of photographs
@@ -84,7 +85,8 @@ def _disk_needed(run: Run) -> dict[Path, float]:
         wanted[folder] = count * _INDEX
         spec, already_loose = spec_of(variant.format), summary.loose and variant.name == DEFAULT
         may_stay = spec.users_shards or (spec.file_per_payload and already_loose)
-        if not may_stay or not alike(folder, source or run.outdir.path):
+        beside = source if isinstance(source, Location) else run.outdir.path
+        if not variant.options.server and not (may_stay and alike(folder, beside)):
             wanted[folder] += images + count * spec.record_overhead
     disks: dict[int, Path] = {}
     needs: Counter[Path] = Counter()
@@ -247,5 +249,7 @@ def check_and_estimate(run: Run, executes: bool = True) -> tuple[str, float]:
         return f"estimated {space}", 0
     time = f"about {console.duration(max(10, seconds))} on {console.counted(run.cores, 'core')}"
     if run.bench.options.remote:
-        time += ", and more for S3"
+        time += ", and more for " + (
+            "Cassandra" if run.bench.options.remote == [CASSANDRA] else "S3"
+        )
     return f"estimated time: {time}; {space}", seconds

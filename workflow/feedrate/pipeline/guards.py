@@ -15,6 +15,8 @@ from feedrate.pipeline.outdir import SKIPPED, TABLE, Outdir, dataset_folders
 from feedrate.sources.copies import is_file
 from feedrate.sources.listing import missing_source
 from feedrate.storage import Location, S3Path
+from feedrate.storage.cassandra_table import reach_keyspace
+from feedrate.storage.cassandra_url import CASSANDRA, CassandraUrl
 from feedrate.usercode import file_of
 
 
@@ -56,9 +58,20 @@ def check_server(settings: Settings, given: Container[str], before: str | None) 
             )
 
 
-def check_source_exists(source: Location) -> None:
+def check_keyspace(settings: Settings, formats: Container[str]) -> None:
+    if CASSANDRA in formats and not settings.cassandra:
+        raise FeedrateError(
+            "the format cassandra needs a keyspace: add cassandra=cassandra://host:port/keyspace."
+        )
+    if CASSANDRA in formats and settings.cassandra:
+        reach_keyspace(settings.cassandra)
+
+
+def check_source_exists(source: Location | CassandraUrl) -> None:
     """A wrong path should not have to wait in the queue. Only compute nodes may see a folder."""
-    if isinstance(source, S3Path):
+    if isinstance(source, CassandraUrl):
+        reach_keyspace(source)
+    elif isinstance(source, S3Path):
         if next(source.objects(page=1), None) is None and not is_file(source):
             raise FeedrateError(f"source {quoted(source)} holds no objects. Check the prefix.")
     elif source.parent.is_dir() and not source.exists():
@@ -101,7 +114,7 @@ def check_places(settings: Settings, outdir: Outdir) -> None:
         raise FeedrateError(
             f"outdir {quoted(outdir.path)} has braces, which Snakemake takes for wildcards."
         )
-    if source := settings.source.path:
+    if isinstance(source := settings.source.path, Location):
         check_outside(source, places)
         locations = settings.locations.values()
         for folder in (

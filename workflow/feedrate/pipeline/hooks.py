@@ -42,6 +42,7 @@ from feedrate.sources.listing import missing_source
 from feedrate.sources.questions import asking_about
 from feedrate.sources.registry import AUTO, FOLDER, PYTHON, check_options, read_options
 from feedrate.storage import reach
+from feedrate.storage.cassandra_url import CassandraUrl
 
 _DECIDE_THE_KIND = (
     "kind",
@@ -127,6 +128,7 @@ def _start(given: Mapping[str, Any], host: Host) -> Run:
     if kind != AUTO:
         check_options(kind, settings.source.options)
     formats = asked.formats(formats_for(settings, kind))
+    guards.check_keyspace(settings, formats)
     timed = {*asked.formats(formats_for(settings, kind), benchmarked=True)}
     timed |= {FINAL, DIAGNOSE, PROFILE} & {*asked.targets}
     if timed and needs_gpu(settings) and not asked.cluster:  # a submit host may have none
@@ -202,7 +204,7 @@ def _source_kind(settings: Settings, asked: Invocation, last_plan: dict[str, Any
         if asked.cluster:
             return source.kind
         raise missing_source(source.path)
-    if source.kind != AUTO:
+    if source.kind != AUTO or isinstance(source.path, CassandraUrl):
         return source.kind
     if source_is_remote(settings, asked.cluster) and not asked.forces(*SCAN_RULES):
         last = last_plan.get("settings", {}).get("source", {})

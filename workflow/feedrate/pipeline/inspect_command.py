@@ -52,10 +52,12 @@ def inspect(argument: str) -> Iterator[str]:
         raise FeedrateError("give the path of a source, or of a converted dataset.")
     if isinstance(path, Path) and not path.exists():
         raise missing_source(path)
-    with asking_about(path, source.kind, source.options):
-        kind, notes = detect(path, source.options) if source.kind == AUTO else (source.kind, [])
+    kind, notes = source.kind, list[str]()
+    if kind == AUTO and isinstance(path, Location):
+        with asking_about(path, kind, source.options):
+            kind, notes = detect(path, source.options)
     yield f"{path}"
-    if kind == "feedrate":
+    if kind == "feedrate" and isinstance(path, Location):
         yield from _lines(_of_dataset(path.parent if is_file(path) else path))
         return
     with ExitStack() as stack:

@@ -21,9 +21,9 @@ _RULES = {
 
 def manifests(settings: Settings) -> Iterator[tuple[str, Variant, Path]]:
     """Each copy's storage and `dataset.json`. Snakemake knows no S3, and braces are its own."""
-    for storage, location in settings.locations.items():
-        if isinstance(location, Path) and not {"{", "}"} & {*str(location)}:
-            for variant in (own for name in format_names() for own in settings.copies(name)):
+    for variant in (own for name in format_names() for own in settings.copies(name)):
+        for storage, location in settings.locations_of(variant.format).items():
+            if isinstance(location, Path) and not {"{", "}"} & {*str(location)}:
                 yield storage, variant, location / variant.folder / MANIFEST
 
 

@@ -54,8 +54,12 @@ def reading_changed(source: str, how: str) -> FeedrateError:
 
 
 def written_by(settings: Settings, formats: Iterable[str]) -> list[Location]:
-    names = [variant.folder for format in formats for variant in settings.copies(format)]
-    return [location / name for location in settings.locations.values() for name in names]
+    return [
+        location / variant.folder
+        for format in formats
+        for location in settings.locations_of(format).values()
+        for variant in settings.copies(format)
+    ]
 
 
 def _finished(folders: Iterable[Location], outdir: Outdir) -> Iterator[tuple[Location, Any]]:

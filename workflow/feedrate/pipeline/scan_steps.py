@@ -29,7 +29,7 @@ from feedrate.sources.dependencies import Watch
 from feedrate.sources.detection import detect
 from feedrate.sources.folder import refuse_empty
 from feedrate.sources.questions import asking_about
-from feedrate.sources.reading import matches
+from feedrate.sources.reading import Reading, matches
 from feedrate.sources.registry import AUTO, FOLDER, PYTHON, is_plain_folder, read_options
 from feedrate.sources.scan import growth, unusual_pictures
 from feedrate.sources.scan.holdout import Holdout
@@ -37,6 +37,7 @@ from feedrate.sources.scan.inventory import Inventory
 from feedrate.sources.scan.list_folder import list_folder
 from feedrate.sources.scan.parts import ScanResult, check_part, join_parts
 from feedrate.storage import S3Path, locate
+from feedrate.storage.cassandra_url import CASSANDRA
 
 
 def _list_any_kind(job: ScanParams) -> tuple[Inventory, Receipt]:
@@ -63,7 +64,11 @@ def _list(job: ScanParams) -> tuple[Inventory, Receipt]:
         say(f"scan: downloading {quoted(path)}")
         wanted = partial(matches, pattern=source.options.get("files"))
         path = download_source(path, wanted, work / "mirror")
-    reading = reading_of(job, path)
+    reading = (
+        Reading(work, source.options, url=source.path)
+        if kind == CASSANDRA
+        else reading_of(job, path)
+    )
     reading.watch = watch = Watch(work)
     inventory = kinds.list_source(
         kind, reading, work, seed=source.seed, limit=source.limit, policy=source.policy
@@ -71,7 +76,7 @@ def _list(job: ScanParams) -> tuple[Inventory, Receipt]:
     if kind == PYTHON or source.options.get("transforms"):
         for file in usercode.loaded_files():
             watch(file)
-    is_copy = isinstance(location, S3Path) or is_zip(location)
+    is_copy = isinstance(location, S3Path) or kind == CASSANDRA or is_zip(location)
     if job.times_existing and inventory.record_count:
         with suppress(Unsupported):  # now, as `reading` still has its first pass over the shards
             existing_table(job, kind, reading)

@@ -24,6 +24,7 @@ SHARDS_KEYS = {1: "shards", 2: "segments"}
 
 # Not in a dataset: the scan leaves it beside the table of the user's own shards.
 SHARDS_LAYOUT = "existing.json"
+TABLE_LAYOUT = "database.json"  # likewise for a table in Cassandra, in the scan's root
 
 
 def spans_name(field: Field) -> str:

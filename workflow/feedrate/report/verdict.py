@@ -34,6 +34,7 @@ from feedrate.report.wording import (
     undecoded_text,
     utilisation_text,
 )
+from feedrate.storage.cassandra_url import CASSANDRA
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ def _headline(choice: Row, path: str, facts: dict[str, Any]) -> str:
     loader = loader_text(choice)
     if is_users_shards(choice):
         what = "arrays" if facts["view"].get("window") else "shards"
+        if choice["storage"] == CASSANDRA:
+            return f"Keep your table, and read it with {loader}"
         return f"Keep your {what}, and read them with {loader}"
     if any(copy["folder"] == path and copy.get("in_place") for copy in facts["copies"]):
         return f"Keep your loose files, and read them with {loader}"
@@ -97,7 +100,7 @@ def _margins(choice: Row, ranked: Summary) -> Iterator[str]:
     rate = choice["samples_per_s"]
     existing = [row["samples_per_s"] for row in ranked if is_users_shards(row)]
     if existing and not is_users_shards(choice):
-        yield f"{rate / max(existing):.2f}× the best that your files gave as they stand"
+        yield f"{rate / max(existing):.2f}× the best that your data gave as it stands"
     if choice["speedup_vs_files"] and not is_baseline(choice):
         low, high = choice["speedup_ci_low"], choice["speedup_ci_high"]
         interval = f" (95% interval {low:.2f}–{high:.2f})" if low else ""

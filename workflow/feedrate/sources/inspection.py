@@ -26,6 +26,7 @@ from feedrate.sources.scan.staging import values_of
 from feedrate.sources.splitting import split_named
 from feedrate.sources.survey import Survey, survey_of
 from feedrate.storage import AT_ONCE, Location, ZipPath, download, read_range, size_of
+from feedrate.storage.cassandra_url import CassandraUrl
 
 EXAMPLES, COPY = 3, "source"
 _NOT_BY_FILE = ("table", "coco", *CONTAINERS)  # their records are not their files
@@ -49,12 +50,17 @@ class Inspection:
     notes: list[str] = field(default_factory=list)
 
 
-def needs_copy(path: Location) -> bool:
+def needs_copy(path: Location | CassandraUrl) -> bool:
     return is_zip(path) or not isinstance(path, Path)
 
 
-def inspect_source(path: Location, kind: str, options: Options, scratch: Path | None) -> Inspection:
+def inspect_source(
+    path: Location | CassandraUrl, kind: str, options: Options, scratch: Path | None
+) -> Inspection:
     """Some files are copied into `scratch` if the source `needs_copy`."""
+    if isinstance(path, CassandraUrl):
+        assert scratch
+        return _read(Inspection(kind), Reading(scratch, dict(options), url=str(path)), scratch, {})
     root = folder_in_zip(path) if isinstance(path, Path) and is_zip(path) else path
     is_folder = isinstance(root, ZipPath) or not is_file(root)
     survey = survey_of(root, options.get("files")) if is_folder else None
@@ -72,7 +78,13 @@ def inspect_source(path: Location, kind: str, options: Options, scratch: Path | 
         found.sampled = f"{counted(len(weights), 'file')} from all over it"
         found.estimated = kind not in _NOT_BY_FILE
     found.sampled = _shorten(reading, kind, survey) or found.sampled
-    _count(found, kinds.open_source(kind, reading, (scratch or Path()) / COPY), weights)
+    return _read(found, reading, scratch or Path(), weights)
+
+
+def _read(
+    found: Inspection, reading: Reading, scratch: Path, weights: dict[str, float]
+) -> Inspection:
+    _count(found, kinds.open_source(found.kind, reading, scratch / COPY), weights)
     found.kind, found.found, found.notes = reading.kind, reading.found, reading.notes
     found.classes = [*filter(None, reading.classes)] or found.classes
     for _, _, values in found.examples:

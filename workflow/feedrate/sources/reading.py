@@ -116,6 +116,8 @@ class Reading:
     watch: Callable[[str | Path], None] = lambda path: None
     limit: int | None = None  # for a reader of tiles, where it counts windows
     kind: str = ""  # for a reader that has several
+    seed: int = 0  # of the stored order
+    url: str = ""  # of a table in a database. `path` is then a folder of ours.
     # For `feedrate inspect`, which reads only a part of a large source:
     sample: list[Entry] | None = None  # in place of the source's walk
     most_rows: int | None = None  # of each table

@@ -54,6 +54,9 @@ KINDS = {
     "feedrate": KindSpec(
         "converted", "a dataset that feedrate wrote", _SOUND + _FRAMES + " window stride"
     ),
+    "cassandra": KindSpec(
+        "cassandra", "a table in Cassandra", "label metadata split_column split_file" + _MEDIA
+    ),
     PYTHON: KindSpec("python", "a Python function", "function" + _MEDIA),
 }
 

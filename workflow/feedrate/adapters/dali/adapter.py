@@ -185,7 +185,7 @@ def choices(task: Task) -> dict[str, list[Any]]:
     settings: dict[str, list[Any]] = {"threads": task.parallelism(), "prefetch": [2, 4]}
     if task.spec.windows and (libraries := array_libraries(manifest)):
         settings["library"] = libraries[:1]  # the other is far slower in a single thread
-    if task.remote:
+    if task.served:
         if counts := request_counts(manifest):
             settings = {REQUESTS: counts} | settings
         if native:

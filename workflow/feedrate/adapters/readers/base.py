@@ -36,7 +36,7 @@ class Reader(ABC):
 
     def __init__(self, split: Split) -> None:
         self.split, self.spec, self.inputs = split, split.spec, split.spec.workload.inputs
-        self.requests: int = split.spec.settings.get("requests", 1)  # in flight, on S3
+        self.requests: int = split.spec.settings.get("requests", 1)  # in flight, to a server
 
     @abstractmethod
     def batches(self, own: Assignment) -> Iterator[tuple[Numbers, list[Sequence[Any]]]]:
@@ -63,14 +63,16 @@ class RandomAccessReader(Reader):
     def samples(self, start: int, stop: int) -> list[Sequence[Any]]:
         return self._read(self.split.first_records(np.arange(start, stop)))
 
-    def batches(self, own: Assignment) -> Iterator[tuple[Numbers, list[Sequence[Any]]]]:
+    def _indices(self, own: Assignment) -> Iterator[Numbers]:
         share, bounds = own.share, own.share.bounds().tolist()
         order = epoch_order(share.samples, self.spec.shuffle, self.spec.seed, own.epoch)
         order = rank_order(order, share.rank, share.world_size, share.count)
         for step in range(own.worker, share.steps, own.workers):
             if step >= own.skipped:
-                index = self.split.first_records(order[bounds[step] : bounds[step + 1]])
-                yield index, self._read(index)
+                yield self.split.first_records(order[bounds[step] : bounds[step + 1]])
+
+    def batches(self, own: Assignment) -> Iterator[tuple[Numbers, list[Sequence[Any]]]]:
+        return ((index, self._read(index)) for index in self._indices(own))
 
 
 class SequentialReader(Reader):

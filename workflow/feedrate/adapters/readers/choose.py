@@ -8,6 +8,7 @@ from typing import Any
 from feedrate.adapters import NO_PAIR
 from feedrate.adapters.readers import array_slices, loose_files, memmap, recordio, tar, tiledb, zarr
 from feedrate.adapters.readers.base import Reader, SequentialReader
+from feedrate.adapters.readers.cassandra import CassandraRows
 from feedrate.adapters.readers.shards import IndexedShards, ShardFormat, ShardStream, bare_record
 from feedrate.containers.tfrecord import FeatureMapping, Rules
 from feedrate.dataset.manifest import Manifest
@@ -17,6 +18,7 @@ from feedrate.formats.tar import suffixes
 from feedrate.formats.tfrecord import feature_name
 from feedrate.records.fields import Field, Schema
 from feedrate.records.spans import npy_header
+from feedrate.storage.cassandra_table import ROWS_AT_ONCE
 
 Fields = Sequence[Field]
 MakeReader = Callable[..., Reader]
@@ -29,7 +31,7 @@ def container_of(manifest: Manifest) -> str:
 
 def is_users(manifest: Manifest) -> bool:
     """Whether these are the user's own shards, as they stand."""
-    return spec_of(manifest.format).users_shards
+    return spec_of(manifest.format).users_shards and not manifest.in_database
 
 
 def extension_of(manifest: Manifest, plain: str) -> str:
@@ -163,6 +165,8 @@ def reader_for(
     """`library` chooses between the two that read tar, or Zarr. `on_demand` is for requests."""
     if manifest.schema.tiling:
         return _array_slices(manifest, library)
+    if manifest.in_database:
+        return CassandraRows
     name, limits = container_of(manifest), manifest.layout.get("limits", {})
     if name not in _READERS:
         raise Unsupported(f"it has no reader for {name}")
@@ -176,4 +180,6 @@ def is_sequential(reader: MakeReader) -> bool:
 
 
 def request_counts(manifest: Manifest) -> list[int]:
+    if manifest.in_database:
+        return [ROWS_AT_ONCE, 2 * ROWS_AT_ONCE, ROWS_AT_ONCE // 4]
     return _REQUESTS.get(manifest.format, []) if manifest.remote else []

@@ -39,6 +39,7 @@ from feedrate.records.window_grid import WindowGrid
 from feedrate.records.windows import ReadOptions
 from feedrate.sources.retile import with_chunks
 from feedrate.storage import Location
+from feedrate.storage.cassandra_url import CASSANDRA
 
 _MOST_COPIES = 3
 _FAIR = 16  # batches a core: starting an epoch then weighs little
@@ -128,6 +129,8 @@ def _candidates(runner: Runner, at: ChosenCell) -> Iterator[_Change]:
         yield _Change(labels.label(labels.BATCH, larger), {"batch_size": larger})
     if isinstance(runner.folders[Cell.from_columns(row).copy], Staged) and row["nodes"] > 1:
         return  # a trial copy would be on one node alone
+    if row["storage"] == CASSANDRA:
+        return  # and no table is made for a trial
 
     if at.table.schema.tiling:
         yield from _other_chunks(runner, at)

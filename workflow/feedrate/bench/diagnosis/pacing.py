@@ -31,7 +31,7 @@ class PacedConsumer:
         each_s = task.world_size / self.target
         # A step in which the loader could make three batches tells all that a longer one would.
         longest_s = max(0.5, 3 * task.batch_size * task.world_size / self.rate)
-        evicted = task.cold and not task.remote  # so a second epoch would find it cached
+        evicted = task.cold and not task.served  # so a second epoch would find it cached
 
         steps, asked = steps_of(feed, task), self.clock()
         step, began = next(steps), self.clock()

@@ -118,7 +118,7 @@ def doubt(state: str, values: dict[str, Any], least_read: float) -> str:
 
 def data_files(task: Task) -> list[bytes]:
     """Those that an epoch reads through the page cache."""
-    return [] if task.remote else task.dataset.data_files(task.samples.stored(task.indices))
+    return [] if task.served else task.dataset.data_files(task.samples.stored(task.indices))
 
 
 def cache_doubts(config: TrialConfig) -> dict[str, str]:
@@ -141,7 +141,7 @@ def run_trial(
     if task.whole:
         resident = projection.evict(task)
     else:
-        resident = None if task.remote else cache.evict(paths) if task.cold else cache.warm(paths)
+        resident = None if task.served else cache.evict(paths) if task.cold else cache.warm(paths)
     if task.whole:
         memory.reclaim_for_cache(task.world_size)
     elif epochs or task.cold:  # room for the page cache's copy, the loader's own, and its processes
@@ -156,7 +156,7 @@ def run_trial(
             values = projection.first_part(feed, task, config, start, window_s)
         elif (epochs or task.cold) and not feed.own_batches:
             values = from_start(feed, task, epochs or 1, start, later=config.caches)
-            if task.cold and not task.remote and task.world_size == 1:
+            if task.cold and not task.served and task.world_size == 1:
                 values["read_per_byte"] = values["bytes_read"] / max(payload, 1)
         else:
             barrier()

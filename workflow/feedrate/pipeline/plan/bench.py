@@ -27,6 +27,7 @@ from feedrate.pipeline.plan.context import Context
 from feedrate.pipeline.plan.convert import ConvertPlan
 from feedrate.pipeline.plan.scan import ScanPlan
 from feedrate.storage import S3Path
+from feedrate.storage.cassandra_url import CASSANDRA
 from feedrate.usercode import code_checksum, file_of
 
 
@@ -39,6 +40,7 @@ def needs_gpu(settings: Settings) -> bool:
 class BenchPlan:
     def __init__(self, run: Context, scan: ScanPlan, convert: ConvertPlan) -> None:
         self._run, self._scan, self._convert, settings = run, scan, convert, run.settings
+        uses_database = bool(settings.cassandra or settings.source.kind == CASSANDRA)
         self.options = BenchOptions(
             **run.values("loaders", "seed", "cache"),
             workloads=settings.reading_workloads,
@@ -54,10 +56,15 @@ class BenchPlan:
             eval_function=(settings.eval_function or "") if "eval" in settings.workloads else "",
             fit_batch=not scan.is_plain_folder and "batch_size" not in settings.model_fields_set,
             baseline=settings.baseline or "",
-            baseline_beside=[settings.storages[0], run.formats[0], DEFAULT]
+            baseline_beside=[
+                next(iter(settings.locations_of(run.formats[0]))),
+                run.formats[0],
+                DEFAULT,
+            ]
             if settings.baseline
             else [],
-            remote=[name for name, at in settings.locations.items() if isinstance(at, S3Path)],
+            remote=[name for name, at in settings.locations.items() if isinstance(at, S3Path)]
+            + [CASSANDRA] * uses_database,
         )
         scratches = {name: at.pattern for name, at in settings.scratches.items()}
         code = run.decide("code", lambda: [code_checksum(file_of(f)) for f in settings.user_code])

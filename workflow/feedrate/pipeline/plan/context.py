@@ -17,12 +17,18 @@ from feedrate.plugins import environments
 from feedrate.plugins.registry import plugins
 from feedrate.sources.copies import is_zip
 from feedrate.storage import S3Path
+from feedrate.storage.cassandra_url import CASSANDRA
 
 T = TypeVar("T")
 
 
 def formats_for(settings: Settings, kind: str) -> tuple[str, ...]:
-    """Unless the user names the formats, some kinds of source add one to the usual six."""
+    """Unless the formats are named, a keyspace and some kinds of source add to the usual six."""
+    adds_keyspace = settings.cassandra and "formats" not in settings.model_fields_set
+    return (*_for_source(settings, kind), *([CASSANDRA] if adds_keyspace else []))
+
+
+def _for_source(settings: Settings, kind: str) -> tuple[str, ...]:
     if "formats" not in settings.model_fields_set:
         is_here = not isinstance(path := settings.source.path, S3Path) and not is_zip(path)
         if settings.source.window:  # a file for each tile is what Zarr has
@@ -30,7 +36,7 @@ def formats_for(settings: Settings, kind: str) -> tuple[str, ...]:
             return (*copies, *(["existing"] if is_here and kind != "feedrate" else []))
         if kind == "arrays":
             return (*settings.formats, "memmap")
-        if kind in SHARD_KINDS and is_here:
+        if kind in (*SHARD_KINDS, CASSANDRA) and is_here:
             return (*settings.formats, "existing")
     return settings.formats
 

@@ -17,6 +17,7 @@ from feedrate.pipeline.plan.scan import ScanPlan
 from feedrate.pipeline.replacement import written_by
 from feedrate.records.filenames import MANIFEST
 from feedrate.storage import Location
+from feedrate.storage.cassandra_url import CASSANDRA
 
 _ONE_JOB_BYTES = 700_000_000  # of all copies together
 _RECORD_BYTES = 3000  # what a record costs besides its bytes
@@ -28,8 +29,9 @@ class ConvertPlan:
         self._variants = {v.folder: v for name in format_names() for v in run.settings.copies(name)}
         self.receipts = {
             (storage, variant): self._receipt(storage, variant)
-            for storage in run.settings.locations
+            for storage in (*run.settings.locations, CASSANDRA)
             for variant in self._variants.values()
+            if storage in run.settings.locations_of(variant.format)
         }
         self._recodings = {own.recoding: own for own in self._variants.values() if own.recoding}
         self._recode_receipts = {name: self._recode_receipt(name) for name in self._recodings}
@@ -95,7 +97,7 @@ class ConvertPlan:
         return self._run.receipt("convert", self._token, name)
 
     def folder(self, storage: str, variant: Variant) -> Location:
-        return self._run.settings.locations[storage] / variant.folder
+        return self._run.settings.locations_of(variant.format)[storage] / variant.folder
 
     def verified(self, *formats: str) -> list[str]:
         """The last receipts of these formats' copies."""
@@ -156,7 +158,8 @@ class ConvertPlan:
         # A plugin that this outdir has never used need not be imported.
         is_used = format in run.converted or run.outdir.receipts(step).exists()
         plugin = run.plugin_states([format] if is_used else [])
-        key = fingerprint(self._scan.receipt, folder, options, *plugin)
+        server = variant.options.server
+        key = fingerprint(self._scan.receipt, folder, options, *plugin, *filter(None, [server]))
         return run.reuse_or_new(step, key, is_valid)
 
     def recode_params(self, wildcards: Any) -> RecodeParams:

@@ -19,6 +19,7 @@ from feedrate.sources.scan.inventory import HEADER
 from feedrate.sources.scan.skipped import Policy
 from feedrate.sources.summary import SourceSummary
 from feedrate.storage import S3Path
+from feedrate.storage.cassandra_url import CassandraUrl
 from feedrate.usercode import code_checksum, file_of
 
 _RECEIPT_VERSION = 4  # raise it when a step's output changes
@@ -27,7 +28,7 @@ _PART_BYTES, _PART_FILES, _MAX_PARTS = 32_000_000, 10_000, 64
 
 def source_is_remote(settings: Settings, cluster: bool) -> bool:
     """If so, to look at it costs too much to do at every start."""
-    return cluster or isinstance(settings.source.path, S3Path)
+    return cluster or isinstance(settings.source.path, S3Path | CassandraUrl)
 
 
 def needs_listing_job(settings: Settings, cluster: bool, kind: str) -> bool:
@@ -39,6 +40,7 @@ def summarise(settings: Settings, outdir: Outdir) -> SourceSummary:
     """Of a plain folder of images, or of the demo."""
     if not (source := settings.source).path:
         return demo.SUMMARY
+    assert not isinstance(source.path, CassandraUrl)
     ours = outdir.written_folders(settings.locations.values())
     with asking_about(source.path, source.kind, source.options):
         return folder.summarise(source.path, ours, source.options.get("splits"))

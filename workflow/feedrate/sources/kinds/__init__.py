@@ -61,7 +61,7 @@ def list_source(
     limit: int | None = None,
     policy: Policy = DEFAULT_POLICY,
 ) -> Inventory:
-    reading.limit = limit
+    reading.limit, reading.seed = limit, seed
     items, first = open_source(kind, reading, work / "unzipped"), []
     for item in items:  # by its first record, the reader has said what the content is
         first.append(item)

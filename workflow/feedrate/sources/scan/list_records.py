@@ -65,7 +65,7 @@ def list_records(
     schema = lister.inference.schema()
     return Inventory(
         work=work,
-        source=str(reading.path),
+        source=reading.url or str(reading.path),
         root=staging.root or str(reading.folder),
         limit=limit,
         summary=lister.summary(schema),

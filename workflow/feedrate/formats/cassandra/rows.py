@@ -1,0 +1,81 @@
+"""Reads the rows of a table, ours or the user's. A span's offset means nothing.
+
+The layout names the table, its `key`, and the column of each field: in `columns`, or in `scalars`
+if it is in the `metadata` table.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedrate.durable import Buffer, StoredFile
+from feedrate.formats.footprint import Footprint
+from feedrate.formats.info import DatasetInfo
+from feedrate.formats.spec import Fetcher, WritePlan, WrittenShard
+from feedrate.records.fields import Field, Record, safe_key
+from feedrate.records.shards import Shard
+from feedrate.records.spans import NO_FILE, Integers, Spans, load_array, store_array
+from feedrate.records.table import Origin, Row, Split, Table
+from feedrate.sequences import batched
+from feedrate.storage.cassandra_table import KeyedTable, key_texts, keys_name
+
+KEY = np.dtype("V16")
+_MOST_ROWS, _MOST_BYTES = 256, 1 << 24  # that are held at once
+
+
+def rows_at_once(table: Table) -> int:
+    return max(1, min(_MOST_ROWS, _MOST_BYTES * len(table) // max(1, table.bytes)))
+
+
+def footprint(plan: WritePlan) -> Footprint:
+    return Footprint([keys_name(safe_key(split.name)) for split in plan.table.splits])
+
+
+def note_spans(written: WrittenShard, payloads: Sequence[Field], row: Row) -> None:
+    origins = ((name, own) for name, own in row.values.items() if isinstance(own, Origin))
+    written.add(payloads, {name: (NO_FILE, 0, own.size) for name, own in origins})
+
+
+def store_keys(plan: WritePlan, split: Split, keys: Iterable[bytes]) -> StoredFile:
+    pieces = (np.frombuffer(b"".join(own), KEY) for own in batched(keys, 1 << 16))
+    name = keys_name(safe_key(split.name))
+    return store_array(plan.folder, name, KEY, split.stop - split.start, pieces)
+
+
+def load_keys(info: DatasetInfo, split: str) -> NDArray[Any]:
+    name = keys_name(safe_key(split))
+    return load_array(info.path(name), written=next(f for f in info.files if f.name == name))
+
+
+class RowFetcher(Fetcher):
+    @cached_property
+    def _keys(self) -> NDArray[Any]:
+        return load_keys(self.info, self.split)
+
+    def files(self, field: Field, numbers: Integers, spans: Spans) -> list[str]:
+        return []
+
+    def fetch(self, field: Field, numbers: Integers, spans: Spans) -> Sequence[Buffer]:
+        layout = self.info.layout
+        keys = key_texts(self._keys[numbers - self.info.split_start(self.split)])
+        rows = KeyedTable.of_layout(layout).require([layout["columns"][field.name]], keys)
+        return [data or b"" for (data,) in rows]
+
+
+def read_shard(info: DatasetInfo, shard: Shard) -> Iterator[Record]:
+    """What the layout has no column for is only in the dataset's own table."""
+    layout, first = info.layout, info.split_start(shard.split)
+    keys = load_keys(info, shard.split)[shard.start - first : shard.stop - first]
+    tables = [(data := KeyedTable.of_layout(layout), layout["columns"])]
+    tables += [(data.beside(layout["metadata"]), layout["scalars"])] if "scalars" in layout else []
+    pairs = zip(key_texts(keys), info.table.rows(shard.start, shard.stop), strict=True)
+    for some in batched(pairs, rows_at_once(info.table)):
+        records = [{**row.values} for _, row in some]
+        for table, columns in tables:
+            found = table.require([table.key, *columns.values()], [key for key, _ in some])
+            for record, (_, *values) in zip(records, found, strict=True):
+                record |= zip(columns, values, strict=True)
+        yield from records
