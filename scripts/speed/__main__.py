@@ -15,7 +15,7 @@ from speed.ratios import HEAD, Failure
 
 TOPICS = tuple(
     "writing indexing raw checking cold train recipes steps clips chunks opening gil tokens "
-    "patches videos arrays".split()
+    "patches videos arrays rows".split()
 )
 ON_REQUEST = ("gpu", "cores")
 

@@ -9,6 +9,7 @@ import pytest
 import zarr
 
 import feedrate
+import generated
 from contents import check, subject
 from feedrate.adapters.readers.array_slices import ArraySlices
 from feedrate.bench.check import delivery, shuffling
@@ -139,3 +140,19 @@ def test_the_check_finds_a_window_in_the_wrong_place(copies, monkeypatch):
     one = subject(copies["zstd"], "torch", "train", window=[16, 16])
     with pytest.raises(Wrong, match="is not that slice"):
         delivery.check(replace(one, settings={"workers": 0, "library": "zarr"}))
+
+
+@pytest.mark.parametrize(
+    ("name", "loader"),
+    [("existing", "torch"), ("tiledb", "torch"), ("zstd", "dali"), ("tar", "feedrate")],
+)
+def test_an_exported_loader_gives_the_same_windows(copies, tmp_path, name, loader):
+    one = subject(copies[name], loader, "eval", 4, window=[16, 16])
+    path = tmp_path / "loader.py"
+    path.write_text(generated.code_of(one))
+    epochs = generated.run_file(path, loader != "feedrate", generated.epochs)
+    (wanted,) = feedrate.Loader(copies["tar"], 20, "eval", shuffle=False, window=[16, 16])
+    batches = [batch for rank in epochs[0] for batch in rank]
+    order = np.concatenate([batch["index"] for batch in batches]).argsort()
+    for key in ("index", "image", "mask", "origin"):
+        assert np.array_equal(np.concatenate([batch[key] for batch in batches])[order], wanted[key])

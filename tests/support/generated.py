@@ -72,7 +72,8 @@ def run(subject, path, function, *arguments):
 def run_file(path, alone, function, *arguments):
     """If it is `alone`, it cannot import feedrate."""
     code, work = path.read_text(), (_run, path, alone, function, arguments)
-    if "import tiledb" in code or "botocore" in code:  # after these, a process must not fork
+    # After these a process must not fork, or they need this one's variables.
+    if any(name in code for name in ("tiledb", "botocore", "tensorstore", "cassandra")):
         outcome = isolation.isolated(*work, timeout=120)
         assert outcome.status == "ok", outcome.reason
         return outcome.value

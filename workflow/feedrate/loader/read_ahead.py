@@ -195,7 +195,8 @@ class ReadAhead:
         while (start := held[-1].stop if held else first) < len(self._order) and (
             sum(window.start >= stop for window in held) < self._windows.ahead or start < stop
         ):
-            records = samples.records(self._order[start : (end := self._end(start))])
+            # A copy, as `put_arrived_at` may change the order.
+            records = samples.records(self._order[start : (end := self._end(start))].copy())
             held.append(_Window(start, end, {f: self._gather(f, records) for f in samples.fields}))
 
     def put_arrived_at(self, first: int) -> None:

@@ -76,6 +76,8 @@ def read_shard(info: DatasetInfo, shard: Shard) -> Iterator[Record]:
         records = [{**row.values} for _, row in some]
         for table, columns in tables:
             found = table.require([table.key, *columns.values()], [key for key, _ in some])
-            for record, (_, *values) in zip(records, found, strict=True):
-                record |= zip(columns, values, strict=True)
+            for record, (_, row), (_, *values) in zip(records, some, found, strict=True):
+                # Both tables have the label, and a right one must not hide a wrong one.
+                each = zip(columns, values, strict=True)
+                record |= {name: own for name, own in each if own != row.values.get(name)}
         yield from records
