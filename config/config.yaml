@@ -5,6 +5,7 @@
 # source: {kind: demo}
 # outdir: results
 # storage: {}
+# cassandra: null
 # formats: [files, tar, tfrecord, recordio, zarr, tiledb]
 # loaders: [torch, dali, feedrate]
 # workloads: [raw, train]

@@ -5,6 +5,7 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - acsylla==1.2.0
       - av==18.1.1
       - botocore==1.45.8
       - braceexpand==0.1.7

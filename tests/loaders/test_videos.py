@@ -85,7 +85,9 @@ def test_an_exported_loader_gives_the_same_clips(shards, tmp_path):
     one = subject(shards, "torch", "eval", 2, size=32, seq_len=4)
     (ranks, _) = generated.run(one, tmp_path / "loader.py", generated.epochs)
     (wanted,) = feedrate.Loader(shards, 99, "eval", size=32, seq_len=4, shuffle=False)
-    found = {n: clip for r in ranks for b in r for n, clip in zip(b["index"], b["video"], strict=True)}
+    found = {
+        n: clip for r in ranks for b in r for n, clip in zip(b["index"], b["video"], strict=True)
+    }
     assert sorted(found) == wanted["index"].tolist()
     assert all(psnr(clip, wanted["video"][n].numpy()) > 30 for n, clip in found.items())
 

@@ -2,15 +2,16 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
+from examples.videos import write_video
 from making import jpeg, write_files
 from running import BRIEF, snakemake
 
 pytestmark = pytest.mark.slow
 
-MP4 = b"\0\0\0\x18ftypmp42\0\0\0\0mp42isom"
 CODE = {
     "mine.py": b"from helper import size\ndef measure(sample): return {'size': size(sample)}",
     "helper.py": b"def size(sample):\n    open('called', 'w').close()\n    return len(sample)",
@@ -22,7 +23,9 @@ def videos(tmp_path_factory):
     """A table of MP4s, each with a picture; one is a duplicate, and one is bad."""
     root = tmp_path_factory.mktemp("videos")
     files = {f"private{n}.jpg": jpeg(n % 19) for n in range(20)} | {"private20.jpg": b""}
-    files |= {f"private{n}.mp4": MP4 + bytes([n % 19]) for n in range(21)}
+    write_video(root / "video.mp4", np.zeros((2, 16, 16, 3), np.uint8))
+    video = (root / "video.mp4").read_bytes() + b"\0\0\0\x09free"
+    files |= {f"private{n}.mp4": video + bytes([n % 19]) for n in range(21)}
     rows = "".join(f"private{n}.jpg,private{n}.mp4,{n % 2}\n" for n in range(21))
     write_files(root / "source", files | {"all.csv": f"image,video,label\n{rows}".encode()})
     write_files(root, CODE)

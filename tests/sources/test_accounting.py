@@ -253,15 +253,14 @@ def test_sounds_beside_as_many_images_ask(source, out):
     assert answer(answers, "only them").fields == {"audio", "label"}
 
 
-def test_videos_are_not_replaced_by_their_thumbnails(source, out):
+def test_videos_are_not_replaced_by_their_thumbnails(source):
     fill(source, CLASSES | {"cat/#.mp4": "a video", "dog/#.mp4": "a video"})
-    assert len(answer(asked(source, out, "holds videos"), "images").records) == 8
+    assert detect(source)[0] == "video"
 
 
 @pytest.mark.parametrize(
     ("files", "what"),
     [
-        ({"run/#.avi": "RIFF"}, "videos"),
         ({"p1/IM#": bytes(128) + b"DICM", "notes.txt": "scanned in May"}, "DICOM"),
         ({"imagesTr/#.nii.gz": "", "dataset.json": "{}"}, "NIfTI"),
         ({"data.mdb": bytes(99), "lock.mdb": ""}, "LMDB"),

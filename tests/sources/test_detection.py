@@ -109,8 +109,8 @@ def test_a_shard_that_a_range_names_must_be_there(source, out):
 
 
 def test_an_option_of_another_kind_is_refused():
-    with pytest.raises(FeedrateError, match="tar shards, which takes no option seq_len"):
-        check_options("tar", {"seq_len": 4})
+    with pytest.raises(FeedrateError, match="tar shards, which takes no option num_seq"):
+        check_options("tar", {"num_seq": 4})
 
 
 @pytest.mark.parametrize(

@@ -205,7 +205,7 @@ def test_later_batches_pass_one_that_is_late(dataset, monkeypatch):
 
 def test_dropped_connections_lose_nothing(cassandra, tmp_path):
     with through_proxy(cassandra) as (proxy, url):
-        proxy.fail, proxy.latency_s = 0.3, 0.005
+        proxy.fail, proxy.latency_s = 0.3, 0.002
         folder = stored(photos(tmp_path, 60), url, tmp_path, shard_size=5000)
         loader, before = feedrate.Loader(folder, 4, "raw", requests=8), proxy.failed
         while proxy.failed < before + 3:

@@ -11,7 +11,6 @@ from typing import Any
 from feedrate.console import Progress
 from feedrate.durable import checksum, storing
 from feedrate.errors import FeedrateError, Unsupported, describe, quoted, unknown
-from feedrate.formats.variants import H264, KEYFRAME_INTERVAL
 from feedrate.media.decoding import upright
 from feedrate.media.video_encoding import to_h264
 from feedrate.records.fields import Record
@@ -39,8 +38,11 @@ def recode(
     threads: int = 1,
     keyframe_interval: int | None = None,
 ) -> Table:
-    """The same records in the same order, with their payloads in a file under `staging`."""
-    name = VIDEO if images == H264 else IMAGE
+    """The same records in the same order, with their payloads in a file under `staging`.
+
+    With `keyframe_interval`, it encodes the videos, and not the images.
+    """
+    name = VIDEO if keyframe_interval else IMAGE
     if name == IMAGE and images not in _ENCODINGS:
         raise FeedrateError(unknown("kind of images", images, _ENCODINGS))
     if short_side is not None and short_side < 1:
@@ -54,8 +56,8 @@ def recode(
     media = _ENCODINGS[images][0] if name == IMAGE else "mp4"
 
     def encode(data: bytes) -> bytes:
-        if name == VIDEO:
-            return to_h264(data, short_side, keyframe_interval or KEYFRAME_INTERVAL)
+        if keyframe_interval:
+            return to_h264(data, short_side, keyframe_interval)
         return encode_pixels(upright(data)[0], images, short_side)
 
     def recoded(pair: Pair) -> Pair:
