@@ -3,6 +3,7 @@
 import io
 import zipfile
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -210,3 +211,15 @@ def test_a_stride_is_a_whole_number(shards):
         feedrate.Loader(shards, stride=[2, 2])
     with pytest.raises(ValueError, match="window is for large arrays"):
         feedrate.Loader(shards, window=4)
+
+
+def test_a_piece_that_starts_in_an_open_group_of_frames_is_whole(tmp_path):
+    groups = "open-gop=1:keyint=10:min-keyint=10:scenecut=0:bframes=3:b-adapt=0"
+    write_video(tmp_path / "whole.mp4", FRAMES, **{"x264-params": groups})
+    with av.open(tmp_path / "whole.mp4") as whole, av.open(tmp_path / "piece.mkv", "w") as piece:
+        stream, keys = piece.add_stream_from_template(whole.streams.video[0]), 0
+        for packet in whole.demux():
+            if (keys := keys + packet.is_keyframe) > 1 and packet.size:
+                packet.stream = stream
+                piece.mux(packet)
+    assert check_video((tmp_path / "piece.mkv").read_bytes()) == ("mkv", 30)

@@ -266,3 +266,51 @@ def test_loose_files_hold_no_tiles(tmp_path):
     _zarr(tmp_path / "a.zarr")
     with pytest.raises(Unsupported, match="no tiles"):
         copy_of(tmp_path / "a.zarr", tmp_path, "files", window=[8, 8])
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("seg/images/a.tif", "seg/masks/a.tif"),
+        ("imagesTr/a.tif", "labelsTr/a.tif"),
+        ("images/a.tif", "masks/a.npy"),
+        ("images/a_sat.tif", "masks/a_mask.tif"),
+    ],
+)
+def test_a_mask_never_passes_for_a_picture(tmp_path, image, mask):
+    arrays = {name: values(32, 32, dtype="u1", seed=n) for n, name in enumerate((image, mask))}
+    for name, array in arrays.items():
+        (path := tmp_path / "source" / name).parent.mkdir(parents=True)
+        (np.save if name.endswith("npy") else tifffile.imwrite)(path, array)
+    if "sat" in image:
+        with pytest.raises(FeedrateError, match="looks like a mask"):
+            take(tmp_path / "source", tmp_path, "arrays", window=[16, 16])
+        return
+    table = take(tmp_path / "source", tmp_path, "arrays", window=[16, 16])[0]
+    found = windows(convert(table, "tar", tmp_path), window=[16, 16])
+    assert_slices(found, "image", [arrays[image]], (0, 1), (16, 16))
+    assert_slices(found, "mask", [arrays[mask]], (0, 1), (16, 16))
+
+
+def test_limit_leaves_the_window_on_its_axis(tmp_path):
+    np.save(tmp_path / "series.npy", series := values(5000, 21))
+    table = take(tmp_path / "series.npy", tmp_path, limit=10, window=8, stride=1)[0]
+    found = windows(convert(table, "tar", tmp_path), window=8, stride=1)
+    assert len(found) == 10
+    assert_slices(found, "data", [series], (0,), (8,))
+
+
+def test_integers_have_missing_values_as_in_xarray(tmp_path):
+    data = xr.Dataset({"depth": (("time", "x"), [[4, np.nan], [6, 7]])})
+    data.depth.encoding.update(dtype="i2", _FillValue=-9999)
+    data.to_netcdf(tmp_path / "a.nc", engine="h5netcdf")
+    found = windows(copy_of(tmp_path / "a.nc", tmp_path, window={"time": 1}), window={"time": 1})
+    assert_slices(found, "depth", [data.depth.values.astype("f4")], (0,), (1,))
+
+
+def test_a_further_array_does_not_join_the_splits(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["train/x"], file["val/x"], file["version"] = values(40, 3), values(40, 3, seed=1), 2
+    table = take(tmp_path / "a.h5", tmp_path, window=8)[0]
+    found = [(own.split, [array.name for array in own.arrays]) for own in table.schema.tiling]
+    assert found == [("train", ["x"]), ("val", ["x"])]

@@ -30,6 +30,7 @@ from feedrate.errors import FeedrateError, StorageError, Unsupported
 from feedrate.formats.variants import Options
 from feedrate.sources import kinds
 from feedrate.sources.kinds.split_pickle import read_split_file
+from feedrate.sources.questions import Question
 from feedrate.sources.reading import Reading
 from feedrate.sources.scan.parts import join_parts
 from feedrate.storage.cassandra_table import KeyedTable, key_texts, reach_keyspace, tables_in
@@ -268,8 +269,10 @@ def test_damage_is_named_and_mended(cassandra, tmp_path):
     cassandra.execute(f"UPDATE {data.url.cql} SET label = 7 WHERE id = ?", [keys[11]])
     with pytest.raises(FeedrateError, match=f'"{names[3]}": .* has no row {keys[3]}'):
         indices(feedrate.Loader(folder, 4))
-    missing, changed = verify(Manifest.load(folder))
-    assert names[3] in missing and names[11] in changed
+    metadata = data.beside(f"meta{data.url.table}").url.cql
+    cassandra.execute(f"UPDATE {metadata} SET label = 7 WHERE id = ?", [keys[7]])
+    problems = verify(Manifest.load(folder))
+    assert all(names[n] in line for n, line in zip((3, 7, 11), problems, strict=True))
     stored(table, cassandra.url, tmp_path, shard_size=2000)
     assert not verify(Manifest.load(folder))
 
@@ -310,6 +313,11 @@ def test_an_update_keeps_rows_and_open_readers(cassandra, tmp_path):
     lives = cassandra.execute(f"SELECT id, TTL(data) FROM {data.url.cql}")[0]
     assert {str(key) for key, seconds in lives if seconds} == old_keys - keys
 
+    cassandra.execute(f"DROP TABLE {data.url.cql}")
+    table = photos(tmp_path, 33)
+    assert not growing.update(table, "cassandra", folder, tmp_path / "work", **how).kept
+    assert not verify(Manifest.load(folder))
+
 
 @pytest.fixture(scope="module")
 def users_table(cassandra):
@@ -349,6 +357,21 @@ def test_a_table_is_a_source(users_table, tmp_path):
     assert "no such row" in skipped[rows[0][0]] and "not listed" in skipped[rows[-1][0]]
     few = taken(url, tmp_path / "few", limit=7, metadata="none")
     assert [(split.name, split.stop) for split in few.splits] == [("train", 7)]
+
+
+def test_columns_keep_their_meaning(cassandra, tmp_path):
+    url = replace(cassandra.url, table="pairs_VAL_256")
+    columns = "id uuid PRIMARY KEY, depth blob, photo blob, mask blob, label text"
+    cassandra.execute(f"CREATE TABLE {url.cql} ({columns})")
+    rows = [[str(uuid4()), b"far", making.jpeg(0), making.jpeg(1), f"c{n}"] for n in range(300)]
+    insert = f"INSERT INTO {url.cql} (id, depth, photo, mask, label) VALUES (?, ?, ?, ?, ?)"
+    cassandra.execute(insert, *rows)
+    with pytest.raises(Question):
+        taken(url, tmp_path)
+    table = taken(url, tmp_path, limit=1, data_column="photo")
+    (record,) = making.records(table).values()
+    assert (record["split"], record["image"], record["depth"]) == ("val", making.jpeg(0), b"far")
+    assert "mask" in record and len(table.schema.classes) == 300
 
 
 class Planted:
@@ -395,6 +418,11 @@ def test_a_run_ranks_the_table_beside_its_copies(cassandra, users_table, tmp_pat
         ("cassandra", "cassandra", "ok", True),
         ("local", "tar", "ok", True),
     }
+    own = data_table(tmp_path / "results/data/cassandra").url
+    refused = snakemake(
+        tmp_path, config=[f"source={own}", *settings[1:], "overwrite=true"], check=False
+    )
+    assert "this outdir's own copy" in refused.complaint
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
     assert not [path for path in files if PASSWORD.encode() in path.read_bytes()]
 

@@ -85,6 +85,7 @@ class Source(BaseModel):
     classes: Text | None = None
     path_column: Text | None = None
     split_column: Text | None = None
+    data_column: Text | None = None
     metadata: Text | None = None
     split_file: LocalPath | None = None
     header: bool | None = None

@@ -70,7 +70,13 @@ def plain_frames(file: BinaryIO, strict: bool = False) -> Iterator[Any]:
     with container:
         if strict:
             stream.codec_context.options = {"err_detect": "explode"}
-        yield from container.decode(stream)
+        start = None
+        for packet in container.demux(stream):
+            if start is None and packet.is_keyframe:
+                start = packet.pts
+            # In a piece of a longer video, frames may lead the first key frame and need the last.
+            if not strict or None in (start, packet.pts) or packet.pts >= start:
+                yield from packet.decode()
 
 
 def quarter_turns(frame: Any) -> int:

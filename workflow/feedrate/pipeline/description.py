@@ -45,7 +45,7 @@ def describe_field(field: Field) -> str:
     return f"{what}, not in all" if field.optional else what
 
 
-def _arrays(tiling: Tiling) -> dict[str, str]:
+def describe_arrays(tiling: Tiling) -> dict[str, str]:
     """Those of the first group."""
     return {
         own.name: f"{np.dtype(own.dtype).name}{[*own.shape]} along {', '.join(own.axes)}"
@@ -66,7 +66,8 @@ def facts(table: Table, is_plain_folder: bool) -> dict[str, Any]:
         "splits": {split.name: split.stop - split.start for split in table.splits},
         "classes": [*filter(None, schema.classes)],
         "media": schema.payloads[0].media if schema.payloads else (),
-        "fields": _arrays(schema.tiling) or {f.name: describe_field(f) for f in schema.fields},
+        "fields": describe_arrays(schema.tiling)
+        or {f.name: describe_field(f) for f in schema.fields},
     }
 
 

@@ -11,11 +11,12 @@ from typing import Any
 
 from feedrate.config import Settings
 from feedrate.errors import FeedrateError, quoted
+from feedrate.formats.cassandra.writing import table_mark
 from feedrate.pipeline.outdir import SKIPPED, TABLE, Outdir, dataset_folders
 from feedrate.sources.copies import is_file
 from feedrate.sources.listing import missing_source
 from feedrate.storage import Location, S3Path
-from feedrate.storage.cassandra_table import reach_keyspace
+from feedrate.storage.cassandra_table import reach_keyspace, tables_in
 from feedrate.storage.cassandra_url import CASSANDRA, CassandraUrl
 from feedrate.usercode import file_of
 
@@ -58,13 +59,22 @@ def check_server(settings: Settings, given: Container[str], before: str | None) 
             )
 
 
-def check_keyspace(settings: Settings, formats: Container[str]) -> None:
-    if CASSANDRA in formats and not settings.cassandra:
+def check_keyspace(settings: Settings, formats: Container[str], outdir: Outdir) -> None:
+    if CASSANDRA not in formats:
+        return
+    if not settings.cassandra:
         raise FeedrateError(
             "the format cassandra needs a keyspace: add cassandra=cassandra://host:port/keyspace."
         )
-    if CASSANDRA in formats and settings.cassandra:
-        reach_keyspace(settings.cassandra)
+    reach_keyspace(settings.cassandra)
+    if isinstance(source := settings.source.path, CassandraUrl):
+        reach_keyspace(source)
+        folder = settings.locations_of(CASSANDRA)[CASSANDRA] / CASSANDRA
+        if tables_in(source)[source.table] == table_mark(outdir.owner(False).id, folder):
+            raise FeedrateError(
+                f"source {quoted(source)} is this outdir's own copy, which the run would replace. "
+                "Choose another outdir."
+            )
 
 
 def check_source_exists(source: Location | CassandraUrl) -> None:

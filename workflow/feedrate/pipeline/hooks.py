@@ -128,7 +128,7 @@ def _start(given: Mapping[str, Any], host: Host) -> Run:
     if kind != AUTO:
         check_options(kind, settings.source.options)
     formats = asked.formats(formats_for(settings, kind))
-    guards.check_keyspace(settings, formats)
+    guards.check_keyspace(settings, formats, outdir)
     timed = {*asked.formats(formats_for(settings, kind), benchmarked=True)}
     timed |= {FINAL, DIAGNOSE, PROFILE} & {*asked.targets}
     if timed and needs_gpu(settings) and not asked.cluster:  # a submit host may have none

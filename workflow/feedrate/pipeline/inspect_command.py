@@ -109,6 +109,7 @@ def _of_dataset(folder: Location) -> Inspection:
         fields={field.name: description.describe_field(field) for field in schema.fields},
         classes=[*filter(None, classes)],
         notes=[_origin(manifest)],
+        tiling=schema.tiling,
     )
     if manifest.plugged:
         return found
@@ -149,6 +150,9 @@ def _origin(manifest: Manifest) -> str:
 
 
 def _lines(found: Inspection) -> Iterator[str]:
+    if found.tiling:
+        found.fields, found.examples = description.describe_arrays(found.tiling), []
+        found.notes.append("The splits count tiles, from which windows of any shape are cut.")
     about = "about " if found.estimated else ""
     splits = sorted(found.splits.items(), key=lambda pair: split_order(pair[0]))
     fields = [f"{quoted(name)} ({what})" for name, what in found.fields.items()]

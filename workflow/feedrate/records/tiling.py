@@ -49,6 +49,7 @@ class TiledArray:
     source: ArrayPlace | None = None
     first: int = 0  # the position of its first tile
     path: str = ""  # in a Zarr copy
+    uncut: Shape = ()  # its shape in the source, if `limit` has cut it
 
     @property
     def counts(self) -> Shape:

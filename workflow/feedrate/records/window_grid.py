@@ -22,10 +22,11 @@ def lengths_by_axis(option: str, given: Any, main: TiledArray) -> dict[str, int]
     """From a number, a list or a mapping. A short list leaves out the axes of a few channels."""
     if not isinstance(given, Mapping):
         lengths = [*given] if isinstance(given, list | tuple) else [given]
-        by_size = sorted(range(len(main.axes)), key=lambda axis: -main.shape[axis])
+        shape = main.uncut or main.shape
+        by_size = sorted(range(len(main.axes)), key=lambda axis: -shape[axis])
         chosen, rest = sorted(by_size[: len(lengths)]), by_size[len(lengths) :]
-        most = min(_MOST_CHANNELS, *(main.shape[axis] - 1 for axis in chosen)) if chosen else 0
-        if len(chosen) != len(lengths) or any(main.shape[axis] > most for axis in rest):
+        most = min(_MOST_CHANNELS, *(shape[axis] - 1 for axis in chosen)) if chosen else 0
+        if len(chosen) != len(lengths) or any(shape[axis] > most for axis in rest):
             raise FeedrateError(
                 f"{option} is {given}, but {quoted(main.name)} has the shape {[*main.shape]}. Name "
                 f"its axes, which are {some(main.axes, 8)}, as in {{{main.axes[0]}: 4}}"
@@ -106,7 +107,8 @@ class WindowShape:
 def _cut(group: ArrayGroup, axis: str, size: int) -> ArrayGroup:
     def cut(array: TiledArray) -> TiledArray:
         each = zip(array.axes, array.shape, strict=True)
-        return replace(array, shape=tuple(size if own == axis else n for own, n in each))
+        shape = tuple(size if own == axis else n for own, n in each)
+        return replace(array, shape=shape, uncut=array.uncut or array.shape)
 
     return replace(group, arrays=(*map(cut, group.arrays),))
 

@@ -15,6 +15,7 @@ from feedrate.containers.detection import CONTAINERS
 from feedrate.errors import BadSample, quoted, some
 from feedrate.media import audio, images, signatures
 from feedrate.records.fields import LABEL
+from feedrate.records.tiling import Tiling
 from feedrate.sequences import for_each
 from feedrate.sources import kinds
 from feedrate.sources.copies import folder_in_zip, is_file, is_zip
@@ -48,6 +49,7 @@ class Inspection:
     examples: list[tuple[str, str, dict[str, str]]] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    tiling: Tiling = ()
 
 
 def needs_copy(path: Location | CassandraUrl) -> bool:
@@ -86,6 +88,7 @@ def _read(
 ) -> Inspection:
     _count(found, kinds.open_source(found.kind, reading, scratch / COPY), weights)
     found.kind, found.found, found.notes = reading.kind, reading.found, reading.notes
+    found.tiling = reading.schema.tiling if reading.schema else ()
     found.classes = [*filter(None, reading.classes)] or found.classes
     for _, _, values in found.examples:
         if values.get(LABEL, "").isdecimal() and int(values[LABEL]) < len(reading.classes):

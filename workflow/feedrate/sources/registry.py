@@ -55,7 +55,9 @@ KINDS = {
         "converted", "a dataset that feedrate wrote", _SOUND + _FRAMES + " window stride"
     ),
     "cassandra": KindSpec(
-        "cassandra", "a table in Cassandra", "label metadata split_column split_file" + _MEDIA
+        "cassandra",
+        "a table in Cassandra",
+        "data_column label metadata split_column split_file" + _MEDIA,
     ),
     PYTHON: KindSpec("python", "a Python function", "function" + _MEDIA),
 }

@@ -79,6 +79,13 @@ def _cql_access() -> dict[str, Any]:
     return login | pem | {"ssl_enabled": bool(pem)}
 
 
+def _cql_patience() -> float:
+    try:
+        return float(given := os.environ.get("CASSANDRA_RETRY_S") or _CQL_PATIENCE_S)
+    except ValueError:
+        raise StorageError(f"CASSANDRA_RETRY_S must be a number, but is {quoted(given)}.") from None
+
+
 def _never_free(value: object) -> None:
     """The driver would wait for its threads, which a forked process does not have."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
@@ -179,6 +186,8 @@ class CqlSession:
                 if refusal := self._refusal(error):
                     raise refusal from None
                 now, is_repeat = time.monotonic(), error is self._last_error
+                if now - self._last_failure > patience_s:  # it had given up, and is asked anew
+                    self._failing_since = 0.0
                 if not is_repeat:
                     self._last_error, self._last_failure = error, now
             self._surplus, self._most = (
@@ -203,7 +212,7 @@ class CqlSession:
         from acsylla import Consistency
 
         how["consistency"] = Consistency[how.pop("level")]
-        patience_s = patience_s or float(os.environ.get("CASSANDRA_RETRY_S") or _CQL_PATIENCE_S)
+        patience_s = patience_s or _cql_patience()
 
         async def all_at_once() -> list[Any]:
             requests = (self._request(text, own, patience_s, how) for own in values)

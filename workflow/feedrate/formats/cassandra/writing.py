@@ -6,7 +6,7 @@ the tables. Only tables that have the dataset's mark as their comment are ever c
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 from uuid import UUID
@@ -22,8 +22,9 @@ from feedrate.formats.spec import Receipts, WritePlan, WrittenShard
 from feedrate.formats.variants import Options
 from feedrate.records.fields import LABEL, MASK, Schema
 from feedrate.records.shards import Shard
-from feedrate.records.table import Origin, Row, Table
+from feedrate.records.table import Origin, Row, Table, same_scalar
 from feedrate.sequences import batched
+from feedrate.storage import Location
 from feedrate.storage.cassandra_table import DATABASE, KeyedTable, key_texts, tables_in
 from feedrate.storage.cassandra_url import CassandraUrl, cql_name
 from feedrate.storage.cql import cql_session
@@ -73,8 +74,17 @@ def _refuse_misfits(table: Table, limit: int) -> None:
                 f"{quoted(row.name)} has {console.size(size)}, and the server takes rows of under "
                 f"{console.size(limit)}. Raise its max_mutation_size"
             )
+        if any("\0" in own for own in (row.name, *row.values.values()) if isinstance(own, str)):
+            raise Unsupported(
+                f"{quoted(row.name)} has a NUL in its text, where the driver would cut"
+            )
         if table.schema.label and not -(2**31) <= row.values.get(LABEL, 0) < 2**31:
             raise Unsupported(f"the label of {quoted(row.name)} needs more than a column's 32 bits")
+
+
+def table_mark(owner: str, folder: Location) -> str:
+    """With the folder in it, a copy of an outdir does not write into the original's tables."""
+    return f"feedrate {fingerprint(owner, folder)}"
 
 
 def choose_layout(plan: WritePlan, options: Options) -> dict[str, Any]:
@@ -82,8 +92,7 @@ def choose_layout(plan: WritePlan, options: Options) -> dict[str, Any]:
     url, schema = CassandraUrl.parse(options.server), plan.table.schema
     _refuse_misfits(plan.table, _largest_row(url))
     columns, scalars = _columns(schema), _scalars(schema)
-    # With the folder in it, a copy of an outdir does not write into the original's tables.
-    mark = f"feedrate {fingerprint(plan.owner, plan.folder)}"
+    mark = table_mark(plan.owner, plan.folder)
     form = fingerprint(url, mark, _types(schema, columns), _types(schema, scalars), columns)
     token, live = fingerprint(form, plan.table.id), plan.live.layout if plan.live else {}
     if live.get("form") == form:
@@ -146,20 +155,37 @@ def _insert(table: KeyedTable, columns: Sequence[str], rows: Any, seconds: int =
     cql_session(table.url).each(statement, rows)
 
 
+def _holds(found: tuple[Any, ...] | None, fields: Iterable[str], row: Row) -> bool:
+    """`found` starts with the key."""
+    return found is not None and all(
+        (value is not None and wanted.matches(value))
+        if isinstance(wanted, Origin)
+        else same_scalar(wanted, value)
+        for wanted, value in zip(map(row.values.get, fields), found[1:], strict=True)
+    )
+
+
 def is_whole(plan: WritePlan, shard: Shard, written: WrittenShard) -> bool:
-    (data, metadata), columns = _tables(plan.layout), plan.layout["columns"]
     pairs = zip(_keys(plan.table, shard), plan.table.rows(shard.start, shard.stop), strict=True)
     for some in batched(pairs, rows_at_once(plan.table)):
-        keys = [str(key) for key, _ in some]
-        if None in metadata.get([metadata.key], keys):
-            return False
-        for (_, row), found in zip(some, data.get([*columns.values()], keys), strict=True):
-            for name, value in zip(columns, found or [None] * len(columns), strict=True):
-                wanted = row.values.get(name)
-                is_payload = isinstance(wanted, Origin) and value is not None
-                if not (wanted.matches(value) if is_payload else wanted == value):  # type: ignore[union-attr]
-                    return False
+        for table, part in zip(_tables(plan.layout), ("columns", "scalars"), strict=True):
+            columns = plan.layout[part]
+            found = table.get([table.key, *columns.values()], [str(key) for key, _ in some])
+            if not all(
+                _holds(own, columns, row) for own, (_, row) in zip(found, some, strict=True)
+            ):
+                return False
     return True
+
+
+def row_blocks(live: DatasetInfo, table: Table) -> list[int] | None:
+    """Shards stay if the tables still list their rows, and have the data of each one's first."""
+    data, metadata = _tables(live.layout)
+    if not {data.url.table, metadata.url.table} <= {*tables_in(data.url)}:
+        return None
+    keys = [key for split in live.splits for key in key_texts(load_keys(live, split))]
+    firsts = data.get([data.key], [keys[shard.start] for shard in live.shards])
+    return [] if None not in firsts and metadata.scan().keys() >= {*keys} else None
 
 
 def write_shard(plan: WritePlan, shard: Shard) -> WrittenShard:
@@ -191,8 +217,6 @@ def write_index(plan: WritePlan, written: Receipts) -> list[StoredFile]:
 
 def retire_rows(info: DatasetInfo) -> None:
     """Those that only earlier versions have. Their data stays for a day, for open readers."""
-    if not info.provenance.get("earlier_tables"):
-        return
     (data, metadata), columns = _tables(info.layout), [*info.layout["columns"].values()]
     gone = {*metadata.scan()}
     for split in info.splits:

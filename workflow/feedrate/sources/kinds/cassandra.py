@@ -1,6 +1,5 @@
 """A table of Cassandra or ScyllaDB, with a blob for each key. A record's name is its key."""
 
-import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from pathlib import Path
@@ -12,14 +11,17 @@ from feedrate.media import audio, images, video
 from feedrate.records.fields import LABEL, MASK, RESERVED
 from feedrate.records.filenames import TABLE_LAYOUT
 from feedrate.sources.kinds.split_pickle import read_split_file
+from feedrate.sources.questions import Question
 from feedrate.sources.reading import AUDIO, IMAGE, VIDEO, Blob, Incoming, Reading, Skip
 from feedrate.sources.scan.order import shuffle_key
 from feedrate.sources.scan.skipped import as_text
+from feedrate.sources.splitting import LOOSE_SPLIT, split_named, usual_name
 from feedrate.storage.cassandra_table import DATABASE, KeyedTable, TableColumn, reach_keyspace
 from feedrate.storage.cassandra_url import CassandraUrl
 
 _INTEGERS = ("int", "bigint", "smallint", "tinyint")
-_SCALARS = (*_INTEGERS, "float", "double", "text", "ascii")
+_TEXTS = ("text", "ascii")
+_SCALARS = (*_INTEGERS, "float", "double", *_TEXTS)
 _ROLES: dict[str, Callable[[bytes], Any]] = {
     IMAGE: images.media_of,
     AUDIO: audio.media_of,
@@ -78,10 +80,11 @@ def _splits(reading: Reading, data: KeyedTable, label: str | None) -> tuple[dict
         reading.watch(path)
         return read_split_file(Path(path), data.url), quoted(path)
     stated = {key: row[-1] if split else None for key, row in rows.items()}
-    ending = re.search(r"_(val|valid|validation|test)$", data.url.table)
-    rest = "unsplit" if any(own is not None for own in stated.values()) else "train"
-    rest = ending[1] if ending and rest == "train" else rest
-    splits = {key: rest if own in (None, "") else str(own).lower() for key, own in stated.items()}
+    rest = LOOSE_SPLIT if any(own not in (None, "") for own in stated.values()) else ""
+    rest = rest or split_named(data.url.table) or "train"
+    splits = {
+        key: rest if own in (None, "") else usual_name(str(own)) for key, own in stated.items()
+    }
     return splits, quoted(metadata.url)
 
 
@@ -93,22 +96,33 @@ def _role(values: list[Any]) -> str:
     )
 
 
+def _main_column(reading: Reading, blobs: list[str]) -> str:
+    """That of the samples."""
+    if main := _column(reading, "data_column", blobs, "data", *_ROLES):
+        return main
+    if len(blobs) > 1:
+        answers = {f"the samples are in {quoted(name)}": {"data_column": name} for name in blobs}
+        raise Question(f"it has the columns of blobs {some(blobs)}.", answers)
+    return blobs[0]
+
+
 def _fields(
-    columns: dict[str, TableColumn], label: str | None, first: list[Any]
+    columns: dict[str, TableColumn], main: str, label: str | None, first: list[Any]
 ) -> Iterator[tuple[str, str, str]]:
     """Each column's field, its own name, and what its blobs must decode as."""
-    blobs = [name for name, own in columns.items() if own.type == "blob" and name != label]
-    main = "data" if "data" in blobs else next(iter(blobs), label)
-    for place, (name, column) in enumerate(columns.items()):
-        role = _role([row[place] for row in first]) if column.type == "blob" else ""
-        if name == main:
-            field = role or name
-        elif name == label:
-            field = LABEL if column.type != "blob" else MASK if role == IMAGE else "target"
-        else:
-            is_taken = name in (*RESERVED, *_ROLES, LABEL, MASK, "target")
-            field = as_text(name) + "_" * is_taken
-        yield field, name, role
+    roles = {
+        name: _role([row[place] for row in first]) if column.type == "blob" else ""
+        for place, (name, column) in enumerate(columns.items())
+    }
+    fields = {main: roles[main] or main}
+    if label and label != main:
+        is_blob = columns[label].type == "blob"
+        fields[label] = LABEL if not is_blob else MASK if roles[label] == IMAGE else "target"
+    for name in columns:
+        field = as_text(name)
+        while name not in fields and field in (*RESERVED, LABEL, *fields.values()):
+            field += "_"
+        yield fields.setdefault(name, field), name, roles[name]
 
 
 def read(reading: Reading) -> Iterator[Incoming | Skip]:
@@ -119,8 +133,12 @@ def read(reading: Reading) -> Iterator[Incoming | Skip]:
     if not any(column.type == "blob" for column in columns.values()):
         raise FeedrateError(f"{quoted(url)} has no column of blobs. Name the data table.")
     label = _column(reading, "label", columns, LABEL)
+    blobs = [name for name, column in columns.items() if column.type == "blob"]
+    main = _main_column(reading, [name for name in blobs if name != label] or blobs)
     splits, lister = _splits(reading, data, label)
-    yield from (Skip(key, f"not listed in {lister}") for key in data.scan() if key not in splits)
+    # The names of classes are numbered, so all are needed, whatever `limit` keeps.
+    names = data.scan(*([label] if label and columns[label].type in _TEXTS else []))
+    yield from (Skip(key, f"not listed in {lister}") for key in names if key not in splits)
 
     # In the stored order, all that `limit` keeps comes first, and nothing else is fetched.
     keys = sorted(splits, key=partial(shuffle_key, seed=reading.seed))
@@ -129,23 +147,23 @@ def read(reading: Reading) -> Iterator[Incoming | Skip]:
     def block(number: int) -> list[Any]:
         return data.get([*columns], keys[number * _AT_ONCE : (number + 1) * _AT_ONCE])
 
-    fields = [*_fields(columns, label, [*filter(None, block(0))])]
+    fields = [*_fields(columns, main, label, [*filter(None, block(0))])]
     if "transforms" not in reading.options:
         stored = (own for own in fields if columns[own[1]].type in ("blob", *_INTEGERS))
         layout = {DATABASE: str(url), "key": data.key, "columns": {f: n for f, n, _ in stored}}
         write_json(reading.path / TABLE_LAYOUT, layout)
     reading.found = f"{len(keys):,} rows of {quoted(url)}"
 
-    def values(number: int) -> dict[str, Any]:
+    def value(number: int, place: int) -> Any:
         if (row := block(number // _AT_ONCE)[number % _AT_ONCE]) is None:
             raise BadSample(f"{lister} lists it, but {quoted(url)} has no such row")
-        for (field, name, _), value in zip(fields, row, strict=True):
-            if value is None and field in _ROLES:
-                raise BadSample(f"its column {quoted(name)} is null")
-        return {
-            field: Blob(value, role) if isinstance(value, bytes) else value
-            for (field, _, role), value in zip(fields, row, strict=True)
-        }
+        _, name, role = fields[place]
+        if row[place] is None and name == main:
+            raise BadSample(f"its column {quoted(name)} is null")
+        return Blob(row[place], role) if isinstance(row[place], bytes) else row[place]
 
     for number, key in enumerate(keys):
-        yield Incoming(key, partial(values, number), splits[key])
+        values = {field: partial(value, number, place) for place, (field, *_) in enumerate(fields)}
+        yield Incoming(
+            key, values | dict(zip([LABEL], names.get(key, ()), strict=False)), splits[key]
+        )

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -35,6 +36,11 @@ def read(reading: Reading) -> Iterator[Incoming | Skip]:
     if not manifest.refresh() and damage_of(manifest.folder, manifest.index_files[TABLE]):
         raise _damaged(manifest, f"{quoted(reading.folder / TABLE)} differs from what was written")
     schema, count = manifest.schema, sum(manifest.splits.values())
+    tiling = (  # the places of the first source's arrays do not start from this folder
+        replace(group, arrays=tuple(replace(own, source=None) for own in group.arrays))
+        for group in schema.tiling
+    )
+    schema = replace(schema, tiling=(*tiling,))
     reading.schema, reading.content, reading.classes = schema, schema.content, schema.classes
     reading.found = f"a {manifest.format} dataset of {counted(count, 'record')} that feedrate wrote"
     for split in manifest.splits:

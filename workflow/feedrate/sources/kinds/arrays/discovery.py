@@ -174,7 +174,8 @@ def find_files(reading: Reading) -> tuple[list[ArrayFile], list[Skip]]:
     for entry in reading.walk(reading.path):
         finder.add(entry)
     files, skips = finder.files, finder.skips
-    if any(file.kind != TIFF for file in files):  # beside other arrays, they are previews
+    # Beside other arrays they are previews, but a window may be of a TIFF and a mask of any kind.
+    if "window" not in reading.options and any(file.kind != TIFF for file in files):
         skips += (Skip(file.path, "not a file of arrays") for file in files if file.kind == TIFF)
         files = [file for file in files if file.kind != TIFF]
     # torchvision leaves MNIST's downloads beside what it unpacked from them.

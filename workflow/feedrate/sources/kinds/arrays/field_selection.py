@@ -208,7 +208,7 @@ def refuse_gaps(reading: Reading, arrays: Iterable[tuple[str, Array]]) -> None:
         for name, array in arrays
         if array.stored < 1 and not any(_covers(pattern, name) for pattern in allowed)
     ]
-    if not incomplete:
+    if not incomplete or reading.sample is not None:  # which does not list every chunk
         return
     first, *others = (array for _, array in incomplete)
     names = [*dict.fromkeys([*allowed, *(name for name, _ in incomplete)])]

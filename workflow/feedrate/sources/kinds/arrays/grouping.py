@@ -1,11 +1,13 @@
 """Tells which large arrays belong together, what each is called, and which axes they share."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
 from itertools import combinations
 from math import prod
+from operator import and_
 from typing import NamedTuple
 
 from feedrate.errors import FeedrateError, quoted, some
@@ -20,7 +22,8 @@ from feedrate.sources.reading import IMAGE, Reading, Skip
 from feedrate.sources.splitting import split_order, splits_of
 
 _ROLE = re.compile(
-    r"(?i)[_. -]?(?<![a-z])(?:(images?|imgs?)|masks?|labels?|seg|gt)(?![a-z])[_. -]?"
+    r"[_. -]?(?<![A-Za-z])(?i:(images?|imgs?)|(masks?|labels?|seg|gt))"
+    r"(?![a-z]|[A-Z](?![a-z]))[_. -]?"
 )
 _MOST_CHANNELS, _MOST_AXES = 32, 8
 
@@ -34,12 +37,18 @@ class Group(NamedTuple):
 def _paired(files: list[ArrayFile]) -> Iterator[dict[str, ArrayFile]]:
     """A picture with its mask, where only such a word tells their paths apart; or a file alone."""
     by_rest: defaultdict[str, dict[str, ArrayFile]] = defaultdict(dict)
-    for file in files:
-        is_mask = any(not word[1] for word in _ROLE.finditer(file.stem))
+    words = [Counter(w[2].lower() for w in _ROLE.finditer(file.stem) if w[2]) for file in files]
+    shared = reduce(and_, words)  # as in a folder "seg" that holds both
+    for file, own_words in zip(files, words, strict=True):
         rest = re.sub("/+", "/", _ROLE.sub("", file.stem)).strip("/")
-        role = MASK if is_mask else IMAGE
+        role = MASK if own_words - shared else IMAGE
         by_rest[file.path if role in by_rest.get(rest, ()) else rest][role] = file
     for own in by_rest.values():
+        if [*own] == [MASK] and shared in words:
+            raise FeedrateError(
+                f"{quoted(own[MASK].path)} looks like a mask, but no picture's path differs from "
+                "it only by such a word. Rename the files, or choose with the option files."
+            )
         yield dict(sorted(own.items())) if len(own) > 1 else {"": next(iter(own.values()))}
 
 
@@ -54,13 +63,14 @@ def _field_name(array: Array, file: ArrayFile, role: str, is_alone: bool) -> str
 
 
 def _by_split(arrays: list[Array], split: str) -> dict[str, list[Array]]:
-    """A store may have `train/x` and `val/x`."""
+    """A store may have `train/x` and `val/x`. Its other arrays then belong to each split."""
     named = [without_split(array.name) for array in arrays]
-    if not all(own for own, _ in named):
+    found: dict[str, list[Array]] = {str(own): [] for own, _ in named if own}
+    if len(found) < 2 and not all(own for own, _ in named):
         return {split: arrays}
-    found = defaultdict(list)
     for (own, name), array in zip(named, arrays, strict=True):
-        found[str(own)].append(replace(array, name=name))
+        for members in [found[str(own)]] if own else found.values():
+            members.append(replace(array, name=name) if own else array)
     return found
 
 

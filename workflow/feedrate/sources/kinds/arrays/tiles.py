@@ -7,14 +7,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from feedrate.console import counted
 from feedrate.errors import FeedrateError, quoted, some
-from feedrate.records.fields import TILES, Field, Schema, safe_key
+from feedrate.records.fields import MASK, TILES, Field, Schema, safe_key
 from feedrate.records.tiling import (
     POSITION,
     TILE,
@@ -27,7 +27,7 @@ from feedrate.records.tiling import (
     shape_of,
     tile_name,
 )
-from feedrate.records.window_grid import WindowShape
+from feedrate.records.window_grid import TOKENS, WindowShape
 from feedrate.sources.kinds.arrays.array import Array, Read, reported_at
 from feedrate.sources.kinds.arrays.chunks import ChunkGrid
 from feedrate.sources.kinds.arrays.discovery import ArrayFile
@@ -60,7 +60,8 @@ def _tiled(reading: Reading, name: str, array: Array, folder: str) -> TiledArray
     dtype = np.dtype("<i8") if array.dtype.kind in "Mm" else array.dtype.newbyteorder("<")
     with reported_at(array.where):
         attributes = json.dumps(array.attributes(), default=_plain)
-    is_masked = dtype.kind == "f" and bool(missing_values(json.loads(attributes)))
+    stated = json.loads(attributes) if name not in (MASK, TOKENS) else {}  # those stay numbers
+    is_masked = bool(missing_values(stated)) or stated.get("_Unsigned") == "true"
     key = name if re.fullmatch(r"[A-Za-z][\w-]{0,63}", name, re.ASCII) else safe_key(name)
     place = array.place and replace(
         array.place, path=os.path.relpath(array.place.path, reading.folder)
@@ -104,12 +105,18 @@ def _payload(array: Array, tiled: TiledArray, read: Read, region: Region) -> Blo
         start += item * int(np.ravel_multi_index([own.start for own in region], array.shape))
         return Blob(Part(path, start, item * math.prod(stored)), media="bin")
     with reported_at(array.where):
-        values = read(region) if array.chunk else read(region[0])[:, *region[1:]]
+        values = read(region)
         if np.ma.is_masked(values):
             raise ValueError("some of its values are null")
     return Blob(
         tiled.payload(region, np.asarray(values).astype(tiled.dtype, copy=False)), media="bin"
     )
+
+
+def _by_rows(read: Read) -> Read:
+    """For an array with no chunks, which gives only whole rows. One may hold many tiles."""
+    rows = lru_cache(1)(lambda start, stop: read(slice(start, stop)))
+    return lambda region: rows(region[0].start, region[0].stop)[:, *region[1:]]
 
 
 def _stored_tiles(array: Array, tiled: TiledArray) -> Iterator[Shape]:
@@ -122,7 +129,8 @@ def _stored_tiles(array: Array, tiled: TiledArray) -> Iterator[Shape]:
 
 def _records(group: ArrayGroup, array: Array, tiled: TiledArray, limit: Any) -> Iterator[Any]:
     counts = tiled.counts
-    with reported_at(array.where), array.open() as read:
+    with reported_at(array.where), array.open() as opened:
+        read = opened if array.chunk else _by_rows(opened)
         for coordinates in _stored_tiles(array, tiled):
             name = tile_name(group, tiled, coordinates)
             if all(map(int.__lt__, coordinates, counts)):
