@@ -8,6 +8,7 @@ import os
 import re
 import zipfile
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -70,13 +71,7 @@ def plain_frames(file: BinaryIO, strict: bool = False) -> Iterator[Any]:
     with container:
         if strict:
             stream.codec_context.options = {"err_detect": "explode"}
-        start = None
-        for packet in container.demux(stream):
-            if start is None and packet.is_keyframe:
-                start = packet.pts
-            # In a piece of a longer video, frames may lead the first key frame and need the last.
-            if not strict or None in (start, packet.pts) or packet.pts >= start:
-                yield from packet.decode()
+        yield from container.decode(stream)
 
 
 def quarter_turns(frame: Any) -> int:
@@ -143,13 +138,22 @@ def _count_pictures(file: BinaryIO) -> int:
         return len(archive.infolist())
 
 
+def _starts_in_open_group(file: BinaryIO) -> bool:
+    """As a piece of a longer video may. Its first frames need others, and are never shown."""
+    container, stream = open_container(file, briefly=True)
+    with container:
+        times = [packet.pts for packet in islice(container.demux(stream), 2) if packet.size]
+    return None not in times and times != sorted(times)
+
+
 def _count_frames(file: BinaryIO) -> int:
     container, stream = open_container(file)
     with container:
         if problem := limits.too_many_pixels(stream.width, stream.height):
             raise BadSample(problem)
         timeline = timeline_of(container, stream)
-    found = [(f.pts, f.width, f.height, f.is_corrupt) for f in plain_frames(file, strict=True)]
+    frames = plain_frames(file, strict=not _starts_in_open_group(file))
+    found = [(f.pts, f.width, f.height, f.is_corrupt) for f in frames]
     if not found:
         raise BadSample("a video with no frames")
     if len({(width, height) for _, width, height, _ in found}) > 1:
