@@ -44,7 +44,7 @@ class Line:
 
     def paced(self, target, full_epoch=0, most_s=60, cold=False, ranks=1):
         task = SimpleNamespace(indices=range(10 * self.batches), batches=self.batches, cold=cold)
-        vars(task).update(batch_size=10, world_size=ranks, remote=False, own=10 * self.batches)
+        vars(task).update(batch_size=10, world_size=ranks, served=False, own=10 * self.batches)
         rate = 10 / self.each_s * ranks
         return PacedConsumer(target, rate, most_s, full_epoch, lambda: self.now, self.sleep)(
             self, task

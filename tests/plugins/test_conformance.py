@@ -16,7 +16,7 @@ from conforming import EXAMPLE, check, converted, formats_of, run, subject
 from feedrate.bench import plugin_hosts
 from feedrate.bench.cells import COLD, Cell
 from feedrate.bench.check import shuffling
-from feedrate.bench.check.samples import check_ranks
+from feedrate.bench.check.expected import check_ranks
 from feedrate.bench.timing.trial import cache_doubts, run_trial
 from feedrate.bench.trial_config import search_space
 from feedrate.dataset.manifest import Manifest

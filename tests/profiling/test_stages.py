@@ -80,9 +80,7 @@ def test_only_work_inside_the_window_counts_and_no_wait_counts_twice():
     ],
 )
 def test_every_stage_of_a_content_is_timed(stored, content, loader, between):
-    stages = stages_of(
-        contents.subject(stored(content, "tar"), loader, "train", 4, num_seq=1, seq_len=2)
-    )
+    stages = stages_of(contents.subject(stored(content, "tar"), loader, "train", 4))
     expected = ["read", *between.split(), "collate", "transfer", "other"]
     assert [name for name, *_ in stages.rows] == expected
     assert all(cost.cpu > 0 for name, cost in stages.costs.items() if name != "read")

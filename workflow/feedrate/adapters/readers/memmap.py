@@ -13,7 +13,7 @@ from feedrate.stages import READING
 from feedrate.workloads.blobs import DeferredRows
 
 
-def _gather(rows: NDArray[np.uint8], numbers: Numbers, target: NDArray[np.uint8]) -> None:
+def _gather_rows(rows: NDArray[np.uint8], numbers: Numbers, target: NDArray[np.uint8]) -> None:
     with READING:  # mode="raise" would buffer it
         rows.take(numbers, 0, target.reshape(len(numbers), -1), mode="clip")
 
@@ -30,6 +30,6 @@ class MemoryMap(RandomAccessReader):
 
     def columns(self, numbers: Numbers) -> list[Sequence[Any]]:
         return [
-            DeferredRows(len(numbers), rows.shape[1], partial(_gather, rows, numbers))
+            DeferredRows(len(numbers), rows.shape[1], partial(_gather_rows, rows, numbers))
             for rows in self._arrays
         ]
