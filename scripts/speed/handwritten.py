@@ -60,7 +60,9 @@ def rate(make: MakeLoader, seconds: float) -> float:
 
 
 def at_its_best(name: str, ways: Mapping[str, MakeLoader], seconds: float) -> Callable[[], float]:
-    rates = {way: rate(make, seconds / 2) for way, make in ways.items()} if len(ways) > 1 else {}
+    """The first way is tried again at the end, as it may have met a cold cache."""
+    tries = [*ways, next(iter(ways))] if len(ways) > 1 else []
+    rates = {way: rate(ways[way], seconds / 2) for way in tries}
     best = max(ways, key=lambda way: rates.get(way, 0))
     tried = ", ".join(f"{way} {own:,.0f}" for way, own in rates.items())
     print(f"{name}: {best} ({tried})", file=sys.stderr)

@@ -109,5 +109,5 @@ def test_all_that_can_be_exported_fits_into_one_file_with_no_other_library():
     libraries = "numpy torch pyarrow accelerate PIL cv2 soundfile soxr nvidia botocore obstore"
     assert imported_by(code) == {
         *libraries.split(),
-        *"webdataset wids tfrecord zarr tiledb".split(),
+        *"webdataset wids tfrecord zarr tiledb tensorstore h5py tifffile acsylla".split(),
     }

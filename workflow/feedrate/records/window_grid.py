@@ -14,7 +14,7 @@ from feedrate.records.tiling import ArrayGroup, Region, Shape, TiledArray, Tilin
 
 TOKENS = "tokens"
 ORIGIN = "origin"  # in a batch: each window's group in its split, and its start along each axis
-_MOST_CHANNELS = 32
+_MOST_BANDS = 32
 _JUDGED = 1024  # windows that stand for all
 
 
@@ -25,7 +25,7 @@ def lengths_by_axis(option: str, given: Any, main: TiledArray) -> dict[str, int]
         shape = main.uncut or main.shape
         by_size = sorted(range(len(main.axes)), key=lambda axis: -shape[axis])
         chosen, rest = sorted(by_size[: len(lengths)]), by_size[len(lengths) :]
-        most = min(_MOST_CHANNELS, *(shape[axis] - 1 for axis in chosen)) if chosen else 0
+        most = min(_MOST_BANDS, *(shape[axis] - 1 for axis in chosen)) if chosen else 0
         if len(chosen) != len(lengths) or any(shape[axis] > most for axis in rest):
             raise FeedrateError(
                 f"{option} is {given}, but {quoted(main.name)} has the shape {[*main.shape]}. Name "
@@ -99,12 +99,12 @@ class WindowShape:
             (counts, spare), (axis, length) = self.fitting(group), next(iter(self.lengths.items()))
             if math.prod(counts) > count:
                 rows = -(-count // math.prod(counts[1:]))
-                group = _cut(group, axis, length + (rows - 1) * self.steps[axis] + spare[0])
+                group = _cut_group(group, axis, length + (rows - 1) * self.steps[axis] + spare[0])
             count -= math.prod(counts)
             yield group
 
 
-def _cut(group: ArrayGroup, axis: str, size: int) -> ArrayGroup:
+def _cut_group(group: ArrayGroup, axis: str, size: int) -> ArrayGroup:
     def cut(array: TiledArray) -> TiledArray:
         each = zip(array.axes, array.shape, strict=True)
         shape = tuple(size if own == axis else n for own, n in each)
