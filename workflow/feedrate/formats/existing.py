@@ -204,7 +204,7 @@ def _memory_of(values: dict[str, bytes]) -> int:
 
 SPEC = FormatSpec(
     name="existing",
-    display_name="your data as it stands",
+    display_name="your samples as they stand",
     choose_layout=choose_layout,
     footprint=footprint,
     write_shard=write_shard,
