@@ -1,7 +1,8 @@
 """Shuffled `raw` from a Cassandra of its own, through a proxy that adds latency or failures."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import cassandra_server
@@ -20,19 +21,15 @@ def _measure(bench: Bench, proxy: TcpProxy, work: Path) -> Iterator[Ratio]:
     url, source = f"cassandra://{HOST}:{proxy.port}/feedrate", Path(str(bench.table("L").root))
     folder = converted(source, "cassandra", work, Options(server=url))
 
-    def rival(loader: str, latency_s: float, fail: float = 0) -> Callable[[], float]:
-        """It is tuned and checked as it will be timed."""
+    def rate(rival: Rival, latency_s: float, fail: float = 0) -> float:
         proxy.latency_s, proxy.fail = latency_s, fail
-        tuned = Rival(bench, folder, loader, "raw")
+        return rival()
 
-        def rate() -> float:
-            proxy.latency_s, proxy.fail = latency_s, fail
-            return tuned()
-
-        return rate
-
-    rivals = {"near": rival(OURS, 0), "dropped": rival(OURS, 0, _DROPPED)}
-    rivals |= {loader: rival(loader, _LATENCY_S) for loader in (OURS, TORCH, DALI)}
+    proxy.latency_s = _LATENCY_S
+    tuned = {loader: Rival(bench, folder, loader, "raw") for loader in (OURS, TORCH, DALI)}
+    rivals = {loader: partial(rate, own, _LATENCY_S) for loader, own in tuned.items()}
+    rivals["near"] = partial(rate, tuned[OURS], 0)
+    rivals["dropped"] = partial(rate, tuned[OURS], 0, _DROPPED)
     rates, what = in_turns(rivals, bench.rounds), "Cassandra at 50 ms"
     best = fastest({name: rates[name] for name in (TORCH, DALI)})
     yield Ratio(what, "itself with no latency", rates[OURS], rates["near"], 0.7)
