@@ -141,7 +141,14 @@ def test_the_tables_are_those_of_the_plugin(cassandra, dataset):
     assert metadata.scan("label", "or_label", "or_split") == dict(zip(keys, wanted, strict=True))
 
 
-@pytest.mark.parametrize("content", ["mixed", "sparse", "masks", "clips"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "mixed",
+        "clips",
+        *(pytest.param(n, marks=pytest.mark.exhaustive) for n in ("sparse", "masks")),
+    ],
+)
 def test_every_loader_reads_any_content(cassandra, tmp_path, content):
     folder = stored(table := table_of(content, tmp_path), cassandra.url, tmp_path)
     found = {r["name"]: r for split in table.splits for r in feedrate.open(folder, split.name)}

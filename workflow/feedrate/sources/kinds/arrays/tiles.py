@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -113,7 +113,7 @@ def _payload(array: Array, tiled: TiledArray, read: Read, region: Region) -> Blo
     )
 
 
-def _by_rows(read: Read) -> Read:
+def _by_rows(read: Read) -> Callable[[Any], Any]:
     """For an array with no chunks, which gives only whole rows. One may hold many tiles."""
     rows = lru_cache(1)(lambda start, stop: read(slice(start, stop)))
     return lambda region: rows(region[0].start, region[0].stop)[:, *region[1:]]
