@@ -17,7 +17,7 @@ from feedrate.formats import spec_for
 from feedrate.records.fields import LABEL, Field
 from feedrate.records.filenames import LABELS, checksums_name, spans_name
 from feedrate.records.shards import Shard, part_of
-from feedrate.records.table import Origin, same_scalar
+from feedrate.records.table import Origin, same_value
 from feedrate.sequences import batched, in_order
 from feedrate.storage import concurrency, reach
 from feedrate.storage.cassandra_table import DATABASE
@@ -82,12 +82,6 @@ def _where(manifest: Manifest, shard: Shard) -> str:
     return quoted(path_of(manifest, shard) if path_of else manifest.folder / shard.name)
 
 
-def _same(expected: Any, found: Any) -> bool:
-    if isinstance(expected, Origin):
-        return found is not None and expected.matches(found)
-    return same_scalar(expected, found)
-
-
 def _by_parsing(dataset: Dataset, shard: Shard) -> Iterator[str]:
     """As the format's own tools see the shard."""
     manifest = dataset.manifest
@@ -99,7 +93,7 @@ def _by_parsing(dataset: Dataset, shard: Shard) -> Iterator[str]:
             yield f"{where} does not hold {len(shard):,} records"
             return
         for field in manifest.schema.fields:
-            if not _same(row.values.get(field.name), record.get(field.name)):
+            if not same_value(row.values.get(field.name), record.get(field.name)):
                 yield f"{where}: the {field.name} of {quoted(row.name)} differs from the source's"
 
 

@@ -333,15 +333,15 @@ class Loader(Resumable):
         decodes = bool(self._decoder.workload.decoded)
         task_size = self._task_size(share, threads) if decodes else size
         # The copy is all the work. But the memory that windows take must not grow with an array.
-        if not (tiled := isinstance(samples := self._samples, WindowSamples)) and not decodes:
+        tiled = isinstance(self._samples, WindowSamples)
+        if not (tiled or decodes):
             self.dataset.map_if_small()
         # Enough under way to give every thread a task.
         ahead, group = self._prefetch + -(-threads // -(-size // task_size)) - 1, 1
         if to_gpu := transfer.choose(device, self._decoder, self._gpu_decoding):
             ahead += 3 if to_gpu.share else 1  # which spend time in nvJPEG and in the copy
         elif not decodes:
-            each = samples.read_bytes if isinstance(samples, WindowSamples) else samples.mean_bytes
-            group = group_size(each * size, share.steps, threads, tiled)
+            group = group_size(self._samples.read_bytes * size, share.steps, threads, tiled)
             group = min(group, max(1, windows.size // size)) if windows.size else group
         return PassPlan(
             samples=self._samples,

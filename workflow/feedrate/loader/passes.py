@@ -110,11 +110,8 @@ class Pass:
     ) -> None:
         self._unpadded = unpadded  # the rank's own samples, where its last batches are padded
         self.plan, self.threads, self._order, self.start = plan, threads, order, start
-        self._share, self._step, self._steps = (
-            share,
-            start.batches,
-            share.steps,
-        )  # the next to begin
+        self._share, self._steps = share, share.steps
+        self._step = start.batches  # the next to begin
         self._samples = (
             plan.samples.in_epoch(plan.seed, start.epoch) if plan.shifts else plan.samples
         )

@@ -78,6 +78,11 @@ class Samples:
         return max(1, self.bytes_of(self.records(first)) // len(first))
 
     @property
+    def read_bytes(self) -> int:
+        """What is read for a sample, which may be more than it holds."""
+        return self.mean_bytes
+
+    @property
     def delivered_bytes(self) -> int:
         """Of a sample that is not decoded."""
         return self.mean_bytes

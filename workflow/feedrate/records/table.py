@@ -75,6 +75,13 @@ def same_scalar(one: Any, other: Any) -> bool:
     return type(one) is type(other) and one == other
 
 
+def same_value(expected: Any, found: Any) -> bool:
+    """`expected` is a value of a row, and `found` what a copy holds for it."""
+    if isinstance(expected, Origin):
+        return found is not None and expected.matches(found)
+    return same_scalar(expected, found)
+
+
 def integers(column: "pa.ChunkedArray") -> NDArray[np.int64]:
     """With -1 for an absent one. Arrow's own way gives floats then, and imports pandas."""
     array = column.combine_chunks()

@@ -20,7 +20,6 @@ from feedrate.bench.timing.steps import (
     wait_for_ranks,
 )
 from feedrate.bench.trial_config import TrialConfig, enough
-from feedrate.loader.window_samples import WindowSamples
 from feedrate.records.roles import VIDEO
 
 _WARM_UP_S = 0.1
@@ -174,11 +173,8 @@ def run_trial(
         "resident": resident,
         "note": "; ".join(filter(None, (feed.note, values.get("note")))),
     }
-    if (
-        isinstance(windows := task.samples, WindowSamples)
-        and windows.read_bytes > windows.mean_bytes
-    ):
-        values["read_per_byte"] = windows.read_bytes / windows.mean_bytes
+    if (read_per_byte := task.samples.read_bytes / task.samples.mean_bytes) > 1:
+        values["read_per_byte"] = read_per_byte
     if feed.own_batches:  # it reads files that we know nothing of
         return values | {"doubt": "", "resident": None}
     if task.cold and len(task.requests) > 1 and values["bytes_read"] > 1.2 * stored:

@@ -68,7 +68,9 @@ class RowFetcher(Fetcher):
 def read_shard(info: DatasetInfo, shard: Shard) -> Iterator[Record]:
     """What the layout has no column for is only in the dataset's own table."""
     layout, first = info.layout, info.split_start(shard.split)
-    keys = load_keys(info, shard.split)[shard.start - first : shard.stop - first]
+    # Verifying has read this split through its `RowFetcher`, which checks the whole file.
+    path = info.path(keys_name(safe_key(shard.split)))
+    keys = load_array(path, shard.start - first, shard.stop - first)
     tables = [(data := KeyedTable.of_layout(layout), layout["columns"])]
     tables += [(data.beside(layout["metadata"]), layout["scalars"])] if "scalars" in layout else []
     pairs = zip(key_texts(keys), info.table.rows(shard.start, shard.stop), strict=True)

@@ -22,7 +22,7 @@ from feedrate.formats.spec import Receipts, WritePlan, WrittenShard
 from feedrate.formats.variants import Options
 from feedrate.records.fields import LABEL, MASK, Schema
 from feedrate.records.shards import Shard
-from feedrate.records.table import Origin, Row, Table, same_scalar
+from feedrate.records.table import Origin, Row, Table, same_value
 from feedrate.sequences import batched
 from feedrate.storage import Location
 from feedrate.storage.cassandra_table import DATABASE, KeyedTable, key_texts, tables_in
@@ -157,12 +157,7 @@ def _insert(table: KeyedTable, columns: Sequence[str], rows: Any, seconds: int =
 
 def _holds(found: tuple[Any, ...] | None, fields: Iterable[str], row: Row) -> bool:
     """`found` starts with the key."""
-    return found is not None and all(
-        (value is not None and wanted.matches(value))
-        if isinstance(wanted, Origin)
-        else same_scalar(wanted, value)
-        for wanted, value in zip(map(row.values.get, fields), found[1:], strict=True)
-    )
+    return found is not None and all(map(same_value, map(row.values.get, fields), found[1:]))
 
 
 def is_whole(plan: WritePlan, shard: Shard, written: WrittenShard) -> bool:
