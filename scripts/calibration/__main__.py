@@ -123,7 +123,9 @@ def main() -> int:
         "subsets", type=Path, nargs="*", help="outdirs with limit"
     )
     checks.choices["epochs"].add_argument("--epochs", dest="count", type=int, default=2)
-    checks.choices["bare_loader"].add_argument("dataset", type=Path, help="a data/<format> folder")
+    checks.choices["epochs"].add_argument("--seconds", type=float, default=20, help="for a loader")
+    checks.choices["epochs"].add_argument("--only", default="", help="a pattern for the cells")
+    checks.choices["bare_loader"].add_argument("dataset", type=Path, help="a data/tar folder")
     checks.choices["bare_loader"].add_argument("--rounds", type=int, default=5)
     checks.choices["under_load"].add_argument("outdir", type=Path)
     checks.choices["under_load"].add_argument("--runs", type=int, default=10)

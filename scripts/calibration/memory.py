@@ -2,16 +2,16 @@
 
 import mmap
 import os
+import re
 import runpy
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from itertools import permutations
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,9 +23,9 @@ from feedrate.bench.isolation import isolated
 from feedrate.bench.timing import cache, memory, usage
 from feedrate.bench.timing.steps import consume
 from feedrate.config import TIMEOUT_S
-from feedrate.loader.buffers import BufferPool
 from feedrate.pipeline.export_loader import code_for
 from feedrate.report.summary import read_summary
+from speed.cold import in_order
 
 _PIECE, _HELD_PIECE = 1 << 23, 1 << 26
 _SEQUENTIAL_WAYS = ((0, 2), (os.O_DIRECT, 4), (os.O_DIRECT, 32))  # flags, and files at once
@@ -60,16 +60,23 @@ def _fresh(function: Callable[..., Any], *arguments: Any) -> Any:
     return outcome.value
 
 
-def _deliver(code: str, count: int) -> tuple[float, int]:
-    """The rate of whole epochs of an exported loader, and the bytes that they read."""
+class _Delivery(NamedTuple):
+    rate: float
+    seconds: float
+    read_per_byte: float
+
+
+def _deliver(code: str, count: int, size: int) -> _Delivery:
+    """So many whole epochs of an exported loader, on data of that size."""
     with tempfile.NamedTemporaryFile("w", suffix=".py") as file:
         print(code, file=file, flush=True)
         make_loader = runpy.run_path(file.name)["make_loader"]
     memory.reclaim_for_cache()
     used, start = usage.snapshot(), time.perf_counter()
     loader = make_loader()
-    samples = sum(size for _ in range(count) for size in map(consume, loader))
-    return samples / (time.perf_counter() - start), usage.snapshot().bytes_read - used.bytes_read
+    samples = sum(sum(map(consume, loader)) for _ in range(count))
+    seconds, read = time.perf_counter() - start, usage.snapshot().bytes_read - used.bytes_read
+    return _Delivery(samples / seconds, seconds, read / count / size)
 
 
 def _judge(rows: list[Row]) -> bool:
@@ -91,42 +98,43 @@ def _judge(rows: list[Row]) -> bool:
     return near == len(rows) and not wrong
 
 
-def epochs(whole: Path, subsets: list[Path], count: int) -> bool:
+def _exported(outdir: Path, whole: Path, only: str) -> list[Row]:
+    """The cold rows, each with the code of its loader for the whole data."""
+    rows = [row for row in read_summary(outdir / "summary.csv") if row["status"] == "ok"]
+    rows = [row for row in rows if row["cache"] == COLD and row["tuned"] and not row["sweep"]]
+    rows = [row for row in rows if re.search(only, describe(row))]
+    for row in rows:
+        code = code_for(outdir, row["cell"])
+        row["code"] = code.replace(f"{outdir.resolve()}/data", f"{whole.resolve()}/data")
+        row["loader_id"] = row["cell"], repr(sorted(row["settings"].items()))
+    return rows
+
+
+def epochs(whole: Path, subsets: list[Path], count: int, seconds: float, only: str) -> bool:
     """Whole epochs of each exported loader must give the rate that was reported for it."""
+    reports = {outdir: _exported(outdir, whole, only) for outdir in (whole, *subsets)}
+    loaders = {row["loader_id"]: row for rows in reversed(reports.values()) for row in rows}
+    runs = {key: list[_Delivery]() for key in loaders}
+    # A disk's speed wanders, so the loaders take turns until each has run for so many seconds.
+    while due := [key for key, own in runs.items() if sum(run.seconds for run in own) < seconds]:
+        for key in due:
+            size = cache.size(_evicted(whole / "data" / loaders[key]["format"]))
+            runs[key].append(_fresh(_deliver, loaders[key]["code"], count, size))
     passed = True
-    for outdir in subsets or [whole]:
-        rows = [row for row in read_summary(outdir / "summary.csv") if row["status"] == "ok"]
-        rows = [row for row in rows if row["cache"] == COLD and row["tuned"] and not row["sweep"]]
-        print(f"{outdir}\n{'':34} reported delivered  ratio  read a byte: reported, delivered")
+    for outdir, rows in reports.items():
+        print(f"{outdir}\n{'':34} reported delivered  ratio  read a byte: both  each run")
         for row in rows:
-            data = whole.resolve() / "data"
-            code = code_for(outdir, row["cell"]).replace(f"{outdir.resolve()}/data", str(data))
-            size = cache.size(_evicted(data / row["format"]))
-            row["delivered"], read = _fresh(_deliver, code, count)
+            own = runs[row["loader_id"]]
+            row["delivered"] = median(run.rate for run in own)
             print(
                 f"{describe(row):34} {row['samples_per_s']:8,.0f} {row['delivered']:9,.0f} "
-                f"{row['samples_per_s'] / row['delivered']:6.2f} {row['read_per_byte']:6.2f} "
-                f"{read / count / size:6.2f}{'' if row['projected'] else '  marked'}",
-                flush=True,
+                f"{row['samples_per_s'] / row['delivered']:6.2f} {row['read_per_byte']:12.2f} "
+                f"{median(run.read_per_byte for run in own):5.2f}",
+                *(f"{run.rate:,.0f}" for run in own),
+                "" if row["projected"] else "marked",
             )
         passed &= _judge(rows)
     return passed
-
-
-def _sequential(paths: list[bytes], flags: int, threads: int) -> float:
-    """Bytes a second, of files that are each read in order."""
-
-    buffers = BufferPool(spare=threads)
-
-    def read(path: bytes) -> int:
-        room = buffers.take(_PIECE)
-        with open(os.open(path, os.O_RDONLY | flags), "rb", 0) as file:
-            return sum(iter(lambda: file.readinto(room.data), 0))
-
-    cache.evict(paths, [])
-    start = time.perf_counter()
-    with ThreadPoolExecutor(threads) as pool:
-        return sum(pool.map(read, paths)) / (time.perf_counter() - start)
 
 
 def _bare(folder: Path) -> tuple[float, float | None]:
@@ -143,13 +151,14 @@ def _bare(folder: Path) -> tuple[float, float | None]:
 
 
 def bare_loader(dataset: Path, rounds: int) -> bool:
-    """With no settings, `feedrate.Loader` must reach 0.8 of the device's sequential rate."""
+    """With no settings, `feedrate.Loader` must read tar at 0.8 of the device's sequential rate."""
     shares = []
     for _ in range(rounds):
         paths = _evicted(dataset)
-        device = max(_sequential(paths, *way) for way in _SEQUENTIAL_WAYS)
+        size = cache.size(paths)
+        device = max(in_order(dataset, size, n, _PIECE, flags) for flags, n in _SEQUENTIAL_WAYS)
         rate, quality = _fresh(_bare, dataset)
-        shares.append(rate * cache.size(paths) / device)
+        shares.append(rate * size / device)
         print(
             f"{shares[-1]:.2f} of {console.size(device)}/s; shuffle quality {quality:.2f}",
             flush=True,

@@ -17,7 +17,7 @@ from feedrate.bench.session import Session
 from feedrate.bench.timing import select_settings
 from feedrate.bench.trial_config import SearchSpace
 from feedrate.bench.trials import COLUMNS, TrialLog, read_trials
-from feedrate.report.statistics.racing import may_win, undecided
+from feedrate.report.statistics.racing import undecided, worth_a_round
 from feedrate.report.summary import summarise
 from making import convert, encoded, table_of
 
@@ -36,7 +36,9 @@ def runner(folder, tmp_path, loaders, workload="train", preset="quick", **more):
 
 
 def measure(folder, tmp_path, *arguments, **options):
-    Session(runner(folder, tmp_path, *arguments, **options)).measure({COPY: "original"}, may_win)
+    Session(runner(folder, tmp_path, *arguments, **options)).measure(
+        {COPY: "original"}, worth_a_round
+    )
     return read_trials(tmp_path / "trials.csv")
 
 
@@ -118,7 +120,7 @@ def scripted(tmp_path, **rates):
 def test_rounds_take_turns_and_a_cell_that_cannot_win_gets_no_more(tmp_path):
     job, entered = scripted(tmp_path, a=[100, 104], b=[98, 92], c=[70], d=[50])
     rounds = (dict.fromkeys(entered, count) for count in (1, 3))
-    Session(job).race(entered, "round", *rounds, may_win)
+    Session(job).race(entered, "round", *rounds, worth_a_round)
     assert "".join(row["loader"] for row in job.log.rows) == "abcd" + "cba" + "ba"
 
 

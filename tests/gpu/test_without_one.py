@@ -22,7 +22,7 @@ from feedrate.bench.trials import TrialLog
 from feedrate.export import ExportedCell, loader_code
 from feedrate.loader import nvjpeg
 from feedrate.loader.order import Share
-from feedrate.report.statistics.racing import may_win
+from feedrate.report.statistics.racing import worth_a_round
 from feedrate.workloads.spec import Input
 from making import class_folders
 from running import BIN, command, snakemake
@@ -48,7 +48,7 @@ def test_on_a_node_its_cells_fail_with_the_reason_and_bytes_are_still_timed(
     )
     log = TrialLog(tmp_path / "trials.csv", "")
     Session(Runner(log, {COPY: hundred_and_three[0]["tar"]}, options, 60)).measure(
-        {COPY: "original"}, may_win
+        {COPY: "original"}, worth_a_round
     )
     found = {(row["workload"], row["device"], row["status"]) for row in log.rows}
     assert found == {("raw", "cpu", "ok"), ("train", "cuda", "failed")}

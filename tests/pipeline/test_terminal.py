@@ -11,6 +11,7 @@ from contextlib import suppress
 
 import pytest
 
+from feedrate import console
 from feedrate.cli import main
 from feedrate.console import LIVE, STATUS
 from feedrate.pipeline.live_display import LiveLine
@@ -33,6 +34,15 @@ def test_the_live_line_has_the_stage_its_rate_and_the_time_left(capsys, monkeypa
     live.draw()
     live.close()
     assert ", about 50 min left] tar + dali, train: 900 samples/s" in capsys.readouterr().err
+
+
+def test_without_a_terminal_a_long_silence_is_broken(capsys, monkeypatch):
+    console.say("begun")
+    console.status("tuning tar", plain=False)
+    monkeypatch.setattr(console, "_said_at", console._said_at - 31)
+    for line in ("tuning zarr", "checking"):
+        console.status(line, plain=False)
+    assert capsys.readouterr().err == "begun\ntuning zarr\n"
 
 
 @pytest.mark.slow

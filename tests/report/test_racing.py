@@ -8,7 +8,7 @@ import pytest
 import made_up
 from feedrate.bench.cells import PRESETS
 from feedrate.report.statistics.drift import level
-from feedrate.report.statistics.racing import gain_is_open, undecided
+from feedrate.report.statistics.racing import gain_is_open, undecided, worth_a_round
 from feedrate.report.statistics.ties import places
 
 ROWS = {
@@ -58,3 +58,12 @@ def test_a_gain_is_measured_until_it_is_sure_or_small():
 
     assert is_open([3000], [1000]) and is_open([900, 2500], [300, 800])
     assert not is_open([3000, 3050], [1000, 1010]) and not is_open([1020], [1000])
+
+
+@pytest.mark.parametrize(
+    ("projected", "rates", "goes_on"),
+    [(True, [900, 1800, 1300], True), (True, [990, 1000, 1010], False), (False, [9, 18], False)],
+)
+def test_a_projected_rate_is_measured_until_it_is_precise(projected, rates, goes_on):
+    row = ROWS["tar"] | {"stage": "round", "projected": projected}
+    assert bool(worth_a_round([row | {"samples_per_s": rate} for rate in rates])) == goes_on

@@ -11,9 +11,10 @@ from typing import TextIO
 # start the messages that are meant for that line with one of these characters.
 LIVE = "FEEDRATE_LIVE"
 STATUS, SECONDS_LEFT = "\x1e", "\x1f"
-_LIVE_EVERY_S = 0.25
+_LIVE_EVERY_S, _LONGEST_SILENCE_S = 0.25, 30
 
 _terminal: TextIO | None = None
+_said_at = time.monotonic()
 
 
 def divert_to_log(log: Path, relay: Path | None = None) -> None:
@@ -27,6 +28,8 @@ def divert_to_log(log: Path, relay: Path | None = None) -> None:
 
 
 def say(line: str) -> None:
+    global _said_at
+    _said_at = time.monotonic()
     for stream in filter(None, (_terminal, sys.stderr)):
         with suppress(OSError):  # the log may be on the disk that just filled up
             stream.write(line + "\n")
@@ -43,9 +46,9 @@ def _show_live(message: str) -> bool:
 
 
 def status(line: str, plain: bool = True) -> None:
-    """What is under way. Where there is no live line, it is a `plain` one, or nothing."""
+    """What is under way. Where there is no live line, it is said if `plain`, or after a silence."""
     if not _show_live(STATUS + line):
-        if plain:
+        if plain or time.monotonic() - _said_at > _LONGEST_SILENCE_S:
             say(line)
     elif plain:
         with suppress(OSError):

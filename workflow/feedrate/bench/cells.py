@@ -33,6 +33,11 @@ class Preset:
     paced_s: float = 4  # the most that a paced consumer runs
     tunes_all: bool = True  # also tries the changes that can alter no answer
 
+    @property
+    def most_projected_rounds(self) -> int:
+        """On a source that exceeds memory, for a cell whose rounds differ much."""
+        return 3 * self.rounds if self.rounds > 1 else 1
+
     def least_rounds_of(self, cache: str) -> int:
         """A device's speed varies more than the processor's, so it gets one more."""
         return self.least_rounds + (cache != WARM and self.rounds > 1)

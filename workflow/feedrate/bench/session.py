@@ -48,7 +48,7 @@ class Session:
             why = mismatch(cell.format, cell.loader) or reason
             self._tell(self._log.add(cell, "check", {}, Outcome("unsupported", why)))
 
-    def measure(self, copies: Mapping[CopyKey, str], may_win: Race) -> None:
+    def measure(self, copies: Mapping[CopyKey, str], worth_a_round: Race) -> None:
         """Every cell of these copies. Each comes with how it stores images."""
         plan: dict[Cell, Cell | None] = {}
         for copy, images in copies.items():
@@ -69,21 +69,25 @@ class Session:
             self._settle(cells, plan, settled)
             passed = {cell: found for cell in cells if (found := settled[cell]) is not None}
             least = {cell: self._least_rounds(cell, plan[cell], settled) for cell in passed}
-            most = {cell: self._options.budget.rounds for cell in passed if not plan[cell]}
+            most = {cell: self._most_rounds(cell) for cell in passed if not plan[cell]}
             # A race that an earlier job has ended is not taken up again.
             is_new = any(len(self._log.of(cell, "round")) < least[cell] for cell in passed)
-            self.race(passed, "round", least, most if is_new or unchecked else {}, may_win)
+            self.race(passed, "round", least, most if is_new or unchecked else {}, worth_a_round)
 
     def _least_rounds(
         self, cell: Cell, main: Cell | None, settled: dict[Cell, Settings | None]
     ) -> int:
         budget = self._options.budget
-        if cell.sweep or (not main and self._options.reads_whole(cell)):
+        if cell.sweep:
             return budget.rounds
         if not main:
             return budget.least_rounds_of(cell.cache)
         # If the defaults won, the main cell's rounds serve.
         return 0 if settled[cell] == settled[main] else budget.default_rounds
+
+    def _most_rounds(self, cell: Cell) -> int:
+        budget = self._options.budget
+        return budget.most_projected_rounds if self._options.reads_whole(cell) else budget.rounds
 
     def _plan(self, copy: CopyKey, images: str) -> dict[Cell, Cell | None]:
         """The cells as the cache allows them, each with the main cell that it stands beside."""

@@ -32,7 +32,7 @@ from feedrate.plugins.registry import plugins
 from feedrate.records.roles import VIDEO
 from feedrate.records.table import Table
 from feedrate.records.windows import VIDEO_FRAMES, ReadOptions, as_sampled
-from feedrate.report.statistics.racing import may_win
+from feedrate.report.statistics.racing import worth_a_round
 from feedrate.storage import Location, locate
 from feedrate.storage.scratch import Scratch
 
@@ -163,7 +163,8 @@ def bench(job: BenchParams) -> Receipt:
         _note_kept_trials(copies, runner.log)
         for copy in (copy for copy in copies if "refused" in copy):
             session.refuse(copy_key(copy), copy["images"], copy["refused"])
-        session.measure({copy_key(c): c["images"] for c in copies if "refused" not in c}, may_win)
+        made = {copy_key(copy): copy["images"] for copy in copies if "refused" not in copy}
+        session.measure(made, worth_a_round)
     warn_of_load(runner.log)
     view = ReadOptions(**options.view)
     for copy in (copy for copy in copies if table.schema.tiling and "refused" not in copy):

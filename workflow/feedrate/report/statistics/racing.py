@@ -17,6 +17,7 @@ _OUT_AT_ONCE = 1.5  # the lead that ends a cell's race after a single round
 # Each look at the rounds so far is a chance to stop on luck. So a lead that ends a race early must
 # be far surer than the one that is reported, which then keeps its error rate (Haybittle and Peto).
 _EARLY = 0.9995
+_VAGUE = 1.15  # an interval that reaches further to each side
 _ROUNDS_IF_ODD = 8  # for a lead that reading cannot explain
 
 Field = dict[str, Estimate]
@@ -32,10 +33,20 @@ def _fields(trials: Sequence[Trial]) -> Iterator[tuple[str, Field]]:
         yield max(field, key=lambda cell: field[cell].rate), field
 
 
-def may_win(trials: Sequence[Trial]) -> set[str]:
+def worth_a_round(trials: Sequence[Trial]) -> set[str]:
+    """Those that may win, or on a source that exceeds memory, those whose rate is still vague."""
+    found = _may_win([trial for trial in trials if trial["projected"] is None])
+    for (cell, _), estimate in level([trial for trial in trials if trial["projected"]]).items():
+        low, high = estimate.interval or (1, math.inf)
+        if high / low > _VAGUE**2:
+            found.add(cell)
+    return found
+
+
+def _may_win(trials: Sequence[Trial]) -> set[str]:
     """Each ranking's leader and the cells that it has not beaten, until they are known to tie."""
     found = set[str]()
-    for leader, field in _fields([trial for trial in trials if trial["projected"] is not False]):
+    for leader, field in _fields(trials):
         best = field[leader]
         for cell, estimate in field.items():
             if estimate.rounds < 2:
