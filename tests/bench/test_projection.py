@@ -38,12 +38,17 @@ class Samples(list):
     mean_bytes, fields = SAMPLE, ("image",)
 
 
-def timed(monkeypatch, feed, source_records=None):
-    monkeypatch.setattr(usage, "snapshot", lambda: usage.Snapshot(0, feed.read, 0, feed.now))
+def timed(monkeypatch, feed, source_records=None, asked=0, **settings):
+    """Its system calls have `asked` for that share of what the device gave."""
+
+    def snapshot():
+        return usage.Snapshot(0, feed.read, 0, feed.now, asked * feed.read)
+
+    monkeypatch.setattr(usage, "snapshot", snapshot)
     monkeypatch.setattr(projection.machine, "cache_memory", lambda: feed.memory)
     samples = Samples(range(feed.samples))
     task = SimpleNamespace(samples=samples, dataset=samples, indices=samples, own=len(samples))
-    vars(task).update(batch_size=10, world_size=1, settings={})
+    vars(task).update(batch_size=10, world_size=1, settings=settings)
     config = SimpleNamespace(source_records=source_records or len(samples), memory=feed.memory)
     start = Start(usage.Snapshot(0, 0, 0, 0), 0)
     return projection.first_part(feed, task, config, start, 0.3, lambda: feed.now)
@@ -61,6 +66,14 @@ def test_a_subset_is_projected_to_the_whole_source_unless_it_is_too_small(monkey
     found = timed(monkeypatch, Device(3000), 30_000)
     assert found["samples_per_s"] == pytest.approx(60_000 / 63, rel=0.01) and found["projected"]
     assert "raise limit" in timed(monkeypatch, Device(50), 30_000)["note"]
+
+
+@pytest.mark.parametrize(("asked", "projected"), [(0.7, False), (1, True), (0, True)])
+def test_on_a_subset_a_shuffle_buffer_does_not_hide_the_kernels_read_ahead(
+    monkeypatch, asked, projected
+):
+    feed = Device(4000, waste=1.5, later_waste=1.5)
+    assert timed(monkeypatch, feed, 40_000, asked, shuffle_buffer=400)["projected"] == projected
 
 
 def test_a_wasteful_reader_is_timed_once_the_cache_is_full(monkeypatch):
@@ -100,3 +113,11 @@ def test_dali_may_not_read_whole_files_ahead_of_a_source_that_exceeds_memory(hun
     config = TrialConfig(hundred_and_three[0]["tar"], "dali", "raw", 16, 0, 2, cache="cold")
     assert search_space(config).choices["read_ahead"] == [False, True]
     assert search_space(replace(config, source_records=103)).choices["read_ahead"] == [False]
+
+
+def test_ours_first_tries_to_pass_by_the_cache_of_a_source_that_exceeds_memory(hundred_and_three):
+    config = TrialConfig(hundred_and_three[0]["tar"], "feedrate", "train", 16, 0, 2, cache="cold")
+    if "direct" not in (usual := search_space(config).first_guess):
+        pytest.skip("this file system has no O_DIRECT")
+    whole = search_space(replace(config, source_records=1030)).first_guess
+    assert (usual["direct"], whole["direct"]) == (False, True)

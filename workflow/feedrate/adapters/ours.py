@@ -104,9 +104,9 @@ def choices(task: Task) -> dict[str, list[Any]]:
         arrival = {"in_order": [True, False]} if task.shuffle else {}
         return {REQUESTS: request_counts(manifest), **settings, **arrival}
     if direct := task.cold and reads_direct(task.samples):
-        # Where decoding is the limit it gains nothing, and a full shuffle is then better.
-        requests = [AT_ONCE, 4] if task.whole else [4, AT_ONCE]
-        settings = {DIRECT: [not decodes, decodes], REQUESTS: requests, **settings}
+        # Where decoding is the limit a full shuffle is better, unless a full page cache costs CPU.
+        gains, requests = task.whole or not decodes, [AT_ONCE, 4] if task.whole else [4, AT_ONCE]
+        settings = {DIRECT: [gains, not gains], REQUESTS: requests, **settings}
     elif _is_large(task):
         settings[DIRECT] = [False]
     if task.shuffle:

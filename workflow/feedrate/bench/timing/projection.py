@@ -89,20 +89,26 @@ def first_part(
     size, mean = task.own, task.samples.mean_bytes
     queued, buffer = max(feed.queue, 1) * task.batch_size, task.settings.get(BUFFER, 0)
     steady = max(LONG * queued, _BUFFERS * buffer)
+    scale = max(1.0, config.source_records / len(task.dataset))
+    is_subset = scale > _NEARLY_ALL
 
     def read(mark: _Mark) -> int:
         return mark.used.bytes_read - start.used.bytes_read
 
     def is_wasteful(mark: _Mark) -> bool:
         each = mean + mmap.PAGESIZE * len(task.samples.fields)  # a device gives whole blocks
-        return read(mark) > _WASTEFUL * each * (mark.samples + queued + _BUFFERS * buffer)
+        needed = mark.samples + queued + _BUFFERS * buffer
+        # What it may hold ready is much of a subset. Unless it maps its files, its calls tell more.
+        asked = (mark.used.bytes_asked - start.used.bytes_asked) / mean
+        if is_subset and asked >= mark.samples:
+            needed = min(needed, int(asked))
+        return read(mark) > _WASTEFUL * each * needed
 
     first = epoch.until(1 + min(queued + buffer, size // 8))
     # Late in an epoch of a subset, the cache holds all that was read too early.
     early = epoch.until(min(first.samples + steady, size // 4))
     wasteful, note = is_wasteful(early), ""
-    scale = max(1.0, config.source_records / len(task.dataset))
-    if scale > _NEARLY_ALL and (wasteful or size < _BUFFERS * (queued + buffer)):
+    if is_subset and (wasteful or size < _BUFFERS * (queued + buffer)):
         note = _SUBSET if wasteful else _SHORT
     elif wasteful and config.memory > _SMALL_CACHE * mean * len(task.samples):
         room, deadline = min(config.memory, machine.cache_memory()), early.time + _FILLING * least_s

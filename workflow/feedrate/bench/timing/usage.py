@@ -18,6 +18,7 @@ class Snapshot:
     bytes_read: int  # from devices, so not what the page cache gave
     busy_s: float  # on the processors that we may use, whoever kept them busy
     time: float
+    bytes_asked: int = 0  # by system calls, from any file
 
 
 def _tree() -> list[psutil.Process]:
@@ -31,16 +32,18 @@ def _processors() -> list[Any]:
 
 
 def snapshot() -> Snapshot:
-    cpu_s, bytes_read = time.process_time(), 0
+    cpu_s, bytes_read, bytes_asked = time.process_time(), 0, 0
     for process in _tree():
         with suppress(psutil.Error):
             times = process.cpu_times()
             cpu_s += times.children_user + times.children_system  # of those that have ended
             cpu_s += 0 if process.pid == os.getpid() else times.user + times.system
             if hasattr(process, "io_counters"):
-                bytes_read += process.io_counters().read_bytes
+                counters = process.io_counters()
+                bytes_read += counters.read_bytes
+                bytes_asked += getattr(counters, "read_chars", 0)
     busy_s = sum(t.user + t.nice + t.system + getattr(t, "steal", 0) for t in _processors())
-    return Snapshot(cpu_s, bytes_read, busy_s, time.monotonic())
+    return Snapshot(cpu_s, bytes_read, busy_s, time.monotonic(), bytes_asked)
 
 
 def between(start: Snapshot, end: Snapshot) -> dict[str, Any]:
