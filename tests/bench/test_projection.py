@@ -68,12 +68,15 @@ def test_a_subset_is_projected_to_the_whole_source_unless_it_is_too_small(monkey
     assert "raise limit" in timed(monkeypatch, Device(50), 30_000)["note"]
 
 
-@pytest.mark.parametrize(("asked", "projected"), [(0.7, False), (1, True), (0, True)])
+@pytest.mark.parametrize(
+    ("asked", "direct", "projected"), [(0.7, 0, False), (0.7, 1, True), (1, 0, True), (0, 0, True)]
+)
 def test_on_a_subset_a_shuffle_buffer_does_not_hide_the_kernels_read_ahead(
-    monkeypatch, asked, projected
+    monkeypatch, asked, direct, projected
 ):
     feed = Device(4000, waste=1.5, later_waste=1.5)
-    assert timed(monkeypatch, feed, 40_000, asked, shuffle_buffer=400)["projected"] == projected
+    found = timed(monkeypatch, feed, 40_000, asked, shuffle_buffer=400, direct=direct)
+    assert found["projected"] == projected
 
 
 def test_a_wasteful_reader_is_timed_once_the_cache_is_full(monkeypatch):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedrate import machine
-from feedrate.adapters.contract import BUFFER, Feed, Task
+from feedrate.adapters.contract import BUFFER, DIRECT, Feed, Task
 from feedrate.bench.timing import cache, usage
 from feedrate.bench.timing.steps import LONG, Clock, Start, steps_of, values_of, wait_for_ranks
 from feedrate.bench.trial_config import TrialConfig
@@ -98,9 +98,10 @@ def first_part(
     def is_wasteful(mark: _Mark) -> bool:
         each = mean + mmap.PAGESIZE * len(task.samples.fields)  # a device gives whole blocks
         needed = mark.samples + queued + _BUFFERS * buffer
-        # What it may hold ready is much of a subset. Unless it maps its files, its calls tell more.
+        # What it may hold ready is much of a subset, so its calls tell more. Mapped files need
+        # none, and direct reads are counted by the device long before they return.
         asked = (mark.used.bytes_asked - start.used.bytes_asked) / mean
-        if is_subset and asked >= mark.samples:
+        if is_subset and asked >= mark.samples and not task.settings.get(DIRECT):
             needed = min(needed, int(asked))
         return read(mark) > _WASTEFUL * each * needed
 
