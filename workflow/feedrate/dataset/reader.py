@@ -292,12 +292,7 @@ class Dataset:
 
         def read_one(n: int) -> None:
             (file, offset, length), place = spans[n].item(), places[n]
-            try:
-                self.files.read_into(file, offset, target.data[place : place + length])
-            except StorageError:
-                raise
-            except (OSError, FeedrateError) as error:
-                raise self._failure(int(indices[n]), describe(error)) from None
+            self.read_span(int(indices[n]), file, offset, target.data[place : place + length], True)
 
         def read() -> None:
             rest = range(self.files.read_many(spans, places, target, False), len(spans))
@@ -332,11 +327,13 @@ class Dataset:
             rest = spanless | (np.arange(len(spans)) >= done)
             self.verify(field, indices[rest], memory, places[rest])
 
-    def read_span(self, index: int, file: int, offset: int, target: memoryview) -> None:
+    def read_span(
+        self, index: int, file: int, offset: int, target: memoryview, is_part: bool = False
+    ) -> None:
         """An error names the record at `index`."""
         try:
             with REQUESTING:
-                if self.file_per_payload:
+                if self.file_per_payload and not is_part:
                     self.files.read_whole(file, target)
                 else:
                     self.files.read_into(file, offset, target)

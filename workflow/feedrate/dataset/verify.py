@@ -22,8 +22,6 @@ from feedrate.sequences import batched, in_order
 from feedrate.storage import concurrency, reach
 from feedrate.storage.cassandra_table import DATABASE
 
-_BYTES_AT_ONCE = 1 << 24
-
 
 def verify(
     manifest: Manifest, part: int = 0, parts: int = 1, kept: Container[str] = ()
@@ -100,9 +98,8 @@ def _by_parsing(dataset: Dataset, shard: Shard) -> Iterator[str]:
 def _by_spans(dataset: Dataset, shard: Shard) -> Iterator[str]:
     """As our loader sees it."""
     table, folder = dataset.table, dataset.manifest.folder
-    step = max(1, min(4096, _BYTES_AT_ONCE * len(table) // max(table.bytes, 1)))
     numbered = enumerate(table.rows(shard.start, shard.stop), shard.start - dataset.start)
-    for block in batched(numbered, step):
+    for block in batched(numbered, table.rows_at_once(4096)):
         indices, rows = np.array([index for index, _ in block]), [row for _, row in block]
         labels = [row.values.get(LABEL, -1) for row in rows]
         if dataset.labels is not None and dataset.labels[indices].tolist() != labels:

@@ -179,6 +179,10 @@ class Table:
     def bytes(self) -> int:
         return sum(self.field_bytes.values())
 
+    def rows_at_once(self, most: int) -> int:
+        """So many have payloads of about 16 MiB."""
+        return max(1, min(most, (1 << 24) * len(self) // max(self.bytes, 1)))
+
     def blocks(
         self, start: int = 0, stop: int | None = None, columns: list[str] | None = None
     ) -> Iterator["pa.Table"]:

@@ -18,16 +18,12 @@ from feedrate.formats.spec import Fetcher, WritePlan, WrittenShard
 from feedrate.records.fields import Field, Record, safe_key
 from feedrate.records.shards import Shard
 from feedrate.records.spans import NO_FILE, Integers, Spans, load_array, store_array
-from feedrate.records.table import Origin, Row, Split, Table
+from feedrate.records.table import Origin, Row, Split
 from feedrate.sequences import batched
 from feedrate.storage.cassandra_table import KeyedTable, key_texts, keys_name
 
 KEY = np.dtype("V16")
-_MOST_ROWS, _MOST_BYTES = 256, 1 << 24  # that are held at once
-
-
-def rows_at_once(table: Table) -> int:
-    return max(1, min(_MOST_ROWS, _MOST_BYTES * len(table) // max(1, table.bytes)))
+MOST_ROWS = 256  # that are held at once
 
 
 def footprint(plan: WritePlan) -> Footprint:
@@ -74,7 +70,7 @@ def read_shard(info: DatasetInfo, shard: Shard) -> Iterator[Record]:
     tables = [(data := KeyedTable.of_layout(layout), layout["columns"])]
     tables += [(data.beside(layout["metadata"]), layout["scalars"])] if "scalars" in layout else []
     pairs = zip(key_texts(keys), info.table.rows(shard.start, shard.stop), strict=True)
-    for some in batched(pairs, rows_at_once(info.table)):
+    for some in batched(pairs, info.table.rows_at_once(MOST_ROWS)):
         records = [{**row.values} for _, row in some]
         for table, columns in tables:
             found = table.require([table.key, *columns.values()], [key for key, _ in some])

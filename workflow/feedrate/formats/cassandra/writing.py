@@ -16,7 +16,7 @@ import xxhash
 from feedrate import console
 from feedrate.durable import StoredFile, fingerprint
 from feedrate.errors import FeedrateError, Unsupported, quoted
-from feedrate.formats.cassandra.rows import load_keys, note_spans, rows_at_once, store_keys
+from feedrate.formats.cassandra.rows import MOST_ROWS, load_keys, note_spans, store_keys
 from feedrate.formats.info import DatasetInfo
 from feedrate.formats.spec import Receipts, WritePlan, WrittenShard
 from feedrate.formats.variants import Options
@@ -162,7 +162,7 @@ def _holds(found: tuple[Any, ...] | None, fields: Iterable[str], row: Row) -> bo
 
 def is_whole(plan: WritePlan, shard: Shard, written: WrittenShard) -> bool:
     pairs = zip(_keys(plan.table, shard), plan.table.rows(shard.start, shard.stop), strict=True)
-    for some in batched(pairs, rows_at_once(plan.table)):
+    for some in batched(pairs, plan.table.rows_at_once(MOST_ROWS)):
         for table, part in zip(_tables(plan.layout), ("columns", "scalars"), strict=True):
             columns = plan.layout[part]
             found = table.get([table.key, *columns.values()], [str(key) for key, _ in some])
@@ -189,7 +189,7 @@ def write_shard(plan: WritePlan, shard: Shard) -> WrittenShard:
     columns, scalars = plan.layout["columns"], plan.layout["scalars"]
     classes = dict(enumerate(table.schema.classes))
     pairs = zip(_keys(table, shard), table.records(shard.start, shard.stop), strict=True)
-    for some in batched(pairs, rows_at_once(table)):
+    for some in batched(pairs, table.rows_at_once(MOST_ROWS)):
         payloads, about = [], []
         for key, (row, record) in some:
             payloads.append([str(key), *map(record.get, columns)])
@@ -217,7 +217,7 @@ def retire_rows(info: DatasetInfo) -> None:
     for split in info.splits:
         gone.difference_update(key_texts(load_keys(info, split)))
     deletion = f"DELETE FROM {metadata.url.cql} WHERE {cql_name(metadata.key)} = ?"
-    for keys in batched(gone, rows_at_once(info.table)):
+    for keys in batched(gone, info.table.rows_at_once(MOST_ROWS)):
         rows = zip(keys, data.get(columns, keys), strict=True)
         _insert(data, columns, [[key, *row] for key, row in rows if row], _RETIRED_S)
         cql_session(data.url).each(deletion, ([key] for key in keys))

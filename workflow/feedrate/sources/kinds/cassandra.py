@@ -69,7 +69,7 @@ def _classes(pairs: set[tuple[Any, Any]]) -> tuple[str, ...]:
 
 
 def _splits(reading: Reading, data: KeyedTable, label: str | None) -> tuple[dict[str, str], str]:
-    """The split of each key that is listed, and what lists them."""
+    """The split of each key that is listed, and what lists them: a file, or a table."""
     metadata, columns = _metadata(reading, data)
     split = _column(reading, "split_column", columns, "or_split", "split")
     named = [label, "or_label"] if label and {label, "or_label"} <= {*columns} else []
@@ -137,7 +137,8 @@ def read(reading: Reading) -> Iterator[Incoming | Skip]:
     main = _main_column(reading, [name for name in blobs if name != label] or blobs)
     splits, lister = _splits(reading, data, label)
     # The names of classes are numbered, so all are needed, whatever `limit` keeps.
-    names = data.scan(*([label] if label and columns[label].type in _TEXTS else []))
+    texts = [label] if label and columns[label].type in _TEXTS else []
+    names = data.scan(*texts) if texts or lister != quoted(url) else {}
     yield from (Skip(key, f"not listed in {lister}") for key in names if key not in splits)
 
     # In the stored order, all that `limit` keeps comes first, and nothing else is fetched.
