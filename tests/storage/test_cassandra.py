@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from itertools import islice
 from secrets import token_hex
@@ -24,6 +24,10 @@ import making
 from contents import check, subject, table_of
 from feedrate import config
 from feedrate.adapters import LOADERS
+from feedrate.bench.cells import Cell
+from feedrate.bench.plan import BenchOptions
+from feedrate.bench.runner import Runner
+from feedrate.bench.trials import TrialLog
 from feedrate.dataset.manifest import Manifest
 from feedrate.dataset.verify import verify
 from feedrate.errors import FeedrateError, StorageError, Unsupported
@@ -176,6 +180,31 @@ def test_ranks_get_each_sample_once(dataset, count, ranks, in_order):
     batches = [b for n in range(ranks) for b in feedrate.Loader(dataset, 6, "raw", rank=n, **how)]
     real = [n for b in batches for n in b["index"][: 6 - b["padding"]].tolist()]
     assert sorted(real) == [*range(count)]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("shard_size", "ranks"), [(12_500, 2), (104_000, 4)])
+def test_real_ranks_get_each_sample_once_and_one_that_dies_is_named(
+    cassandra, tmp_path, monkeypatch, shard_size, ranks
+):
+    monkeypatch.setenv("PYTHONPATH", f"{making.ROOT}/workflow:{making.ROOT}/tests/support")
+    files = {f"class{n % 3}/{n}.jpg": making.jpeg(n).ljust(2000, b"\0") for n in range(102)}
+    folder = stored(photos(tmp_path, 0, **files), cassandra.url, tmp_path, shard_size=shard_size)
+    assert len(feedrate.open(folder).shards) == {2: 17, 4: 2}[ranks]
+    work = {"workload": "raw", "cache": "unknown", "batch_size": 6, "world_size": ranks}
+    cells = {
+        name: Cell(storage="cassandra", format="cassandra", loader=name, tuned=False, **work)
+        for name in (*LOADERS, "planted")
+    }
+    options = BenchOptions([*cells], ["raw"], "quick", 6, remote=["cassandra"])
+    log = TrialLog(tmp_path / "trials.csv", "")
+    with closing(Runner(log, {cells["planted"].copy: folder}, options, 120)) as runner:
+        for loader in LOADERS:
+            settings = runner.search_space(cells[loader]).value.defaults
+            assert (checked := runner.check(cells[loader], settings)).status == "ok", checked.reason
+            assert runner.trial(cells[loader], "round", settings)["samples"] == 102
+        row = runner.trial(cells["planted"], "round", {"fault": "rank 1 is killed"})
+        assert row["reason"].startswith("rank 1: the process was ended by SIGKILL")
 
 
 def test_a_state_resumes_exactly_or_is_refused(dataset):
