@@ -229,7 +229,10 @@ for line in sys.stdin:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("format", OWN_READERS)
+@pytest.mark.parametrize(
+    "format",  # TFRecord and RecordIO replace their shards as tar does
+    [pytest.param(n, marks=[pytest.mark.exhaustive] * ("record" in n)) for n in OWN_READERS],
+)
 def test_a_kill_at_any_point_leaves_the_old_version_or_the_new(tmp_path, format, request):
     source = Source(tmp_path, seed=len(format) + 1, files=90)
     source.update(format)

@@ -1,5 +1,7 @@
 """What published layouts give in a batch: masks and boxes on their objects, and whole speech."""
 
+from itertools import product, starmap
+
 import numpy as np
 import pytest
 
@@ -30,8 +32,13 @@ def stored(files, source, out, count=8):
     )
 
 
-@pytest.mark.parametrize("loader", LOADERS)
-@pytest.mark.parametrize("layout", LAYOUTS)
+def case(layout, loader):
+    """A table is stored as "masks" is, and VOC as YOLO, so one loader is enough for them."""
+    is_repeat = layout in ("table", "VOC") and loader != "feedrate"
+    return pytest.param(layout, loader, marks=[pytest.mark.exhaustive] * is_repeat)
+
+
+@pytest.mark.parametrize(("layout", "loader"), [*starmap(case, product(LAYOUTS, LOADERS))])
 def test_masks_and_boxes_still_cover_their_objects(source, out, layout, loader):
     folder = stored(LAYOUTS[layout], source, out)
     subjects = [subject(folder, loader, workload) for workload in ("train", "eval")]
