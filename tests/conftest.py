@@ -27,7 +27,6 @@ os.environ["FEEDRATE_PATIENCE"] = "0"  # the other tests are a load that never e
 
 _STARTUP = str(Path(__file__).with_name("support") / "startup")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (os.getenv("PYTHONPATH"), _STARTUP)))
-os.fsync = os.fstat  # as there
 
 # Each of hundreds of fresh processes would import these for the tests' own modules.
 _FOR_TESTS = ["pytest", "feedrate.dataset.convert", "feedrate.sources.scan.parts"]

@@ -46,8 +46,7 @@ def test_the_example_trains_and_trains_again_when_its_data_grows(tmp_path):
     assert run("-n", "-f", "accuracy.txt").jobs == {"train"}
 
 
-@pytest.mark.parametrize("grows", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
-def test_the_example_runs_on_slurm(tmp_path, grows):
+def test_the_example_runs_on_slurm(tmp_path):
     if command(ROOT / "scripts/with-slurm", "--installed", cwd=tmp_path).code:
         pytest.skip("no SLURM, or no root: run scripts/with-slurm --install")
     with_photos(tmp_path)
@@ -55,11 +54,11 @@ def test_the_example_runs_on_slurm(tmp_path, grows):
     run += " --slurm-init-seconds-before-status-checks=1 --seconds-between-status-checks=1"
     run += " --default-resources slurm_account=feedrate slurm_partition=main"
     grow = "cp accuracy.txt first.txt && cp photos/testing/*/0001.jpg photos/training/class0/x.jpg"
-    script = f"{run} && {grow}" + f" && {run}" * grows
+    script = f"{run} && {grow} && {run}"
     text = command(ROOT / "scripts/with-slurm", "sh", "-c", script, cwd=tmp_path, check=True).text
     assert (tmp_path / "first.txt").read_text().startswith("trained on 12, ")
-    assert (tmp_path / "accuracy.txt").read_text().startswith(f"trained on {12 + grows}, ")
-    assert text.count("rule_testing_list_source") == 1 and text.count("rule_train/") == 1 + grows
+    assert (tmp_path / "accuracy.txt").read_text().startswith("trained on 13, ")
+    assert text.count("rule_testing_list_source") == 1 and text.count("rule_train/") == 2
 
 
 OUTER = """

@@ -84,7 +84,7 @@ def evict(paths: Paths, probed: Paths | None = None) -> float | None:
         for path in paths if hasattr(os, "posix_fadvise") else ():
             with open(path, "rb", buffering=0) as file, suppress(OSError):
                 if flush:
-                    os.fdatasync(file.fileno())
+                    os.fsync(file.fileno())
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             heartbeat()
         if (share := resident(paths if probed is None else probed)) == 0:
