@@ -69,7 +69,8 @@ def test_a_subset_is_projected_to_the_whole_source_unless_it_is_too_small(monkey
 
 
 @pytest.mark.parametrize(
-    ("asked", "direct", "projected"), [(0.7, 0, False), (0.7, 1, True), (1, 0, True), (0, 0, True)]
+    ("asked", "direct", "projected"),
+    [(0.7, 0, False), (0.8, 0, False), (0.7, 1, True), (0.95, 0, True), (0, 0, True)],
 )
 def test_on_a_subset_a_shuffle_buffer_does_not_hide_the_kernels_read_ahead(
     monkeypatch, asked, direct, projected

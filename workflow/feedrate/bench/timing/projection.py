@@ -16,6 +16,7 @@ from feedrate.sequences import spread
 _EPOCHS = 2  # the rate is that of so many, with the building of the loader
 FROM_THE_DEVICE = 0.9  # the least share of what a trial delivers
 _WASTEFUL = 1.25  # bytes read for each that is delivered or held ready
+_UNASKED = 1.1  # and for each that is asked for. It is less, as a subset soon hides the waste.
 _PROBED = 512  # records whose files stand for all
 _BUFFERS = 3  # the shuffle buffers that a loader may hold, and the least that are timed
 _WINDOWS = 6  # a trial lasts this many times as long as a warm one
@@ -96,14 +97,14 @@ def first_part(
         return mark.used.bytes_read - start.used.bytes_read
 
     def is_wasteful(mark: _Mark) -> bool:
+        """Whether it leaves bytes in the page cache that later samples will want."""
         each = mean + mmap.PAGESIZE * len(task.samples.fields)  # a device gives whole blocks
-        needed = mark.samples + queued + _BUFFERS * buffer
-        # What it may hold ready is much of a subset, so its calls tell more. Mapped files need
-        # none, and direct reads are counted by the device long before they return.
+        allowed = _WASTEFUL * (mark.samples + queued + _BUFFERS * buffer)
+        # What it may hold ready is much of a subset, so its calls tell more, if it maps no files.
         asked = (mark.used.bytes_asked - start.used.bytes_asked) / mean
-        if is_subset and asked >= mark.samples and not task.settings.get(DIRECT):
-            needed = min(needed, int(asked))
-        return read(mark) > _WASTEFUL * each * needed
+        if is_subset and asked >= mark.samples:
+            allowed = min(allowed, _UNASKED * asked)
+        return not task.settings.get(DIRECT) and read(mark) > each * allowed
 
     first = epoch.until(1 + min(queued + buffer, size // 8))
     # Late in an epoch of a subset, the cache holds all that was read too early.
