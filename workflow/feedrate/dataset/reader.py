@@ -3,8 +3,9 @@
 import operator
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
@@ -292,7 +293,8 @@ class Dataset:
 
         def read_one(n: int) -> None:
             (file, offset, length), place = spans[n].item(), places[n]
-            self.read_span(int(indices[n]), file, offset, target.data[place : place + length], True)
+            with self._reading(int(indices[n])):
+                self.files.read_into(file, offset, target.data[place : place + length])
 
         def read() -> None:
             rest = range(self.files.read_many(spans, places, target, False), len(spans))
@@ -327,16 +329,19 @@ class Dataset:
             rest = spanless | (np.arange(len(spans)) >= done)
             self.verify(field, indices[rest], memory, places[rest])
 
-    def read_span(
-        self, index: int, file: int, offset: int, target: memoryview, is_part: bool = False
-    ) -> None:
+    def read_span(self, index: int, file: int, offset: int, target: memoryview) -> None:
+        with self._reading(index):
+            if self.file_per_payload:
+                self.files.read_whole(file, target)
+            else:
+                self.files.read_into(file, offset, target)
+
+    @contextmanager
+    def _reading(self, index: int) -> Iterator[None]:
         """An error names the record at `index`."""
         try:
             with REQUESTING:
-                if self.file_per_payload and not is_part:
-                    self.files.read_whole(file, target)
-                else:
-                    self.files.read_into(file, offset, target)
+                yield
         except StorageError:
             raise
         except (OSError, FeedrateError) as error:

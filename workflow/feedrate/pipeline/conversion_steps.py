@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -126,12 +127,20 @@ class _Copies:
     def _remaining(self) -> list[CopyParams]:
         return [copy for copy in self._job.copies if copy.name not in self.out]
 
+    @cached_property
+    def _kind(self) -> str:
+        return str(read_json(Path(self._job.scan)).get("kind", FOLDER))
+
+    def _is_by_file(self, copy: CopyParams) -> bool:
+        """Whether each of the user's files is one shard, which a table's rows and tiles are not."""
+        is_tiled = self._kind == "arrays" and "window" in self._job.source.options
+        variant = copy.variant
+        return spec_of(variant.format).users_shards and not (is_tiled or variant.options.server)
+
     def _table(self, copy: CopyParams) -> Table:
         job = self._job
-        if spec_of(copy.variant.format).users_shards and not copy.variant.options.server:
-            kind = read_json(Path(job.scan)).get("kind", FOLDER)
-            if kind != "arrays" or "window" not in job.source.options:
-                return existing_table(job, kind)
+        if self._is_by_file(copy):
+            return existing_table(job, self._kind)
         if (encoding := copy.variant.recoding) not in self._tables:
             staging = job.outdir.recoded(encoding)
             table = Table(staging / TABLE, staging) if copy.recoded else scanned_table(job)
@@ -170,17 +179,13 @@ class _Copies:
             variant, work = copy.variant, job.outdir.conversions / copy.name
             with self._attempt(copy, may_fail=False):
                 folder, table = locate(copy.folder), self._table(copy)
-                # Each of the user's files is one shard.
-                by_file = spec_of(variant.format).users_shards and not (
-                    table.schema.tiling or variant.options.server
-                )
                 earlier = identity_in(job.outdir.provenance(claimed_id(folder) or ""))
                 made = Conversion.prepare(
                     table=table,
                     name=variant.format,
                     folder=folder,
                     work=work,
-                    shard_size=1 if by_file else variant.shard_size,
+                    shard_size=1 if self._is_by_file(copy) else variant.shard_size,
                     options=variant.options,
                     owner=owner,
                     provenance=scanned["published"],

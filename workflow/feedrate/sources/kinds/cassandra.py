@@ -68,7 +68,9 @@ def _classes(pairs: set[tuple[Any, Any]]) -> tuple[str, ...]:
     return tuple(names.get(label, "") for label in range(max(names) + 1))
 
 
-def _splits(reading: Reading, data: KeyedTable, label: str | None) -> tuple[dict[str, str], str]:
+def _splits(
+    reading: Reading, data: KeyedTable, label: str | None
+) -> tuple[dict[str, str], Path | CassandraUrl]:
     """The split of each key that is listed, and what lists them: a file, or a table."""
     metadata, columns = _metadata(reading, data)
     split = _column(reading, "split_column", columns, "or_split", "split")
@@ -78,14 +80,14 @@ def _splits(reading: Reading, data: KeyedTable, label: str | None) -> tuple[dict
         reading.classes = _classes({(row[0], row[1]) for row in rows.values()})
     if path := reading.options.get("split_file"):
         reading.watch(path)
-        return read_split_file(Path(path), data.url), quoted(path)
+        return read_split_file(Path(path), data.url), Path(path)
     stated = {key: row[-1] if split else None for key, row in rows.items()}
     rest = LOOSE_SPLIT if any(own not in (None, "") for own in stated.values()) else ""
     rest = rest or split_named(data.url.table) or "train"
     splits = {
         key: rest if own in (None, "") else usual_name(str(own)) for key, own in stated.items()
     }
-    return splits, quoted(metadata.url)
+    return splits, metadata.url
 
 
 def _role(values: list[Any]) -> str:
@@ -138,8 +140,8 @@ def read(reading: Reading) -> Iterator[Incoming | Skip]:
     splits, lister = _splits(reading, data, label)
     # The names of classes are numbered, so all are needed, whatever `limit` keeps.
     texts = [label] if label and columns[label].type in _TEXTS else []
-    names = data.scan(*texts) if texts or lister != quoted(url) else {}
-    yield from (Skip(key, f"not listed in {lister}") for key in names if key not in splits)
+    names = data.scan(*texts) if texts or lister != url else {}
+    yield from (Skip(key, f"not listed in {quoted(lister)}") for key in names if key not in splits)
 
     # In the stored order, all that `limit` keeps comes first, and nothing else is fetched.
     keys = sorted(splits, key=partial(shuffle_key, seed=reading.seed))
@@ -157,7 +159,7 @@ def read(reading: Reading) -> Iterator[Incoming | Skip]:
 
     def value(number: int, place: int) -> Any:
         if (row := block(number // _AT_ONCE)[number % _AT_ONCE]) is None:
-            raise BadSample(f"{lister} lists it, but {quoted(url)} has no such row")
+            raise BadSample(f"{quoted(lister)} lists it, but {quoted(url)} has no such row")
         _, name, role = fields[place]
         if row[place] is None and name == main:
             raise BadSample(f"its column {quoted(name)} is null")
