@@ -231,6 +231,14 @@ def test_a_spoiled_run_says_so_first_and_advises_only_on_a_lead_beyond_the_load(
     assert bool(found["cost"]) == (tar == 5000) and "spoiled this run" in words["first"]
 
 
+@pytest.mark.parametrize(
+    ("tar", "repeats", "answer"), [(1070, 2, "No."), (1070, 40, "Yes: 1.07×"), (1110, 2, "Yes")]
+)
+def test_a_small_lead_is_advice_only_if_its_whole_interval_is_worth_it(tar, repeats, answer):
+    rows = [*pair("files", 1000, 9000), *pair("tar", tar, 9000)] * repeats
+    assert judged(rows, [])[1]["Will converting help?"].startswith(answer)
+
+
 def test_rounds_under_load_do_not_count_beside_enough_calm_ones():
     rows = pair("files", 1000, 9000)
     rows[1] |= {"other_load": 0.5, "samples_per_s": 400}

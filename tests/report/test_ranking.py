@@ -71,7 +71,7 @@ def test_after_single_rounds_only_a_lead_that_would_be_advice_gets_a_final():
 
 
 def test_a_cheap_copy_that_ties_with_the_leader_needs_a_sure_lead_of_its_own():
-    rates = {"tar": 1070, "zarr": 1025, "files": 1000}
+    rates = {"tar": 1110, "zarr": 1060, "files": 1000}
     summary, _ = answer(*(trials(format, "dali", steady(r)) for format, r in rates.items()))
     summary[1]["cpu_ms_per_sample"] /= 2
     assert pick(summary)[0]["format"] == "tar"

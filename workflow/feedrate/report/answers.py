@@ -23,8 +23,7 @@ from feedrate.report.recommendation import (
     has_headroom,
     unconverted,
 )
-from feedrate.report.statistics.racing import LEAST_GAIN
-from feedrate.report.statistics.ties import CLOSE
+from feedrate.report.statistics.ties import CLOSE, LEAST_GAIN
 from feedrate.report.summary import WEAK, Summary
 from feedrate.report.wording import (
     copy_text,

@@ -18,8 +18,7 @@ from feedrate.formats.variants import ORIGINAL
 from feedrate.report.bottlenecks import measured_ceilings, why_no_ceilings
 from feedrate.report.statistics import intervals
 from feedrate.report.statistics.drift import counted
-from feedrate.report.statistics.racing import LEAST_GAIN
-from feedrate.report.statistics.ties import BEYOND_LOAD, beats
+from feedrate.report.statistics.ties import BEYOND_LOAD, LEAST_GAIN, beats
 from feedrate.report.summary import Summary
 from feedrate.report.wording import pair
 from feedrate.sources.questions import as_yaml

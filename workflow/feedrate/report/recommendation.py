@@ -14,8 +14,7 @@ from feedrate.bench.cells import (
     is_users_shards,
     is_yours,
 )
-from feedrate.report.statistics.racing import LEAST_GAIN
-from feedrate.report.statistics.ties import CLOSE, LARGE_LEAD, is_sure_lead, ties_with
+from feedrate.report.statistics.ties import CLOSE, LARGE_LEAD, LEAST_GAIN, is_sure_lead, ties_with
 from feedrate.report.summary import Summary
 
 LEAST_UTILISATION = 0.9  # MLPerf Storage's least utilisation of an accelerator

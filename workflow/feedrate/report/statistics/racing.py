@@ -10,9 +10,8 @@ from feedrate.bench.cells import Cell
 from feedrate.bench.trials import Trial
 from feedrate.report.statistics.drift import counted, level
 from feedrate.report.statistics.intervals import Estimate, Rounds, estimates, ratio_interval
-from feedrate.report.statistics.ties import CLOSE, beats, places
+from feedrate.report.statistics.ties import CLOSE, LEAST_GAIN, beats, places
 
-LEAST_GAIN = 1.1  # of a change that is worth advising, and of a lead that a final must find
 _OUT_AT_ONCE = 1.5  # the lead that ends a cell's race after a single round
 # Each look at the rounds so far is a chance to stop on luck. So a lead that ends a race early must
 # be far surer than the one that is reported, which then keeps its error rate (Haybittle and Peto).

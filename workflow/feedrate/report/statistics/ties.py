@@ -7,6 +7,7 @@ from typing import Any
 from feedrate.report.statistics.intervals import Estimate, Key, drift_between, t_quantile
 
 CLOSE = 1.05  # a lead under this is not worth a change of format
+LEAST_GAIN = 1.1  # of a change that is worth advising, and of a lead that a final must find
 LARGE_LEAD = 1.2  # one that counts even after a single round, or noisy ones
 _SURE, _LIKELY = 0.995, 0.95  # one-sided. A ranking makes many comparisons, so a lead needs 99%.
 BEYOND_LOAD = 2.0  # a lead that counts although other programs disturbed its rounds
@@ -72,4 +73,5 @@ def is_sure_lead(leader: Mapping[str, Any], row: Mapping[str, Any]) -> bool:
         return leader["ci_low"] > BEYOND_LOAD * row["ci_high"]
     lead = leader["samples_per_s"] / row["samples_per_s"]
     noise = math.hypot(*(math.log(own["ci_high"] / own["ci_low"]) / 2 for own in (leader, row)))
-    return lead >= CLOSE and math.log(lead) > noise
+    # The best of several formats that lead by a trifle passes 5% by chance.
+    return lead / math.exp(noise) > (1 if lead >= LEAST_GAIN else CLOSE)
