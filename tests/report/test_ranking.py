@@ -92,6 +92,15 @@ def test_a_rate_that_holds_only_for_a_subset_is_ranked_apart_and_not_recommended
     assert summary[1]["speedup_vs_files"] is None
 
 
+@pytest.mark.parametrize(("marked", "projected"), [(1, True), (2, False), (3, False)])
+def test_a_cell_is_marked_only_if_half_of_its_rounds_are(marked, projected):
+    check, *rounds = trials("files", "torch", [100] * 4)
+    for number, trial in enumerate(rounds):
+        trial |= {"projected": False, "reason": "waste"} if number < marked else {"projected": True}
+    (row,), _ = answer([check, *rounds])
+    assert (row["projected"], row["reason"]) == (projected, "" if projected else "waste")
+
+
 def test_among_converted_ties_less_cpu_wins_and_then_less_disk():
     def winner(cpu, disk):
         summary, _ = answer(*(trials(f, "dali", steady(103 - n)) for n, f in enumerate(cpu)))

@@ -119,6 +119,14 @@ def _untimed_columns(cell_trials: list[Trial], conversions: Conversions) -> Row:
     return row | {"shuffle_quality": quality, "reason": "; ".join(remarks)}
 
 
+def _without_stray_marks(trials: list[Trial]) -> list[Trial]:
+    """A wasteful reader is so in every round. In one, a library may have been read anew."""
+    marks = [trial["projected"] for trial in trials]
+    if marks.count(False) >= marks.count(True):
+        return trials
+    return [t | {"projected": True, "reason": ""} if t["projected"] is False else t for t in trials]
+
+
 def summarise(trials: Sequence[Trial], conversions: Conversions, cache: str = WARM) -> Summary:
     """Tuning does not count, nor a finalist's own rounds: the best of several is partly luck.
 
@@ -137,6 +145,7 @@ def summarise(trials: Sequence[Trial], conversions: Conversions, cache: str = WA
             cell_trials = (
                 cell_trials + by_cell[replace(Cell.from_columns(cell_trials[0]), tuned=True).id]
             )
+        cell_trials = _without_stray_marks(cell_trials)
         stage = "final" if any(trial["stage"] == "final" for trial in cell_trials) else "round"
         row = _untimed_columns(cell_trials, conversions)
         row["finalist"] = stage == "final" and cell_trials[-1]["cell"] == cell
