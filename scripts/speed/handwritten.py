@@ -42,7 +42,7 @@ def ours(folder: Path, **arguments: Any) -> MakeLoader:
     return partial(feedrate.Loader, folder, **arguments)
 
 
-def _steady_rate(make: MakeLoader, seconds: float) -> float:
+def steady_rate(make: MakeLoader, seconds: float) -> float:
     """After a warm-up of the same length."""
     loader = make()
     sizes: Iterator[int] = (consume(batch) for _ in count() for batch in loader)
@@ -54,12 +54,14 @@ def _steady_rate(make: MakeLoader, seconds: float) -> float:
 
 
 def rate(make: MakeLoader, seconds: float) -> float:
-    if (outcome := isolated(_steady_rate, make, seconds, timeout=_TIMEOUT_S)).status != "ok":
+    if (outcome := isolated(steady_rate, make, seconds, timeout=_TIMEOUT_S)).status != "ok":
         raise CellFailed(outcome.reason)
     return outcome.value
 
 
-def at_its_best(name: str, ways: Mapping[str, MakeLoader], seconds: float) -> Callable[[], float]:
+def at_its_best(
+    name: str, ways: Mapping[str, Any], seconds: float, rate: Callable[[Any, float], float] = rate
+) -> Callable[[], float]:
     """The first way is tried again at the end, as it may have met a cold cache."""
     tries = [*ways, next(iter(ways))] if len(ways) > 1 else []
     rates = {way: rate(ways[way], seconds / 2) for way in tries}
