@@ -59,7 +59,11 @@ def _batches(folder: Path, **settings: Any) -> Iterator[dict[str, Any]]:
 
 def _reads_every_record(folder: Path) -> bool:
     """It fills an epoch's last batch with copies of the last sample."""
-    wanted = Counter((record["image"], record["label"]) for record in feedrate.open(folder))
+    wanted = Counter(
+        pair
+        for batch in feedrate.Loader(folder, workload="raw")
+        for pair in zip(map(bytes, batch["image"]), batch["label"].tolist(), strict=True)
+    )
     found = (
         (np.asarray(sample).tobytes(), np.asarray(label).item())
         for samples, labels in _outputs(folder)
