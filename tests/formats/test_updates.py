@@ -16,6 +16,7 @@ from feedrate import cli
 from feedrate.dataset import switch
 from feedrate.dataset.manifest import Manifest
 from feedrate.dataset.verify import verify
+from feedrate.durable import UNFINISHED
 from feedrate.formats.variants import DEFAULTS, Options
 from feedrate.records.fields import Field, Schema
 from feedrate.sources.reading import Incoming
@@ -262,6 +263,24 @@ def test_a_kill_at_any_point_leaves_the_old_version_or_the_new(tmp_path, format,
     source.update(format)
     source.assert_current(format)
     assert {(-signal.SIGKILL, False), (-signal.SIGKILL, True)} <= seen
+
+
+@pytest.mark.parametrize("is_update", [False, True])
+def test_a_tiledb_schema_that_was_never_renamed_is_written_again(tmp_path, monkeypatch, is_update):
+    def killed_before_the_rename(path, folder, name):
+        shutil.copy(path, (folder / name).with_name(f".{(folder / name).name}{UNFINISHED}"))
+        raise KeyboardInterrupt
+
+    source = Source(tmp_path)
+    if is_update:
+        source.update("tiledb")
+        source.add(9)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("feedrate.formats.tiledb.writing.copy", killed_before_the_rename)
+        source.update("tiledb")
+    source.update("tiledb")
+    source.assert_current("tiledb")
+    assert sum("/__schema/__" in file.name for file in Manifest.load(source.folder).files) == 2
 
 
 def test_labels_that_the_source_gives_as_numbers_are_not_changed(out):

@@ -151,7 +151,7 @@ class Source:
     def assert_current(self, format=""):
         found = ours(self.folder)
         assert found == self.records
-        assert not verify(Manifest.load(self.folder))
+        assert not (problems := verify(Manifest.load(self.folder))), problems
         for split in ("train", "val") if format in OWN_READERS else ():
             expected = [record for (own, _), record in found.items() if own == split]
             assert theirs(self.folder, format, split) == expected

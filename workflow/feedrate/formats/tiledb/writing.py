@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -125,12 +125,13 @@ def create_array(plan: WritePlan, name: str, schema: Any) -> None:
     """An empty one, unless it has been made."""
     import tiledb
 
-    with _staging_dir(plan.folder / name) as local:
-        try:
+    with _staging_dir(plan.folder / name) as local, suppress(tiledb.TileDBError):
+        # The library also takes a schema that a killed job left under its temporary name.
+        if _schema_files(local):
             tiledb.ArraySchema.load(str(local))
-        except tiledb.TileDBError:  # not made yet, or made in part
-            clear_tree(plan.folder / name, layout.FILES)
-            _write_schema(plan, name, schema)
+            return
+    clear_tree(plan.folder / name, layout.FILES)
+    _write_schema(plan, name, schema)
 
 
 def create(plan: WritePlan) -> None:
