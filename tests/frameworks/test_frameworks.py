@@ -100,7 +100,7 @@ def test_lightning_gets_new_epochs_and_resumes_to_the_same_weights(project):
 
 
 @with_loaders("feedrate", "torch")
-def test_the_trainer_resumes_to_the_same_weights_and_evaluates_each_sample_once(project):
+def test_the_trainer_resumes_to_the_same_weights_and_evaluates_each_sample_once(project, request):
     sizes = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
     launched = [sizes | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
     ranks = ranks_of("trainer_ranks.py", project, *launched)
@@ -109,9 +109,14 @@ def test_the_trainer_resumes_to_the_same_weights_and_evaluates_each_sample_once(
         for step in (1, 3, 4, 5):
             assert_resumed(own, step, step)
         found, wanted = own["evaluated"], own["alone"]
-        assert found["eval_labels"] == wanted["labels"] and len(wanted["labels"]) == VAL
+        labels, logits = torch.tensor(found["eval_labels"]), torch.tensor(found["eval_logits"])
+        if request.node.callspec.params["project"] == "dali":  # each rank reads its own stretch
+            order = torch.cdist(wanted["logits"], logits).argmin(1)
+            assert sorted(order.tolist()) == [*range(len(logits))]
+            labels, logits = labels[order], logits[order]
+        assert labels.tolist() == wanted["labels"] and len(wanted["labels"]) == VAL
         assert found["eval_loss"] == pytest.approx(wanted["loss"].item(), rel=1e-5)
-        torch.testing.assert_close(torch.tensor(found["eval_logits"]), wanted["logits"])
+        torch.testing.assert_close(logits, wanted["logits"])
 
 
 @pytest.mark.parametrize("project", ["feedrate"], indirect=True)
