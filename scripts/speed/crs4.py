@@ -13,7 +13,8 @@ import numpy as np
 
 import feedrate
 from feedrate.dataset.manifest import Manifest
-from feedrate.storage.cassandra_table import KeyedTable, key_texts, keys_name
+from feedrate.formats.cassandra.rows import load_keys
+from feedrate.storage.cassandra_table import KeyedTable, key_texts
 from speed.cells import CellFailed
 from speed.handwritten import at_its_best, steady_rate
 
@@ -32,7 +33,8 @@ def _outputs(folder: Path, **settings: Any) -> Iterator[Any]:
     from nvidia.dali import Pipeline, fn, plugin_manager
 
     plugin_manager.load_library(str(LIBRARY))
-    url = KeyedTable.of_layout(Manifest.load(folder).layout).url
+    manifest = Manifest.load(folder)
+    url = KeyedTable.of_layout(manifest.layout).url
     with Pipeline(_BATCH, num_threads=2, device_id=None) as pipeline:
         rows = fn.crs4.cassandra(
             cassandra_ips=[url.host],
@@ -43,7 +45,7 @@ def _outputs(folder: Path, **settings: Any) -> Iterator[Any]:
             data_col="data",
             username="",
             password="",
-            source_uuids=key_texts(np.load(folder / keys_name("train"))),
+            source_uuids=key_texts(load_keys(manifest, "train")),
             shuffle_every_epoch=True,
             **settings,
         )

@@ -133,9 +133,9 @@ class _Copies:
 
     def _is_by_file(self, copy: CopyParams) -> bool:
         """Whether each of the user's files is one shard, which a table's rows and tiles are not."""
-        is_tiled = self._kind == "arrays" and "window" in self._job.source.options
-        variant = copy.variant
-        return spec_of(variant.format).users_shards and not (is_tiled or variant.options.server)
+        if not spec_of(copy.variant.format).users_shards or copy.variant.options.server:
+            return False
+        return self._kind != "arrays" or "window" not in self._job.source.options
 
     def _table(self, copy: CopyParams) -> Table:
         job = self._job
