@@ -17,6 +17,7 @@ dependencies:
       - jinja2==3.1.6
       - line-profiler==5.1.0
       - matplotlib==3.11.2
+      - mmh3==5.3.2
       - numcodecs==0.16.6
       - numpy==2.4.6
       - nvidia-dali-cuda120==2.4.0 ; (platform_machine == 'aarch64' or platform_machine == 'x86_64') and sys_platform == 'linux'

@@ -56,10 +56,14 @@ class KeyedTable:
         query = f"SELECT {', '.join(map(cql_name, (self.key, *columns)))} FROM {self.url.cql}"
         return {str(row[0]): row[1:] for row in cql_session(self.url).rows(query)}
 
+    def by_key(self, columns: Sequence[str]) -> str:
+        """The statement that selects these columns of one row."""
+        names = ", ".join(map(cql_name, columns))
+        return f"SELECT {names} FROM {self.url.cql} WHERE {cql_name(self.key)} = ?"
+
     def get(self, columns: Sequence[str], keys: Sequence[str]) -> list[tuple[Any, ...] | None]:
         """None for a row that is missing. One replica may lag, so a quorum must say that."""
-        names, session = ", ".join(map(cql_name, columns)), cql_session(self.url)
-        query = f"SELECT {names} FROM {self.url.cql} WHERE {cql_name(self.key)} = ?"
+        session, query = cql_session(self.url), self.by_key(columns)
         found = session.each(query, ([key] for key in keys), quorum=False)
         if missing := [n for n, rows in enumerate(found) if not rows]:
             for n, rows in zip(

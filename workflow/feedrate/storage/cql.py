@@ -39,10 +39,12 @@ _PEM_ARGUMENTS = {
     "userkey": "ssl_private_key",
 }
 _cql_sessions: dict[tuple[int, str, int], "CqlSession"] = {}  # by process and server
+_cql_locks: dict[int, threading.Lock] = {}  # by process, as a fork may copy one that is held
 
 
 def missing_driver() -> str:
-    return "" if find_spec("acsylla") else "it needs a driver: pip install 'feedrate[cassandra]'"
+    is_there = find_spec("acsylla") and find_spec("mmh3")
+    return "" if is_there else "it needs a driver: pip install 'feedrate[cassandra]'"
 
 
 def _access_file(path: str) -> dict[str, str]:
@@ -57,25 +59,27 @@ def _access_file(path: str) -> dict[str, str]:
     return {key: value for section in parser.values() for key, value in section.items()}
 
 
-def _cql_access() -> dict[str, Any]:
-    """The driver's arguments for credentials and TLS."""
-    try:
-        given = _access_file(path) if (path := os.environ.get("CASSANDRA_CREDENTIALS")) else {}
-        given |= {key: own for name, key in _ACCESS_KEYS.items() if (own := os.environ.get(name))}
-        pem = {
-            argument: Path(given[key]).expanduser().read_text("ascii", "replace")
-            for key, argument in _PEM_ARGUMENTS.items()
-            if key in given
-        }
-    except OSError as error:
-        raise StorageError(f"for Cassandra, {quoted(error.filename)}: {error.strerror}.") from None
+def _cql_access() -> dict[str, str]:
+    """The login and the paths of PEM files, by their keys in a file of cqlsh's."""
+    given = _access_file(path) if (path := os.environ.get("CASSANDRA_CREDENTIALS")) else {}
+    given |= {key: own for name, key in _ACCESS_KEYS.items() if (own := os.environ.get(name))}
     keep_secret(given.get("password"))
+    pem = {key: os.path.expanduser(given[key]) for key in _PEM_ARGUMENTS if key in given}
     if ("username" in given) != ("password" in given) or (pem and "certfile" not in given):
         raise StorageError(
             "for Cassandra, give a username with a password, and a client's certificate only with "
             "CASSANDRA_CA_CERT."
         )
-    login = {key: given.get(key) for key in ("username", "password")}
+    return given | pem
+
+
+def _driver_arguments(access: dict[str, str]) -> dict[str, Any]:
+    pem = {
+        argument: Path(access[key]).read_text("ascii", "replace")
+        for key, argument in _PEM_ARGUMENTS.items()
+        if key in access
+    }
+    login = {key: access.get(key) for key in ("username", "password")}
     return login | pem | {"ssl_enabled": bool(pem)}
 
 
@@ -100,7 +104,14 @@ class CqlSession:
     def __init__(self, url: CassandraUrl) -> None:
         if reason := missing_driver():
             raise StorageError(f"{quoted(url)}: {reason}")
-        self._url, self._access = url, _cql_access()
+        try:
+            self.access = _cql_access()
+            self._arguments = _driver_arguments(self.access)
+        except OSError as error:
+            raise StorageError(
+                f"for Cassandra, {quoted(error.filename)}: {error.strerror}."
+            ) from None
+        self._url = url
         self._server = f"the Cassandra server at {url.host}:{url.port}"
         self._cluster: Any = None
         self._session: Any = None
@@ -131,7 +142,7 @@ class CqlSession:
                     use_schema=False,
                     monitor_reporting_interval_sec=0,
                     application_name="feedrate",
-                    **self._access,
+                    **self._arguments,
                 )
                 self._session = await self._cluster.create_session()
             if text not in self._prepared:
@@ -243,5 +254,6 @@ class CqlSession:
 
 def cql_session(url: CassandraUrl) -> CqlSession:
     if (key := (os.getpid(), url.host, url.port)) not in _cql_sessions:
-        _cql_sessions.setdefault(key, CqlSession(url))
+        with _cql_locks.setdefault(os.getpid(), threading.Lock()):
+            _cql_sessions[key] = _cql_sessions.get(key) or CqlSession(url)
     return _cql_sessions[key]

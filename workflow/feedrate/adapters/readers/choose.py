@@ -181,5 +181,5 @@ def is_sequential(reader: MakeReader) -> bool:
 
 def request_counts(manifest: Manifest) -> list[int]:
     if manifest.in_database:
-        return [ROWS_AT_ONCE, 2 * ROWS_AT_ONCE, ROWS_AT_ONCE // 4]
+        return [ROWS_AT_ONCE, 2 * ROWS_AT_ONCE, 4 * ROWS_AT_ONCE, ROWS_AT_ONCE // 4]
     return _REQUESTS.get(manifest.format, []) if manifest.remote else []

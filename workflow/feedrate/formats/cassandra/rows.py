@@ -21,6 +21,8 @@ from feedrate.records.spans import NO_FILE, Integers, Spans, load_array, store_a
 from feedrate.records.table import Origin, Row, Split
 from feedrate.sequences import batched
 from feedrate.storage.cassandra_table import KeyedTable, key_texts, keys_name
+from feedrate.storage.cql_blobs import try_reading
+from feedrate.storage.cql_connection import BlobRead
 
 KEY = np.dtype("V16")
 MOST_ROWS = 256  # that are held at once
@@ -51,14 +53,30 @@ class RowFetcher(Fetcher):
     def _keys(self) -> NDArray[Any]:
         return load_keys(self.info, self.split)
 
+    @cached_property
+    def _table(self) -> KeyedTable:
+        return KeyedTable.of_layout(self.info.layout)
+
+    def _keys_of(self, numbers: Integers) -> NDArray[Any]:
+        return self._keys[numbers - self.info.split_start(self.split)]
+
     def files(self, field: Field, numbers: Integers, spans: Spans) -> list[str]:
         return []
 
     def fetch(self, field: Field, numbers: Integers, spans: Spans) -> Sequence[Buffer]:
-        layout = self.info.layout
-        keys = key_texts(self._keys[numbers - self.info.split_start(self.split)])
-        rows = KeyedTable.of_layout(layout).require([layout["columns"][field.name]], keys)
+        column = self.info.layout["columns"][field.name]
+        rows = self._table.require([column], key_texts(self._keys_of(numbers)))
         return [data or b"" for (data,) in rows]
+
+    def fill(
+        self, field: Field, numbers: Integers, spans: Spans, places: Integers, target: memoryview
+    ) -> None:
+        table, column = self._table, self.info.layout["columns"][field.name]
+        each = self._keys_of(numbers).tolist(), places.tolist(), spans["length"].tolist()
+        reads = [BlobRead(key, target[at : at + size]) for key, at, size in zip(*each, strict=True)]
+        try_reading(table.url, table.by_key([column]), reads)
+        if left := [n for n, read in enumerate(reads) if not read.done]:
+            super().fill(field, numbers[left], spans[left], places[left], target)
 
 
 def read_shard(info: DatasetInfo, shard: Shard) -> Iterator[Record]:
