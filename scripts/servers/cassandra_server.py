@@ -87,9 +87,9 @@ def install() -> None:
         (folder / "begun").rename(jars())
 
 
-def _execute(port: int, statement: str) -> bool:
+def _execute(host: str, port: int, statement: str) -> bool:
     """In version 4 of the protocol, so that the script needs no driver."""
-    with socket.create_connection((HOST, port), 30) as line, line.makefile("rb") as replies:
+    with socket.create_connection((host, port), 30) as line, line.makefile("rb") as replies:
 
         def ask(operation: int, body: bytes) -> int:
             line.sendall(struct.pack(">BBhBi", 4, 0, 0, operation, len(body)) + body)
@@ -106,13 +106,23 @@ def _execute(port: int, statement: str) -> bool:
 class Server:
     """It keeps its data in `folder`, also when it is started again. `settings` are Cassandra's."""
 
-    def __init__(self, folder: Path, port: int = 0, **settings: Any) -> None:
-        internal, spare = free_ports(2)
-        self.folder, self.port = folder, port or spare
+    def __init__(
+        self,
+        folder: Path,
+        port: int = 0,
+        host: str = HOST,
+        beside: "Server | None" = None,
+        **settings: Any,
+    ) -> None:
+        """A node `beside` another joins its cluster, on the same ports of another `host`."""
+        internal, spare = (beside.internal, beside.port) if beside else free_ports(2)
+        self.folder, self.host = folder, host
+        self.port: int = port or spare
+        self.internal: int = internal
         seeds = [{"seeds": f"{HOST}:{internal}"}]
         usual = {
-            "listen_address": HOST,
-            "rpc_address": HOST,
+            "listen_address": host,
+            "rpc_address": host,
             "storage_port": internal,
             "native_transport_port": self.port,
             "seed_provider": [
@@ -162,7 +172,7 @@ class Server:
         ):
             while process.poll() is None and time.monotonic() < deadline:
                 with suppress(OSError, struct.error):
-                    if _execute(self.port, create):
+                    if _execute(self.host, self.port, create):
                         break
                 time.sleep(0.1)
             else:

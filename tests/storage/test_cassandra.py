@@ -40,6 +40,8 @@ from feedrate.sources.scan.parts import join_parts
 from feedrate.storage.cassandra_table import KeyedTable, key_texts, reach_keyspace, tables_in
 from feedrate.storage.cassandra_url import CassandraUrl
 from feedrate.storage.cql import cql_session
+from feedrate.storage.cql_blobs import try_reading
+from feedrate.storage.cql_connection import BlobRead, CqlConnection
 from proxy import TcpProxy
 from running import snakemake
 
@@ -221,23 +223,99 @@ def test_a_state_resumes_exactly_or_is_refused(dataset):
 
 def test_later_batches_pass_one_that_is_late(dataset, monkeypatch):
     records, usual = [*feedrate.open(dataset)], indices(feedrate.Loader(dataset, 8, "raw"))
-    late, passed, get = (
-        key_texts(np.load(dataset / "train.keys.npy"))[usual[0]],
-        threading.Event(),
-        KeyedTable.get,
-    )
+    late, passed = np.load(dataset / "train.keys.npy")[usual[0]].tobytes(), threading.Event()
 
-    def held_back(self, columns, keys):
-        assert late not in keys or passed.wait(60)
-        return get(self, columns, keys)
+    def held_back(url, statement, reads):
+        assert late not in [read.key for read in reads] or passed.wait(60)
+        try_reading(url, statement, reads)
 
-    monkeypatch.setattr(KeyedTable, "get", held_back)
+    monkeypatch.setattr("feedrate.formats.cassandra.rows.try_reading", held_back)
     found = []
     for batch in feedrate.Loader(dataset, 8, "raw", in_order=False):
         passed.set()
         found += batch["index"].tolist()
         assert [*map(bytes, batch["image"])] == [records[n]["image"] for n in batch["index"]]
     assert found[:8] != usual[:8] and sorted(found) == sorted(usual)
+
+
+def blobs(table, keys, lengths):
+    """What the first attempt reads, without the driver."""
+    reads = [BlobRead(k, memoryview(bytearray(n))) for k, n in zip(keys, lengths, strict=True)]
+    try_reading(table.url, table.by_key(["data"]), reads)
+    return [bytes(read.target) if read.done else None for read in reads]
+
+
+def keys_and_images(folder):
+    return np.load(folder / "train.keys.npy").tolist(), [r["image"] for r in feedrate.open(folder)]
+
+
+@pytest.mark.parametrize("authority", ["none", "the server's", "another"])
+def test_blobs_are_read_without_the_driver(cassandra, dataset, tmp_path, monkeypatch, authority):
+    keys, images = keys_and_images(dataset)
+    if authority == "another":
+        monkeypatch.setenv("CASSANDRA_CA_CERT", str(certificate(tmp_path)))
+    elif authority != "none":
+        monkeypatch.setenv("CASSANDRA_CA_CERT", str(cassandra.server.folder / "ca.pem"))
+    with through_proxy(cassandra) as (_, url):
+        table = KeyedTable(replace(url, table=data_table(dataset).url.table))
+        found = blobs(table, keys, map(len, images))
+    assert found == ([None] * 103 if authority == "another" else images)
+
+
+def test_only_a_blob_of_the_expected_length_is_taken(cassandra):
+    table = KeyedTable(replace(cassandra.url, table="blobs"))
+    cassandra.execute(f"CREATE TABLE {table.url.cql} (id uuid PRIMARY KEY, data blob)")
+    values = [b"1234", b"123", b"12345", b"", None, bytes(100_000), b"abcd"]
+    keys = [uuid4() for _ in range(len(values) + 1)]
+    insert = f"INSERT INTO {table.url.cql} (id, data) VALUES (?, ?)"
+    cassandra.execute(insert, *zip(map(str, keys), values, strict=False))
+    found = blobs(table, [key.bytes for key in keys], [4] * len(keys))
+    assert found == [b"1234", None, None, None, None, None, b"abcd", None]
+    # The server now forgets the statement, so it must be prepared again.
+    cassandra.execute(f"ALTER TABLE {table.url.cql} ADD more int")
+    assert [blobs(table, [keys[0].bytes], [4]) for _ in range(2)] == [[None], [b"1234"]]
+
+
+def test_the_loader_needs_the_driver_only_for_failures(dataset, monkeypatch):
+    _, images = keys_and_images(dataset)
+    monkeypatch.delattr(KeyedTable, "get")
+    loader = feedrate.Loader(dataset, 8, "raw", requests=24)
+    for epoch in (0, 1, 2, 7):  # the next one's first rows are asked for early
+        loader.set_epoch(epoch)
+        (fresh := feedrate.Loader(dataset, 8, "raw")).set_epoch(epoch)
+        found = [bytes(image) for batch in loader for image in batch["image"]]
+        assert found == [images[n] for n in indices(fresh)]
+
+
+@pytest.mark.exhaustive
+def test_each_row_is_asked_of_the_node_that_has_it(cassandra, tmp_path, monkeypatch):
+    def count(host, kind):
+        with closing(CqlConnection(host, first.port, {})) as connection:
+            rows = connection.select("table_name, count", f"system_views.{kind}_read_latency")
+        return sum(row["count"] for row in rows if row["table_name"] == table.url.table)
+
+    for name in ("one", "two"):
+        (tmp_path / name).mkdir()
+    first = cassandra_server.Server(tmp_path / "one", num_tokens=8)
+    second = cassandra_server.Server(
+        tmp_path / "two", host="127.0.0.2", beside=first, num_tokens=8, auto_bootstrap=False
+    )
+    with (one := Running(first)).stack, second.running() as process:
+        while not any(one.execute("SELECT tokens FROM system.peers")):
+            time.sleep(0.2)
+        table = data_table(folder := stored(photos(tmp_path, 200), one.url, tmp_path))
+        (keys, images), hosts = keys_and_images(folder), ("127.0.0.1", "127.0.0.2")
+        places = [(host, kind) for kind in ("coordinator", "local") for host in hosts]
+        before = [count(*place) for place in places]
+        assert blobs(table, keys, map(len, images)) == images
+        asked = [count(*place) - n for place, n in zip(places, before, strict=True)]
+        assert asked[:2] == asked[2:] and sum(asked[:2]) == 200 and min(asked) > 0
+        process.kill()
+        process.wait()
+        assert blobs(table, keys, map(len, images)).count(None) == asked[1]
+        monkeypatch.setenv("CASSANDRA_RETRY_S", "0.3")
+        with pytest.raises(StorageError, match="is not answering"):
+            indices(feedrate.Loader(folder, 8, "raw"))
 
 
 def test_dropped_connections_lose_nothing(cassandra, tmp_path):

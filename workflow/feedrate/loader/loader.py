@@ -421,8 +421,10 @@ class Loader(Resumable):
         self._follow_transform()
         plan = self._plan
         ahead = (plan.ahead - 1) * plan.group + 1  # with fewer batches under way, a group is begun
-        # A window is too much to read on a guess, and a user's function may change between epochs.
-        reads_on = not (self._windows.size or isinstance(plan.decoder, UserFunction))
+        # A window is too much to read on a guess, unless it is a database's, which is one batch.
+        # And a user's function may change between epochs.
+        has_large_windows = plan.windows.size and not self.dataset.manifest.in_database
+        reads_on = not (has_large_windows or isinstance(plan.decoder, UserFunction))
         current, following, handed_on = self._prefetched_or_begun(share, start), None, False
         try:
             if current.pending:
@@ -431,10 +433,10 @@ class Loader(Resumable):
             while current.pending:
                 batch = [current.take()]
                 current.fill(ahead)
-                if reads_on and (spare := ahead - len(current.pending)) > 0:
+                if reads_on and (spare := ahead + plan.windows.ahead - current.batches_left) > 0:
                     next_epoch = Position(start.epoch + 1)
                     following = following or self._begin(share, next_epoch, current.threads)
-                    following.fill(spare)
+                    following.start_early(spare)
                 # Before the last batch, as a loop that counts its steps does not ask for more.
                 if handed_on := following is not None and not current.pending:
                     self._next_pass = following

@@ -146,6 +146,17 @@ class Pass:
                 finish = partial(cut, start - first, stop - first)
                 self.pending.append(_Pending(finish, whole.tasks))
 
+    @property
+    def batches_left(self) -> int:
+        return len(self.pending) + self._steps - self._step
+
+    def start_early(self, count: int) -> None:
+        """Start on that many batches, while the pass before this one ends."""
+        if self._ahead:  # filling would request all of its windows, and might wait for one
+            self._ahead.request(0, 0, count)
+        else:
+            self.fill(count)
+
     def take(self) -> Batch:
         finish, tasks = self.pending[0]
         for task in tasks:

@@ -188,12 +188,13 @@ class ReadAhead:
         (begun,) = seen[around[end - start :]].nonzero()
         return end + (int(begun[-1]) + 1 if len(begun) else 0)
 
-    def _request(self, first: int, stop: int) -> None:
+    def request(self, first: int, stop: int, ahead: int) -> None:
+        """Start reading the windows of these positions, and `ahead` more."""
         held, samples = self._held, self._samples
         while held and held[0].stop <= first:
             held.popleft()
         while (start := held[-1].stop if held else first) < len(self._order) and (
-            sum(window.start >= stop for window in held) < self._windows.ahead or start < stop
+            sum(window.start >= stop for window in held) < ahead or start < stop
         ):
             # A copy, as `put_arrived_at` may change the order.
             records = samples.records(self._order[start : (end := self._end(start))].copy())
@@ -205,7 +206,7 @@ class ReadAhead:
         The last two stay where they are, as they may be short or hold padding.
         """
         size, held, order = self._windows.size, self._held, self._order
-        self._request(first, first + 1)
+        self.request(first, first + 1, self._windows.ahead)
         movable = [n for n, own in enumerate(held) if own.stop <= len(order) - 2 * size]
         if not movable or held[0].start != first:
             return
@@ -226,7 +227,7 @@ class ReadAhead:
 
     def readers(self, first: int, stop: int) -> list[Read]:
         """For each field, a function that waits for these positions' payloads, and gives them."""
-        self._request(first, stop)
+        self.request(first, stop, self._windows.ahead)
         held, samples, each = self._held, self._samples, self._samples.frames or 1
         parts = [
             (window.fields, each * max(first - window.start, 0), each * (stop - window.start))

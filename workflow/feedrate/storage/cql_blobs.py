@@ -1,8 +1,8 @@
 """Reads blobs by their keys straight into a batch's memory, each from the node that owns it.
 
-The driver takes four times the CPU for that: `scripts/measure speed ... rows` races the two. This
-is only a first attempt. Whatever it leaves undone goes to the driver, which retries, turns to other
-replicas and explains failures.
+The driver takes twice the CPU for that, as the topic `rows` of `scripts/measure speed` shows. This
+is only a first attempt, and it raises nothing. Whatever it leaves undone goes to the driver, which
+retries, turns to other replicas and explains failures.
 """
 
 import os
@@ -40,7 +40,7 @@ class _Backoff:
                 raise ConnectionError("it has failed a moment ago")
             try:
                 yield
-            except OSError:
+            except Exception:
                 # So a node that lets connections time out costs a small share of the time.
                 now = time.monotonic()
                 pause_s = min(max(self._pause_s, 10 * (now - start)), _LONGEST_PAUSE_S)
@@ -75,7 +75,7 @@ class _Node:
     def _connection(self) -> CqlConnection | None:
         with suppress(IndexError):
             return self._idle.pop()
-        with suppress(OSError), self._connecting.attempt():
+        with suppress(Exception), self._connecting.attempt():
             return CqlConnection(*self._address, self._access)
         return None
 
@@ -93,15 +93,12 @@ class _Node:
 
     def _work(self) -> None:
         while self._jobs:
-            jobs: list[_Job] = []
-            try:
-                connection = self._connection()
-                jobs = self._take_jobs()  # only now, so that none waits for a login needlessly
-                if connection:
-                    self._run(connection, jobs)
-            finally:
-                for job in jobs:
-                    job.ended.set_result(None)
+            connection = self._connection()
+            jobs = self._take_jobs()  # only now, so that none waits for a login needlessly
+            if connection:
+                self._run(connection, jobs)
+            for job in jobs:
+                job.ended.set_result(None)
 
     def _run(self, connection: CqlConnection, jobs: list[_Job]) -> None:
         if reads := [read for job in jobs for read in job.reads]:
@@ -110,7 +107,7 @@ class _Node:
                 known[statement] = id = known.get(statement) or connection.prepare(statement)
                 if not connection.read_blobs(id, reads):
                     known.clear()
-            except OSError:
+            except Exception:
                 connection.close()
                 return
             went_well = all(read.done for read in reads)
@@ -150,7 +147,7 @@ class _Ring:
         import mmh3
 
         if not self._owners:
-            with suppress(OSError), self._listing.attempt():
+            with suppress(Exception), self._listing.attempt():
                 self._owners = self._owners or self._list()
         groups, owners = defaultdict(list), self._owners
         for read in reads if owners else ():

@@ -12,17 +12,8 @@ _HEADER = struct.Struct(">BBhBi")  # version, flags, stream, opcode, the body's 
 _ROWS_START = struct.Struct(">iiii")  # kind of result, flags, columns, rows
 _INT = struct.Struct(">i")
 _REQUEST, _REPLY = 0x04, 0x84
-_ERROR, _STARTUP, _READY, _AUTHENTICATE, _QUERY, _RESULT, _PREPARE, _EXECUTE = (
-    0,
-    1,
-    2,
-    3,
-    7,
-    8,
-    9,
-    10,
-)
-_AUTH_RESPONSE, _AUTH_SUCCESS = 15, 16
+_STARTUP, _QUERY, _PREPARE, _EXECUTE, _AUTH_RESPONSE = 1, 7, 9, 10, 15  # opcodes of requests
+_ERROR, _READY, _AUTHENTICATE, _RESULT, _AUTH_SUCCESS = 0, 2, 3, 8, 16  # and of replies
 _ROWS, _NO_METADATA, _UNPREPARED = 2, 4, 0x2500
 # Consistency LOCAL_ONE, and the flag that asks for no metadata. With the flag 1, values follow.
 _NO_VALUES, _ONE_VALUE = struct.pack(">HB", 10, 2), struct.pack(">HBH", 10, 3, 1)
@@ -56,7 +47,7 @@ def _tls_context(access: Mapping[str, str]) -> ssl.SSLContext:
 
 
 class CqlConnection:
-    """For one thread at a time. It raises only `OSError`, and must then be closed."""
+    """For one thread at a time. After any error it must be closed."""
 
     def __init__(self, host: str, port: int, access: Mapping[str, str]) -> None:
         tls = _tls_context(access) if "certfile" in access else None
@@ -67,7 +58,7 @@ class CqlConnection:
         self._replies = self._socket.makefile("rb")
         try:
             self._log_in(access)
-        except OSError:
+        except Exception:
             self.close()
             raise
 
@@ -104,14 +95,11 @@ class CqlConnection:
         """All rows of a small table. As JSON they need no decoding of CQL's types."""
         query = _sized(f"SELECT JSON {columns} FROM {table}".encode())
         body, rows = self._ask(_QUERY, query + _NO_VALUES, _RESULT), []
-        try:
-            at = _ROWS_START.size
-            for _ in range(_ROWS_START.unpack_from(body)[-1]):
-                start = at + _INT.size
-                at = start + _INT.unpack_from(body, at)[0]
-                rows.append(json.loads(body[start:at]))
-        except (struct.error, ValueError) as error:
-            raise ConnectionError("the server's reply has another form") from error
+        at = _ROWS_START.size
+        for _ in range(_ROWS_START.unpack_from(body)[-1]):
+            start = at + _INT.size
+            at = start + _INT.unpack_from(body, at)[0]
+            rows.append(json.loads(body[start:at]))
         return rows
 
     def prepare(self, statement: str) -> bytes:
