@@ -4,6 +4,7 @@ import os
 import pickle
 import shutil
 import subprocess
+import sys
 import threading
 import time
 from contextlib import ExitStack, closing, contextmanager
@@ -66,13 +67,15 @@ class Running:
         return cql_session(self.url).each(statement, rows or [()])
 
 
+def keytool(store):
+    tool = os.path.join(os.path.dirname(os.path.realpath(cassandra_server.find_java())), "keytool")
+    return [tool, "-keystore", store, "-storepass", "unimportant", "-alias", "node"]
+
+
 def certificate(folder):
     """And the store with its key, for the server."""
     folder.mkdir(exist_ok=True)
-    tool = [
-        os.path.join(os.path.dirname(os.path.realpath(cassandra_server.find_java())), "keytool")
-    ]
-    tool += ["-keystore", folder / "keys", "-storepass", "unimportant", "-alias", "node"]
+    tool = keytool(folder / "keys")
     subprocess.run([*tool, "-genkeypair", "-keyalg", "EC", "-dname", "CN=node"], check=True)
     subprocess.run([*tool, "-exportcert", "-rfc", "-file", folder / "ca.pem"], check=True)
     return folder / "ca.pem"
@@ -349,6 +352,71 @@ def test_a_dead_server_is_one_line(cassandra, tmp_path, monkeypatch):
         indices(feedrate.Loader(folder, 4))
 
 
+def test_an_outage_between_epochs_is_forgotten(cassandra, tmp_path, monkeypatch):
+    def out_once(url, statement, reads):
+        if asked.count(key := reads[0].key) == 1 and len(failures) < 1:
+            failures.append(key)
+            raise StorageError("not answering")
+        asked.append(key)
+        try_reading(url, statement, reads)
+
+    folder, asked, failures = stored(photos(tmp_path, 12), cassandra.url, tmp_path), [], []
+    monkeypatch.setattr("feedrate.formats.cassandra.rows.try_reading", out_once)
+    loader = feedrate.Loader(folder, 4, "raw", shuffle=False, requests=4)
+    assert indices(loader) == [*range(12)]
+    while not failures:
+        time.sleep(0.05)
+    time.sleep(0.2)
+    assert indices(loader) == [*range(12)]
+
+
+def test_exit_does_not_wait_for_a_dead_server(cassandra, monkeypatch):
+    with through_proxy(cassandra) as (_, url):
+        pass
+    program = f"""
+import time
+from concurrent.futures import ThreadPoolExecutor
+from feedrate.storage.cassandra_url import CassandraUrl
+from feedrate.storage.cql import cql_session
+retrying = ThreadPoolExecutor().submit(cql_session({url!r}).each, "USE feedrate", [()])
+time.sleep(0.5)
+assert not retrying.done()
+"""
+    monkeypatch.setenv("CASSANDRA_RETRY_S", "3600")
+    monkeypatch.setenv("PYTHONPATH", f"{making.ROOT}/workflow")
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
+
+
+@pytest.mark.exhaustive
+def test_a_clients_certificate(cassandra, tmp_path, monkeypatch):
+    authority, own = certificate(tmp_path), certificate(tmp_path / "client")
+    trusting = [*keytool(tmp_path / "trusted"), "-importcert", "-noprompt", "-file", own]
+    subprocess.run(trusting, check=True)
+    exporting = [
+        "openssl",
+        "pkcs12",
+        "-in",
+        tmp_path / "client/keys",
+        "-passin",
+        "pass:unimportant",
+    ]
+    subprocess.run([*exporting, "-nodes", "-out", both := tmp_path / "both.pem"], check=True)
+    tls = {"enabled": True, "optional": True, "require_client_auth": True}
+    for kind, name in (("keystore", "keys"), ("truststore", "trusted")):
+        tls |= {kind: str(tmp_path / name), f"{kind}_password": "unimportant"}
+    monkeypatch.setenv("CASSANDRA_CA_CERT", str(authority))
+    with (
+        server := Running(cassandra_server.Server(tmp_path, client_encryption_options=tls))
+    ).stack:
+        monkeypatch.setenv("CASSANDRA_CLIENT_CERT", str(both))
+        folder = stored(photos(tmp_path, 5), server.url, tmp_path / "out")
+        keys, images = keys_and_images(folder)
+        assert blobs(data_table(folder), keys, map(len, images)) == images
+        monkeypatch.delenv("CASSANDRA_CLIENT_CERT")
+        with through_proxy(server) as (_, url), pytest.raises(StorageError, match="client's cert"):
+            reach_keyspace(url)
+
+
 def test_credentials_and_tls(cassandra, tmp_path, monkeypatch):
     def connect(**variables):
         with through_proxy(cassandra) as (_, url), monkeypatch.context() as patch:
@@ -367,6 +435,9 @@ def test_credentials_and_tls(cassandra, tmp_path, monkeypatch):
         ({"CREDENTIALS": file, "PASSWORD": "not " + PASSWORD}, "refused the login"),
         ({}, "refused the login"),
         ({"CREDENTIALS": file, "CA_CERT": certificate(tmp_path / "other")}, "TLS with"),
+        ({"CREDENTIALS": file, "CA_CERT": file}, "CA_CERT is no certificate"),
+        ({"CREDENTIALS": file, "CLIENT_CERT": trusted}, "and its own key"),
+        ({"CREDENTIALS": file, "CLIENT_KEY": trusted}, "key only with"),
         ({"CREDENTIALS": tmp_path / "bare"}, "not in cqlsh's form"),
         ({"CREDENTIALS": tmp_path / "none"}, "No such file"),
     ):

@@ -412,7 +412,8 @@ class Loader(Resumable):
     def _prefetched_or_begun(self, share: Share, start: Position) -> Pass:
         begun, self._next_pass = self._next_pass, None
         if begun:
-            if begun.plan is self._plan and (begun.process, begun.start) == (os.getpid(), start):
+            fits = begun.plan is self._plan and (begun.process, begun.start) == (os.getpid(), start)
+            if fits and not begun.has_failed_reads():  # an outage between epochs may be over
                 return begun
             begun.close()
         return self._begin(share, start, Threads(self._plan.threads))

@@ -157,6 +157,9 @@ class Pass:
         else:
             self.fill(count)
 
+    def has_failed_reads(self) -> bool:
+        return bool(self._ahead and self._ahead.has_failed())
+
     def take(self) -> Batch:
         finish, tasks = self.pending[0]
         for task in tasks:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -147,6 +147,10 @@ class _Window(NamedTuple):
     stop: int
     fields: dict[Field, RangeReads | CachedReads]
 
+    def futures(self) -> set[Future[None]]:
+        reads = (own for own in self.fields.values() if isinstance(own, RangeReads))
+        return {future for own in reads for future in own.futures}
+
 
 class ReadAhead:
     """Positions in `order` must be asked for from first to last, by one thread."""
@@ -200,6 +204,10 @@ class ReadAhead:
             records = samples.records(self._order[start : (end := self._end(start))].copy())
             held.append(_Window(start, end, {f: self._gather(f, records) for f in samples.fields}))
 
+    def has_failed(self) -> bool:
+        futures = (future for window in self._held for future in window.futures())
+        return any(future.done() and future.exception() for future in futures)
+
     def put_arrived_at(self, first: int) -> None:
         """Wait for any window. If one starts at `first`, the two change places in the order.
 
@@ -210,10 +218,7 @@ class ReadAhead:
         movable = [n for n, own in enumerate(held) if own.stop <= len(order) - 2 * size]
         if not movable or held[0].start != first:
             return
-        reads = [
-            [own for own in held[n].fields.values() if isinstance(own, RangeReads)] for n in movable
-        ]
-        waiting = [{future for field in own for future in field.futures} for own in reads]
+        waiting = [held[n].futures() for n in movable]
         while all(waiting):
             done = wait({*chain(*waiting)}, return_when=FIRST_COMPLETED).done
             waiting = [own - done for own in waiting]

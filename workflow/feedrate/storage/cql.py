@@ -4,9 +4,10 @@ import asyncio
 import configparser
 import ctypes
 import os
+import ssl
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -65,12 +66,33 @@ def _cql_access() -> dict[str, str]:
     given |= {key: own for name, key in _ACCESS_KEYS.items() if (own := os.environ.get(name))}
     keep_secret(given.get("password"))
     pem = {key: os.path.expanduser(given[key]) for key in _PEM_ARGUMENTS if key in given}
-    if ("username" in given) != ("password" in given) or (pem and "certfile" not in given):
+    if "usercert" in pem:
+        pem.setdefault("userkey", pem["usercert"])
+    is_tls_whole = pem.keys() in (set(), {"certfile"}, _PEM_ARGUMENTS.keys())
+    if ("username" in given) != ("password" in given) or not is_tls_whole:
         raise StorageError(
-            "for Cassandra, give a username with a password, and a client's certificate only with "
-            "CASSANDRA_CA_CERT."
+            "for Cassandra, give a username with a password, and a client's key only with "
+            "CASSANDRA_CLIENT_CERT, which needs CASSANDRA_CA_CERT."
         )
     return given | pem
+
+
+def _tls_context(access: Mapping[str, str]) -> ssl.SSLContext:
+    """It trusts what the driver does: only this authority, and under any host's name."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    try:
+        problem = "CASSANDRA_CA_CERT is no certificate in a PEM file"
+        context.load_verify_locations(access["certfile"])
+        if "usercert" in access:  # without `password`, OpenSSL might ask on the terminal
+            problem = (
+                "CASSANDRA_CLIENT_CERT and CASSANDRA_CLIENT_KEY must be PEM files with a "
+                "certificate and its own key, not encrypted"
+            )
+            context.load_cert_chain(access["usercert"], access["userkey"], password="")
+    except ssl.SSLError:
+        raise StorageError(f"{problem}.") from None
+    return context
 
 
 def _driver_arguments(access: dict[str, str]) -> dict[str, Any]:
@@ -111,6 +133,7 @@ class CqlSession:
             raise StorageError(
                 f"for Cassandra, {quoted(error.filename)}: {error.strerror}."
             ) from None
+        self.tls = _tls_context(self.access) if "certfile" in self.access else None
         self._url = url
         self._server = f"the Cassandra server at {url.host}:{url.port}"
         self._cluster: Any = None
@@ -210,8 +233,13 @@ class CqlSession:
             if now - self._failing_since > patience_s or now - first_failure > 5 * patience_s:
                 raise StorageError(
                     f"{self._server} is not answering (tried for {patience_s:g} s). Check its "
-                    "address, and whether it needs TLS. Run again when it is back."
+                    "address, and whether it needs TLS or a client's certificate. Run again when "
+                    "it is back."
                 )
+            try:  # An executor refuses work once Python exits, which must not wait for retries.
+                await asyncio.to_thread(int)
+            except RuntimeError:
+                raise StorageError(f"{self._server} is not answering.") from None
             await asyncio.sleep(_CQL_PAUSE_S)
 
     def _wait_for(self, work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:

@@ -10,9 +10,10 @@ import threading
 import time
 from bisect import bisect_left
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from feedrate.sequences import batched
@@ -24,6 +25,7 @@ from feedrate.storage.cql_connection import BlobRead, CqlConnection
 _CONNECTIONS = 16
 _FIRST_IN_FLIGHT, _MOST_IN_FLIGHT = 32, 256  # on a connection
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 600.0
+_LONGEST_IDLE_S = 60  # after some minutes, a NAT may drop a connection and tell neither end
 _rings: dict[tuple[int, str, int], "_Ring"] = {}  # by process and server
 
 
@@ -58,12 +60,12 @@ class _Job(NamedTuple):
 class _Node:
     """It starts slowly: connections open one by one, and each round trip lets more be sent."""
 
-    def __init__(self, host: str, port: int, access: Mapping[str, str], connections: int) -> None:
-        self._address, self._access = (host, port), access
+    def __init__(self, connect: Callable[[], CqlConnection], connections: int) -> None:
+        self._connect = connect
         self._threads = ThreadPoolExecutor(connections, "feedrate-blobs")
         self._connecting, self._taking = _Backoff(), threading.Lock()
         self._jobs: deque[_Job] = deque()
-        self._idle: deque[CqlConnection] = deque()
+        self._idle: deque[tuple[CqlConnection, float]] = deque()  # and since when
         self._statement_ids: dict[str, bytes] = {}
         self._in_flight = _FIRST_IN_FLIGHT
 
@@ -74,9 +76,13 @@ class _Node:
 
     def _connection(self) -> CqlConnection | None:
         with suppress(IndexError):
-            return self._idle.pop()
+            while True:
+                connection, since = self._idle.pop()
+                if time.monotonic() - since < _LONGEST_IDLE_S:
+                    return connection
+                connection.close()
         with suppress(Exception), self._connecting.attempt():
-            return CqlConnection(*self._address, self._access)
+            return self._connect()
         return None
 
     def _take_jobs(self) -> list[_Job]:
@@ -113,7 +119,7 @@ class _Node:
             went_well = all(read.done for read in reads)
             more = min(2 * self._in_flight, _MOST_IN_FLIGHT)
             self._in_flight = more if went_well else _FIRST_IN_FLIGHT
-        self._idle.append(connection)
+        self._idle.append((connection, time.monotonic()))
 
 
 class _Ring:
@@ -123,21 +129,23 @@ class _Ring:
     """
 
     def __init__(self, url: CassandraUrl) -> None:
-        self._url, self._access, self._listing = url, cql_session(url).access, _Backoff()
+        session, self._host, self._listing = cql_session(url), url.host.strip("[]"), _Backoff()
+        self._connect = partial(
+            CqlConnection, port=url.port, access=session.access, tls=session.tls
+        )
         self._owners: list[tuple[int, _Node]] = []  # of the tokens up to each of these
 
     def _list(self) -> list[tuple[int, _Node]]:
-        host, port = self._url.host.strip("[]"), self._url.port
-        with closing(CqlConnection(host, port, self._access)) as connection:
+        with closing(self._connect(self._host)) as connection:
             (local,) = connection.select("data_center, partitioner, tokens", "system.local")
             peers = connection.select("data_center, peer, rpc_address, tokens", "system.peers")
         if not local["partitioner"].endswith("Murmur3Partitioner"):
             raise ConnectionError("its tokens are of another kind")
         near = (peer for peer in peers if peer["data_center"] == local["data_center"])
-        tokens = {host: local["tokens"]} | {_address(peer): peer["tokens"] for peer in near}
+        tokens = {self._host: local["tokens"]} | {_address(peer): peer["tokens"] for peer in near}
         each = max(2, _CONNECTIONS // len(tokens))
-        nodes = {address: _Node(address, port, self._access, each) for address in tokens}
-        owners = {int(token): nodes[name] for name, own in tokens.items() for token in own or ()}
+        nodes = {host: _Node(partial(self._connect, host), each) for host in tokens}
+        owners = {int(token): nodes[host] for host, own in tokens.items() for token in own or ()}
         if not owners:
             raise ConnectionError("no node has tokens")
         return [(token, owners[token]) for token in sorted(owners)]

@@ -36,21 +36,12 @@ def _frame(opcode: int, body: bytes, stream: int = 0) -> bytes:
     return _HEADER.pack(_REQUEST, 0, stream, opcode, len(body)) + body
 
 
-def _tls_context(access: Mapping[str, str]) -> ssl.SSLContext:
-    """It trusts what the driver does: only this authority, and under any host's name."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname = False
-    context.load_verify_locations(access["certfile"])
-    if "usercert" in access:  # without `password`, OpenSSL might ask on the terminal
-        context.load_cert_chain(access["usercert"], access.get("userkey"), password="")
-    return context
-
-
 class CqlConnection:
     """For one thread at a time. After any error it must be closed."""
 
-    def __init__(self, host: str, port: int, access: Mapping[str, str]) -> None:
-        tls = _tls_context(access) if "certfile" in access else None
+    def __init__(
+        self, host: str, port: int, access: Mapping[str, str], tls: ssl.SSLContext | None = None
+    ) -> None:
         plain = socket.create_connection((host, port), _CONNECT_S)
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         plain.settimeout(_SILENCE_S)
