@@ -14,6 +14,8 @@ import zarr
 import feedrate
 from feedrate.errors import FeedrateError, Unsupported
 from feedrate.formats.variants import Options
+from feedrate.pipeline import description
+from feedrate.records.windows import ReadOptions
 from feedrate.sources.retile import retile
 from making import convert, public_data, take
 from tiled import assert_slices, copy_of, values, windows
@@ -63,6 +65,8 @@ def test_a_source_is_read_as_it_stands(tmp_path, name):
     found = windows(folder, window=[10, 20], stride=[7, 11])
     assert len(found) == 6 * 5
     assert_slices(found, "image", [IMAGE], (0, 1), (10, 20))
+    told = description.chunks(feedrate.open(folder).manifest, ReadOptions(window=[10, 20]))
+    assert told.startswith("Its chunks are") != name.endswith(".npy")
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ from feedrate.records.table import Table
 from feedrate.records.tiling import Tiling
 from feedrate.records.window_grid import TOKENS, WindowGrid
 from feedrate.records.windows import VIDEO_FRAMES, ReadOptions, as_sampled, window_starts
+from feedrate.sources.kinds.arrays.tiles import run_of_rows
 from feedrate.sources.questions import as_yaml
 from feedrate.workloads.geometry import unmoved_note
 from feedrate.workloads.ops import Clip
@@ -92,6 +93,8 @@ def chunks(info: DatasetInfo, view: ReadOptions) -> str:
         return ""
     main, codec = grid.groups[0].arrays[0], info.layout.get("compression", "uncompressed")
     if "source" in info.layout:
+        if main.tile == run_of_rows(main.shape, np.dtype(main.dtype).itemsize):
+            return ""  # the array may have no chunks, and these tiles are then only our own
         codec = (main.source and main.source.codec) or "as you stored them"
     read = grid.read_per_byte(grid.names, grid.shifts(0, 0))
     return (

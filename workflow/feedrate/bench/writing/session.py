@@ -98,6 +98,7 @@ def time_writing(
             rows.append(asdict(cell) | {"status": outcome.status, "reason": outcome.reason})
             rows[-1] |= outcome.value or {}
             what = f"write: {cell.format} + {cell.writer}, batches of {cell.batch_size}"
+            what += f" encoded as {cell.images}" if cell.images != ORIGINAL else ""
             if outcome.status == "ok":
                 console.status(f"{what}: {rows[-1]['samples_per_s']:,.0f} samples/s", plain=False)
             else:

@@ -40,7 +40,7 @@ _RUN_BYTES = 1 << 17  # in a tile of an array that has no chunks
 _FIELDS = (Field(TILE, "bytes", ("bin",)), Field(POSITION, "int"))
 
 
-def _run_of_rows(shape: Shape, item: int) -> Shape:
+def run_of_rows(shape: Shape, item: int) -> Shape:
     """The shape of a tile that lies in one piece in the array."""
     axis = next(n for n in range(len(shape)) if math.prod(shape[n + 1 :]) * item <= _RUN_BYTES)
     rows = _RUN_BYTES // (math.prod(shape[axis + 1 :]) * item)
@@ -72,7 +72,7 @@ def _tiled(reading: Reading, name: str, array: Array, folder: str) -> TiledArray
         dtype=dtype.str,
         axes=array.axes,
         shape=array.shape,
-        tile=array.chunk or _run_of_rows(array.shape, dtype.itemsize),
+        tile=array.chunk or run_of_rows(array.shape, dtype.itemsize),
         fill=fill.tobytes().hex(),
         attributes=attributes,
         unpacks=(bool(array.packing) or is_masked) and not reading.options.get("stored_values"),
