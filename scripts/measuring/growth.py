@@ -1,6 +1,7 @@
 """Converts many photos, adds 1% again and again, and then reads the copies beside new ones."""
 
 import argparse
+import io
 import os
 import shutil
 import subprocess
@@ -10,12 +11,21 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+from PIL import Image, ImageOps
 
 import feedrate
 from feedrate.bench.timing import cache
 from feedrate.bench.timing.steps import consume
 
 _FORMATS, _CLASSES = ("tar", "tfrecord", "recordio", "zarr", "tiledb"), 100
+_SHORT_SIDE = 256
+
+
+def _shrunk(photo: Path) -> bytes:
+    """At full size, the source and its ten copies would take 180 GB."""
+    picture = ImageOps.cover(Image.open(photo).convert("RGB"), (_SHORT_SIDE, _SHORT_SIDE))
+    picture.save(file := io.BytesIO(), "JPEG", quality=90)
+    return file.getvalue()
 
 
 def _add(source: Path, photos: list[bytes], numbers: range) -> None:
@@ -76,7 +86,7 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=5, help="at reading; 0 leaves that out")
     asked = parser.parse_args()
     paths = (path for path in asked.photos.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg"))
-    photos, count = [path.read_bytes() for path in sorted(paths)], asked.samples
+    photos, count = [_shrunk(path) for path in sorted(paths)], asked.samples
     source, grown, fresh = (asked.folder / name for name in ("source", "grown", "fresh"))
     asked.folder.mkdir(parents=True)
     _add(source, photos, range(count))
