@@ -49,7 +49,7 @@ def _followed(outdir: Path, answer: dict[str, Any], limit: str, start: str) -> b
         print("  no such advice")
         return False
     _, summary = _run(outdir, *shlex.split(advice["config"]), "diagnose=false")
-    rows = summary[summary.tuned & (summary.workload == answer["workload"])]
+    rows = summary[summary.tuned & summary.sweep.isna() & (summary.workload == answer["workload"])]
     rows = rows[rows.loader == answer["loader"]].set_index(["format", "variant"]).samples_per_s
     before = (answer["format"], answer["variant"])
     new = rows.index[rows.index.get_level_values("variant") != "default"]
