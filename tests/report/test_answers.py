@@ -137,7 +137,17 @@ def test_a_failed_trial_is_a_note_and_no_figure():
     answer, words, found = judged(rows, [failed, *ceilings(rows)[1:]])
     assert (answer["bottleneck"], len(found.ceilings)) == (None, 3)
     assert found.notes == ["The trial of decoding with tar + torch gave no result: no memory."]
-    assert words["What limits the rate?"].startswith("Not measured.")
+    assert words["What limits the rate?"].startswith("Not measured. The diagnosis ran, but")
+    assert "diagnose=true" in judged(rows, [])[1]["What limits the rate?"]
+
+
+@pytest.mark.parametrize(("raw", "bottleneck"), [(1100, "reading"), (20_000, None)])
+def test_reading_alone_can_explain_a_cell_with_no_other_ceiling(raw, bottleneck):
+    rows, other = pair("zarr", 1000, raw), trials("tar", "feedrate", 100)
+    handover = probe(other, labels.CEILING, labels.HANDOVER, 1e6)
+    answer, words, _ = judged(rows + other, [handover])
+    assert answer["bottleneck"] == bottleneck
+    assert "diagnose=true" not in words["What limits the rate?"]
 
 
 @pytest.mark.parametrize(

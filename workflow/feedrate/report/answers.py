@@ -159,6 +159,8 @@ def _bottleneck(run: _Context) -> tuple[str, str]:
         why = next(iter(why_no_ceilings([choice])), "")
         if why and (reading := choice["reading_per_s"]):
             return "Not reading.", f"Alone, that allows {rate_text(reading)}. {why}"
+        if not why and run.findings != Findings():
+            why = "The diagnosis ran, but lacks the ceilings that would explain this cell."
         return ("Not measured.", why) if why else _UNDIAGNOSED
     detail = _ceiling_text(choice)
     if name == "decoding" and choice["reading_per_s"]:

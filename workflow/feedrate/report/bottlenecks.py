@@ -103,11 +103,10 @@ def _bottleneck(row: Row, limits: dict[str, float], cells: dict[str, Row]) -> st
         found = _reading_bottleneck(row, storage, cells) if limits else None
         handed = found == "reading" and rate >= _NEAR * loader.get("handover", float("inf"))
         return "handover" if handed else found
-    if works_on_gpu(row) or is_plugged(row):  # only its reading has a ceiling
+    # Only its reading has a ceiling.
+    if works_on_gpu(row) or is_plugged(row) or limits.keys() <= {"reading"}:
         near = rate >= _NEAR * loader.get("reading", min(storage.values(), default=float("inf")))
         return _reading_bottleneck(row, storage, cells) if near else None
-    if not limits.keys() - {"reading"}:
-        return None
     stages = loader if "reading" in loader else loader | storage
     lowest = min(stages, key=stages.__getitem__)
     if lowest == "reading":
